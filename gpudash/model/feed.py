@@ -1,0 +1,80 @@
+"""What flows between a source and whoever watches it. docs/recording-format.md has the JSON."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Protocol
+
+from gpudash.model.result import Result
+
+
+class Cursor(NamedTuple):
+    """How much of a history a reader has seen."""
+
+    timeline: str
+    revision: int
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Mark(Result):
+    """Something that happened at a moment, such as an OOM."""
+
+    time: float
+    kind: str
+    text: str
+    device_key: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Notice(Result):
+    """Something that the user should know about the set-up."""
+
+    level: Literal["info", "warning"]
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Origin(Result):
+    """Whose figures a source shows."""
+
+    state: Literal["live", "replay", "ended"]
+    description: str
+    process: str | None = None
+    """The process whose settings can be changed, if there is one."""
+
+
+@dataclass(frozen=True)
+class Update:
+    """All that a history gained after one revision, up to another. Applying it twice is harmless."""
+
+    timeline: str
+    after: int
+    upto: int
+    now: float
+    parts: Mapping[str, Any]
+    """The present value of each part that changed, such as `devices` or `memory/<device key>`."""
+    samples: Mapping[str, list[float | None]]
+    """For each series: time, value, time, value, and so on."""
+    buckets: Mapping[str, Mapping[int, list[float | None]]]
+    """For each series and bucket width in seconds: start, minimum, maximum, mean, and so on."""
+    marks: list[Mark]
+
+    @property
+    def cursor(self) -> Cursor:
+        return Cursor(self.timeline, self.upto)
+
+
+Command = Mapping[str, Any]
+"""`{"do": name, ...}`. It comes from a browser, so its receiver checks every field."""
+
+
+class Source(Protocol):
+    """What a dashboard shows: this process or a recording."""
+
+    def update_since(self, cursor: Cursor | None) -> Update:
+        """What is new since `cursor`; everything, if that is `None` or from another timeline."""
+
+    def run(self, command: Command) -> None:
+        """Carry out a command promptly, on any thread, or raise a `GpudashError`."""
+
+    def close(self) -> None:
+        """Let go of whatever the source holds."""

@@ -1,0 +1,103 @@
+"""GPUs, and what the driver and the allocator say about them."""
+
+from dataclasses import dataclass
+
+from gpudash.model.result import Result
+from gpudash.model.units import format_field
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Device(Result):
+    """A GPU or a MIG slice, as CUDA and NVML know it."""
+
+    index: int | None
+    """CUDA's index, or `None` if CUDA cannot see the device."""
+    nvml_index: int | None
+    """The index that nvidia-smi shows. A MIG slice has its card's."""
+    name: str | None
+    uuid: str | None
+    index_provisional: bool = False
+    """Whether `index` is a guess that CUDA will confirm or correct when it starts."""
+    mig_parent_uuid: str | None = None
+    key: str
+    """Identifies the device in histories and recordings."""
+
+    def shown_fields(self) -> dict[str, str]:
+        shown = super().shown_fields()
+        index = shown["index"] + (" (provisional)" if self.index_provisional else "")
+        return {"index": index} | {name: shown[name] for name in ("nvml_index", "name", "uuid")}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Process(Result):
+    """A process that holds memory on a GPU."""
+
+    pid: int
+    """As NVML gives it. In a container that can be the host's pid."""
+    name: str | None
+    user: str | None
+    used_bytes: int | None
+    is_self: bool | None
+    """Whether this is the watched process, or `None` if that cannot be told."""
+
+    def __str__(self) -> str:
+        return f"{self.name or 'pid'} {self.pid} ({format_field('used_bytes', self.used_bytes)})"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Telemetry(Result):
+    """The driver's view of a device, over all processes. A MIG slice reports its card's sensors."""
+
+    utilization_percent: int | None = None
+    used_bytes: int | None = None
+    free_bytes: int | None = None
+    total_bytes: int | None = None
+    power_watts: float | None = None
+    power_limit_watts: float | None = None
+    temperature_celsius: int | None = None
+    sm_clock_mhz: int | None = None
+    max_sm_clock_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+    throttle_reasons: tuple[str, ...] | None = None
+    processes: tuple[Process, ...] | None = None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Memory(Result):
+    """The counters of this process's allocator for one device. Peaks are torch's own."""
+
+    backend: str | None = None
+    allocated_bytes: int | None = None
+    requested_bytes: int | None = None
+    active_bytes: int | None = None
+    reserved_bytes: int | None = None
+    peak_allocated_bytes: int | None = None
+    peak_requested_bytes: int | None = None
+    peak_active_bytes: int | None = None
+    peak_reserved_bytes: int | None = None
+    small_pool_allocated_bytes: int | None = None
+    small_pool_reserved_bytes: int | None = None
+    large_pool_allocated_bytes: int | None = None
+    large_pool_reserved_bytes: int | None = None
+    retry_count: int | None = None
+    oom_count: int | None = None
+    cuda_malloc_count: int | None = None
+    cuda_free_count: int | None = None
+    pinned_host_bytes: int | None = None
+    """Page-locked host memory, in use or cached, for the whole process."""
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Stream(Result):
+    """A CUDA stream that is the default one, was seen busy, or owns memory."""
+
+    name: str
+    handle: int
+    """The `cudaStream_t`, as in `torch.cuda.Stream.cuda_stream`."""
+    priority: int | None
+    busy_share: float | None
+    """The share of samples in the last 5 s that found work queued, from 0 to 1."""
+    allocated_bytes: int | None
+    reserved_bytes: int | None
+    memory_age_seconds: float | None
+    """How long ago the two memory figures were read."""

@@ -1,0 +1,96 @@
+"""What all results have in common: `to_dict()`, and printing well in a terminal and a notebook."""
+
+import html
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from gpudash.model.units import format_field, printable
+
+
+def to_plain(value: Any) -> Any:
+    """The same data, in the types that JSON has."""
+    if isinstance(value, Result):
+        return value.to_dict()
+    if isinstance(value, Mapping):
+        return {key: to_plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [to_plain(item) for item in value]
+    return value
+
+
+def _fields(result: "Result") -> dict[str, Any]:
+    return {name: value for name, value in vars(result).items() if value or name != "missing"}
+
+
+def to_json(value: Any) -> bytes:
+    """Compact, for a page or a file. A result with nothing missing leaves `missing` out."""
+    return _ENCODER.encode(value).encode()
+
+
+_ENCODER = json.JSONEncoder(separators=(",", ":"), default=_fields, check_circular=False)
+
+
+def table(rows: Iterable[Sequence[str]], headers: Sequence[str] = (), style: str = "simple") -> str:
+    from tabulate import tabulate  # noqa: PLC0415 - only printing pays for it
+
+    cells = [[printable(cell) for cell in row] for row in rows]
+    return tabulate(cells, headers, tablefmt=style, disable_numparse=True)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Result:
+    """A record whose unknown fields are `None`, each with its reason in `missing`."""
+
+    missing: Mapping[str, str] = field(default_factory=dict, hash=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: to_plain(value) for name, value in vars(self).items()}
+
+    def shown_fields(self) -> dict[str, str]:
+        return {name: format_field(name, value) for name, value in vars(self).items() if name != "missing"}
+
+    def _rows(self) -> list[tuple[str, str]]:
+        return [
+            (name, f"unknown: {self.missing[name]}" if name in self.missing else text)
+            for name, text in self.shown_fields().items()
+        ]
+
+    def __repr__(self) -> str:
+        return table(self._rows(), style="plain")
+
+    def _repr_html_(self) -> str:
+        return table(self._rows(), style="html")
+
+
+R = TypeVar("R", bound=Result)
+
+
+class Results(list[R]):
+    """A list that prints as a table. `note` says why it is empty or may be incomplete."""
+
+    def __init__(self, items: Iterable[R] = (), note: str | None = None) -> None:
+        super().__init__(items)
+        self.note = note
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"items": to_plain(self), "note": self.note}
+
+    def _table(self, style: str) -> str:
+        rows = [item.shown_fields() for item in self]
+        return table([list(row.values()) for row in rows], list(rows[0]), style) if rows else ""
+
+    def _footnotes(self) -> list[str]:
+        fields_by_reason: dict[str, dict[str, None]] = {}
+        for item in self:
+            for name, reason in item.missing.items():
+                fields_by_reason.setdefault(reason, {})[name] = None
+        notes = [f"{', '.join(names)}: {reason}" for reason, names in fields_by_reason.items()]
+        return [*notes, self.note] if self.note else notes
+
+    def __repr__(self) -> str:
+        return "\n".join(filter(None, [self._table("simple"), *map(printable, self._footnotes())])) or "[]"
+
+    def _repr_html_(self) -> str:
+        return self._table("html") + "".join(f"<p>{html.escape(note)}</p>" for note in self._footnotes())

@@ -1,0 +1,40 @@
+"""Values as people read them. The unit comes from the end of the field's name."""
+
+from collections.abc import Callable
+from typing import Any
+
+MIB = 1 << 20
+GIB = 1 << 30
+
+
+def format_bytes(size: float) -> str:
+    if size >= GIB:
+        return f"{size / GIB:.2f} GiB"
+    if size >= MIB / 10 or size == 0:
+        return f"{size / MIB:.1f} MiB"
+    return f"{size / 1024:.1f} KiB"
+
+
+_BY_SUFFIX: dict[str, Callable[[float], str]] = {
+    "bytes": format_bytes,
+    "percent": "{:.0f}%".format,
+    "share": "{:.0%}".format,
+    "watts": "{:.0f} W".format,
+    "celsius": "{:.0f} °C".format,
+    "mhz": "{:.0f} MHz".format,
+    "seconds": "{:.1f} s".format,
+    "handle": "{:#x}".format,
+}
+
+
+def format_field(name: str, value: Any) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, tuple):
+        return ", ".join(map(str, value)) or "none"
+    return _BY_SUFFIX.get(name.rpartition("_")[2], str)(value)
+
+
+def printable(text: str) -> str:
+    """A process can give itself a name with terminal escapes in it."""
+    return "".join(char if char.isprintable() else "\ufffd" for char in text)
