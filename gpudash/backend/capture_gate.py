@@ -1,0 +1,81 @@
+"""Keeps our CUDA calls away from graph captures: one query of a capturing stream ruins the capture."""
+
+import contextlib
+import functools
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from gpudash.backend import torch_access
+
+_Method = Callable[..., Any]
+
+
+def _graph_classes() -> list[Any]:
+    torch = torch_access.load()
+    return [graph for graph in (torch.cuda.CUDAGraph, getattr(torch.accelerator, "Graph", None)) if graph]
+
+
+class CaptureGate:
+    """Wraps torch's `capture_begin` and `capture_end`. Beginning waits only for a sweep in progress."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        # Weak, so that a capture that was abandoned with its graph does not close the gate for ever.
+        self._capturing: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._wrapped: list[tuple[Any, str, _Method, _Method]] = []
+
+    def install(self) -> None:
+        if self._wrapped:
+            return
+        for owner in _graph_classes():
+            for name, wrap in (("capture_begin", self._closing), ("capture_end", self._opening)):
+                original = getattr(owner, name)
+                wrapper = functools.wraps(original)(wrap(original))
+                setattr(owner, name, wrapper)
+                self._wrapped.append((owner, name, original, wrapper))
+
+    def uninstall(self) -> None:
+        for owner, name, original, wrapper in self._wrapped:
+            if getattr(owner, name) is wrapper:  # otherwise someone has wrapped ours, and it stays, harmless
+                setattr(owner, name, original)
+        self._wrapped.clear()
+        self._capturing.clear()
+
+    @contextlib.contextmanager
+    def between_captures(self) -> Iterator[bool]:
+        """Yields whether no capture is under way. None can begin until the block ends."""
+        with self._lock:
+            yield not self._capturing
+
+    def _closing(self, begin: _Method) -> _Method:
+        def capture_begin(graph: Any, *args: Any, **kwargs: Any) -> Any:
+            with self._lock:
+                self._capturing.add(graph)
+            try:
+                return begin(graph, *args, **kwargs)
+            except BaseException:
+                self._capturing.discard(graph)
+                raise
+
+        return capture_begin
+
+    def _opening(self, end: _Method) -> _Method:
+        def capture_end(graph: Any, *args: Any, **kwargs: Any) -> Any:
+            try:
+                return end(graph, *args, **kwargs)
+            finally:
+                self._capturing.discard(graph)
+
+        return capture_end
+
+    def _after_fork(self) -> None:
+        self._lock = threading.RLock()
+
+
+gate = CaptureGate()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=gate._after_fork)

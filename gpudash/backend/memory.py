@@ -1,0 +1,79 @@
+"""Reads the allocator's counters."""
+
+import dataclasses
+from typing import Any
+
+from gpudash.backend import devices, torch_access
+from gpudash.backend.capture_gate import gate
+from gpudash.model.gpu import Device, Memory
+
+Stats = dict[str, Any]
+
+_KEPT_BY_EVERY_BACKEND = {
+    "allocated_bytes": ("allocated_bytes", "all", "current"),
+    "active_bytes": ("active_bytes", "all", "current"),
+    "reserved_bytes": ("reserved_bytes", "all", "current"),
+    "peak_allocated_bytes": ("allocated_bytes", "all", "peak"),
+    "peak_active_bytes": ("active_bytes", "all", "peak"),
+    "peak_reserved_bytes": ("reserved_bytes", "all", "peak"),
+}
+_KEPT_BY_NATIVE_ONLY = {
+    "requested_bytes": ("requested_bytes", "all", "current"),
+    "peak_requested_bytes": ("requested_bytes", "all", "peak"),
+    "small_pool_allocated_bytes": ("allocated_bytes", "small_pool", "current"),
+    "small_pool_reserved_bytes": ("reserved_bytes", "small_pool", "current"),
+    "large_pool_allocated_bytes": ("allocated_bytes", "large_pool", "current"),
+    "large_pool_reserved_bytes": ("reserved_bytes", "large_pool", "current"),
+    "retry_count": ("num_alloc_retries",),
+    "oom_count": ("num_ooms",),
+    "cuda_malloc_count": ("num_device_alloc",),
+    "cuda_free_count": ("num_device_free",),
+}
+_FIELDS = [field.name for field in dataclasses.fields(Memory) if field.name != "missing"]
+
+
+def backend_name() -> str:
+    return str(torch_access.load().cuda.get_allocator_backend())
+
+
+def read_stats(device: Device) -> Stats | str:
+    """Torch's nested counters, or the reason why there are none."""
+    if reason := devices.why_unused(device):
+        return reason
+    assert device.index is not None
+    cuda = torch_access.load().cuda
+    backend = backend_name()
+    if backend == "native":
+        return dict(cuda.memory_stats_as_nested_dict(device.index))
+    # Other backends ask CUDA for their figures.
+    if not torch_access.has_context(device.index):
+        return "this process has not used this GPU"
+    with gate.between_captures() as clear:
+        if not clear:
+            return "a CUDA graph is being captured"
+        try:
+            return dict(cuda.memory_stats_as_nested_dict(device.index))
+        except RuntimeError:
+            return f"the {backend} allocator keeps no statistics"
+
+
+def summarize(stats: Stats | str) -> Memory:
+    if isinstance(stats, str):
+        return Memory(missing=dict.fromkeys(_FIELDS, stats))
+    backend = backend_name()
+    paths = _KEPT_BY_EVERY_BACKEND | _KEPT_BY_NATIVE_ONLY if backend == "native" else _KEPT_BY_EVERY_BACKEND
+    values: dict[str, Any] = {"backend": backend}
+    for name, path in paths.items():
+        value: Any = stats
+        for step in path:
+            value = value[step]
+        values[name] = value
+    values["pinned_host_bytes"] = torch_access.load().cuda.host_memory_stats_as_nested_dict()["allocated_bytes"][
+        "current"
+    ]
+    unkept = [name for name in _FIELDS if name not in values]
+    return Memory(**values, missing=dict.fromkeys(unkept, f"the {backend} allocator does not count it"))
+
+
+def read(device: Device) -> Memory:
+    return summarize(read_stats(device))

@@ -1,0 +1,145 @@
+"""NVML calls, with failures in words, and the list of the machine's GPUs."""
+
+import contextlib
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import pynvml
+
+from gpudash.backend.worker import Worker
+
+_RESCAN_SECONDS = 10.0
+_SCAN_PATIENCE_SECONDS = 5.0  # without persistence mode, NVML takes seconds to start
+
+_REASONS = {
+    pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "no NVIDIA driver is installed (its NVML library was not found)",
+    pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "the NVIDIA driver is not loaded, or it found no GPU",
+    pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: (
+        "NVML reports a driver and library version mismatch, as after a driver update; a reboot usually mends it"
+    ),
+    pynvml.NVML_ERROR_NOT_SUPPORTED: "not supported by this GPU or driver",
+    pynvml.NVML_ERROR_FUNCTION_NOT_FOUND: "this driver is too old to report it",
+    pynvml.NVML_ERROR_NO_PERMISSION: "this user may not read it",
+    pynvml.NVML_ERROR_GPU_IS_LOST: "the GPU is lost: it has fallen off the bus or needs a reset",
+}
+_MEANS_NO_GPU = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+
+
+class NvmlError(Exception):
+    """A failed call. It never leaves the backend: its text becomes the reason for a missing value."""
+
+    def __init__(self, reason: str, code: int | None = None) -> None:
+        super().__init__(reason)
+        self.code = code
+
+
+def call(function: str, *arguments: object) -> Any:
+    """Every NVML call goes through here. Any of them can hang, so only workers make them."""
+    try:
+        return getattr(pynvml, function)(*arguments)
+    except pynvml.NVMLError as error:
+        raise NvmlError(_REASONS.get(error.value) or f"NVML failed: {error}", error.value) from None
+    except UnicodeDecodeError:
+        raise NvmlError("the driver gave text that is not UTF-8") from None
+    except Exception as error:  # such as a pynvml too old to have the function
+        raise NvmlError(f"{function} failed: {error}") from None
+
+
+@dataclass(frozen=True)
+class Card:
+    """A GPU or a MIG slice in NVML's list."""
+
+    index: int
+    handle: Any = field(compare=False)
+    uuid: str | None
+    name: str | None
+    parent: "Card | None" = None
+    in_mig_mode: bool = False
+    missing: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Inventory:
+    cards: tuple[Card, ...] = ()
+    driver_version: str | None = None
+    problem: str | None = None
+    no_gpu: bool = False
+    """Certainly none, as opposed to NVML being unable to say."""
+
+
+def _describe(index: int, handle: Any, parent: Card | None = None) -> Card:
+    texts: dict[str, str] = {}
+    missing = {}
+    for name, function in (("uuid", "nvmlDeviceGetUUID"), ("name", "nvmlDeviceGetName")):
+        try:
+            texts[name] = call(function, handle)
+        except NvmlError as error:
+            missing[name] = str(error)
+    in_mig_mode = parent is None and _in_mig_mode(handle)
+    return Card(index, handle, texts.get("uuid"), texts.get("name"), parent, in_mig_mode, missing)
+
+
+def _in_mig_mode(handle: Any) -> bool:
+    try:
+        return bool(call("nvmlDeviceGetMigMode", handle)[0])
+    except NvmlError:
+        return False
+
+
+def _slices(card: Card) -> list[Card]:
+    found = []
+    with contextlib.suppress(NvmlError):
+        for slot in range(call("nvmlDeviceGetMaxMigDeviceCount", card.handle)):
+            with contextlib.suppress(NvmlError):  # an empty slot
+                handle = call("nvmlDeviceGetMigDeviceHandleByIndex", card.handle, slot)
+                found.append(_describe(card.index, handle, card))
+    return found
+
+
+def _card_and_slices(index: int) -> list[Card]:
+    try:
+        card = _describe(index, call("nvmlDeviceGetHandleByIndex", index))
+    except NvmlError as error:
+        return [Card(index, None, None, None, missing=dict.fromkeys(("uuid", "name"), str(error)))]
+    return [card, *_slices(card)] if card.in_mig_mode else [card]
+
+
+class _Scanner:
+    def __init__(self) -> None:
+        self._worker = Worker("gpudash-nvml", self._scan)
+        self._initialized = False
+        self._scanned_at = -_RESCAN_SECONDS
+        self._latest: Inventory | None = None
+
+    def _scan(self) -> None:
+        try:
+            if not self._initialized:
+                call("nvmlInit")
+                self._initialized = True
+            cards = tuple(card for index in range(call("nvmlDeviceGetCount")) for card in _card_and_slices(index))
+            problem = None if cards else "the NVIDIA driver found no GPU"
+            self._latest = Inventory(cards, call("nvmlSystemGetDriverVersion"), problem, no_gpu=not cards)
+        except NvmlError as error:
+            if not (self._latest and self._latest.cards):  # GPUs that stop answering stay on the list
+                self._latest = Inventory(problem=str(error), no_gpu=error.code in _MEANS_NO_GPU)
+        self._scanned_at = time.monotonic()
+
+    def peek(self) -> Inventory:
+        """The latest list, at once. A stale one is renewed in the background."""
+        if time.monotonic() - self._scanned_at >= _RESCAN_SECONDS:
+            self._worker.request()
+        if self._latest:
+            return self._latest
+        overdue = self._worker.busy_seconds >= _SCAN_PATIENCE_SECONDS
+        return Inventory(problem="NVML is not answering; the driver may be hung" if overdue else None)
+
+    def get(self) -> Inventory:
+        """The latest list, after a bounded wait for NVML if there is no GPU on it yet."""
+        if not self.peek().cards:
+            self._worker.request()
+            self._worker.wait(_SCAN_PATIENCE_SECONDS)
+        return self.peek()
+
+
+inventory = _Scanner()

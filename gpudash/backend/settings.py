@@ -1,0 +1,91 @@
+"""Reads, checks and writes the settings in the table."""
+
+import difflib
+from collections.abc import Mapping
+
+from gpudash.backend import torch_access
+from gpudash.backend.settings_table import SPECS, Spec, Values
+from gpudash.model.errors import InvalidArgumentError, UnavailableError, UnknownSettingError
+from gpudash.model.settings import Setting, Value
+
+_LARGEST_NUMBER = 2**31 - 1  # a C int
+_NOT_IN_BUILD = "this build of torch does not have it"
+
+
+def spec_of(key: object) -> Spec:
+    if isinstance(key, str) and key in SPECS:
+        return SPECS[key]
+    close = difflib.get_close_matches(str(key), SPECS, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    raise UnknownSettingError(f"There is no setting {key!r}.{hint} The settings are: {', '.join(SPECS)}.")
+
+
+def read(key: str) -> Value | None:
+    return spec_of(key).access.read(torch_access.load())
+
+
+def read_all() -> dict[str, Value | None]:
+    """Every value, or `None` for each if torch is not imported."""
+    torch = torch_access.loaded()
+    return {key: spec.access.read(torch) if torch else None for key, spec in SPECS.items()}
+
+
+def notes() -> list[str | None]:
+    return [spec.note() for spec in SPECS.values()] if torch_access.loaded() else []
+
+
+def check(key: str, value: object, others: Values) -> Value:
+    """The value, if it can be set while the other settings are as given."""
+    spec = spec_of(key)
+    if not (isinstance(value, Value) and type(value) is type(spec.default) and _in_range(spec, value)):
+        valid = " or ".join(map(repr, spec.choices)) or f"a whole number from 0 to {_LARGEST_NUMBER}"
+        raise InvalidArgumentError(f"{key} takes {valid}, not {value!r}.")
+    if others[key] is None:
+        raise UnavailableError(f"{key} cannot be set: {_why_missing()}.")
+    if key.startswith("attention.") and not value:
+        still_on = [other for other, on in others.items() if other.startswith("attention.") and other != key and on]
+        if not still_on:
+            raise InvalidArgumentError(f"{key} is the last attention backend that is on. Turn another on first.")
+    return value
+
+
+def _in_range(spec: Spec, value: Value) -> bool:
+    return value in spec.choices if spec.choices else 0 <= int(value) <= _LARGEST_NUMBER
+
+
+def _why_missing() -> str:
+    return _NOT_IN_BUILD if torch_access.loaded() else torch_access.NOT_IMPORTED
+
+
+def write(key: str, value: object) -> None:
+    spec, torch = spec_of(key), torch_access.load()
+    checked = check(key, value, read_all())
+    try:
+        spec.access.write(torch, checked)
+    except RuntimeError as error:
+        raise UnavailableError(f"torch refused to set {key}: {error}") from error
+    if (actual := spec.access.read(torch)) != checked:
+        raise UnavailableError(f"{key} was set to {checked!r}, but torch still reports {actual!r}.")
+
+
+def risk_of(key: str, value: Value, others: Values) -> str | None:
+    return spec_of(key).risk(value, {**others, key: value})
+
+
+def describe(key: str, values: Values, pending: Mapping[str, Value]) -> Setting:
+    """Risks are judged as if the pending changes had been made."""
+    spec, value, expected = SPECS[key], values[key], {**values, **pending}
+    risks = ((choice, risk_of(key, choice, expected)) for choice in spec.choices if choice != value)
+    return Setting(
+        key=key,
+        value=value,
+        default=spec.default,
+        choices=spec.choices,
+        group=spec.group,
+        label=spec.label,
+        help=spec.help,
+        risks=tuple((choice, risk) for choice, risk in risks if risk),
+        note=None if value is None else spec.note(),
+        pending=pending.get(key),
+        missing={"value": _why_missing()} if value is None else {},
+    )

@@ -1,0 +1,109 @@
+"""Which streams a device has, and the memory that each owns."""
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from gpudash.backend import devices, memory, torch_access
+from gpudash.model.gpu import Device, Stream
+from gpudash.model.result import Results
+
+DEFAULT_HANDLE = 0
+_PRIORITY_LEVELS = 4
+_SLOTS_PER_LEVEL = 32
+
+HISTORY_IS_ON = "torch's memory history is on, and every reading would add an entry to it"
+
+
+class Identity(NamedTuple):
+    name: str
+    priority: int
+
+
+_pools: dict[int, dict[int, Identity]] = {}
+
+
+def torch_streams(index: int) -> Mapping[int, Identity]:
+    """The default stream and the pool, by handle. Torch never destroys these, so they are safe to query."""
+    if index in _pools:
+        return _pools[index]
+    found = {DEFAULT_HANDLE: Identity("default", 0)}
+    if not torch_access.has_context(index) or torch_access.pool_stream_handle(index, 0, 0) is None:
+        return found
+    for slot in range(_SLOTS_PER_LEVEL):
+        for level in range(_PRIORITY_LEVELS):
+            if handle := torch_access.pool_stream_handle(index, level, slot):
+                found[handle] = Identity(f"stream {slot}" + (f", priority {-level}" if level else ""), -level)
+    if torch_access.pool_stream_handle(index, 0, _SLOTS_PER_LEVEL - 1) in found:  # else it is still being built
+        _pools[index] = found
+    return found
+
+
+class Owned(NamedTuple):
+    allocated_bytes: int = 0
+    reserved_bytes: int = 0
+
+
+class Ownership(NamedTuple):
+    """What each stream of each device owned at a moment."""
+
+    taken_at: float
+    by_device: Mapping[int, Mapping[int, Owned]]
+
+
+def why_no_snapshot() -> str | None:
+    if reason := torch_access.why_cuda_is_off():
+        return reason
+    backend = memory.backend_name()
+    return None if backend == "native" else f"the {backend} allocator does not report memory by stream"
+
+
+def snapshot_leaves_a_trace() -> bool:
+    return why_no_snapshot() is None and torch_access.memory_history_is_on()
+
+
+def read_ownership() -> Ownership | None:
+    if why_no_snapshot():
+        return None
+    by_device: defaultdict[int, dict[int, Owned]] = defaultdict(dict)
+    for segment in torch_access.load().cuda.memory_snapshot(include_traces=False):
+        owners, handle = by_device[segment["device"]], segment["stream"]
+        allocated, reserved = owners.get(handle, Owned())
+        owners[handle] = Owned(allocated + segment["allocated_size"], reserved + segment["total_size"])
+    return Ownership(time.monotonic(), dict(by_device))
+
+
+def describe(
+    device: Device, ownership: Ownership | None, shares: Mapping[int, float | None], why_no_share: str
+) -> Results[Stream]:
+    """The default stream, those in `shares` and those that own memory."""
+    if device.index is None:
+        return Results(note=devices.why_unused(device))
+    identities = torch_streams(device.index)
+    owners = ownership.by_device.get(device.index, {}) if ownership else {}
+    held_back = snapshot_leaves_a_trace()
+    why_no_memory = why_no_snapshot() or (HISTORY_IS_ON if held_back else "not read yet")
+
+    def one(handle: int) -> Stream:
+        identity, owned, share = identities.get(handle), owners.get(handle, Owned()), shares.get(handle)
+        missing = {"busy_share": why_no_share} if share is None else {}
+        if identity is None:
+            missing |= dict.fromkeys(("busy_share", "priority"), "not one of torch's streams, so it may be destroyed")
+        if ownership is None:
+            missing |= dict.fromkeys(("allocated_bytes", "reserved_bytes", "memory_age_seconds"), why_no_memory)
+        return Stream(
+            name=identity.name if identity else f"external {handle:#x}",
+            handle=handle,
+            priority=identity.priority if identity else None,
+            busy_share=share,
+            allocated_bytes=owned.allocated_bytes if ownership else None,
+            reserved_bytes=owned.reserved_bytes if ownership else None,
+            memory_age_seconds=round(time.monotonic() - ownership.taken_at, 1) if ownership else None,
+            missing=missing,
+        )
+
+    wanted = {DEFAULT_HANDLE, *shares, *owners}
+    handles = [handle for handle in identities if handle in wanted] + sorted(wanted - identities.keys())
+    note = f"Memory by stream is read only on a refresh: {HISTORY_IS_ON}." if held_back else None
+    return Results(map(one, handles), note)

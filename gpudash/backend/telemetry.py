@@ -1,0 +1,160 @@
+"""Reads the driver's figures, one worker per device, so that a stuck GPU holds up no other."""
+
+import dataclasses
+import time
+from collections.abc import Callable
+from typing import Any
+
+import pynvml
+
+from gpudash.backend import devices, nvml, processes, torch_access
+from gpudash.backend.worker import Worker
+from gpudash.model.gpu import Device, Telemetry
+
+_PATIENCE_SECONDS = 1.0
+_STALE_SECONDS = 5.0
+
+# Idling (0x1) also lowers the clocks, but it holds no work back.
+_THROTTLE_REASONS = {
+    0x2: "application clock limit",
+    0x4: "power cap",
+    0x8: "hardware slowdown",
+    0x10: "sync boost",
+    0x20: "too hot (driver slowdown)",
+    0x40: "too hot (hardware slowdown)",
+    0x80: "power brake",
+    0x100: "display clock limit",
+}
+
+_Read = Callable[[nvml.Card, Device], tuple[Any, ...]]
+
+
+def _sensor(function: str, *arguments: int, convert: Callable[[Any], Any] = int) -> _Read:
+    return lambda card, _: (convert(nvml.call(function, (card.parent or card).handle, *arguments)),)
+
+
+def _first_supported(*reads: _Read) -> _Read:
+    def read(card: nvml.Card, device: Device) -> tuple[Any, ...]:
+        try:
+            return reads[0](card, device)
+        except nvml.NvmlError as error:
+            too_new = (pynvml.NVML_ERROR_FUNCTION_NOT_FOUND, pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH, None)
+            if error.code not in too_new:
+                raise
+        return reads[1](card, device)
+
+    return read
+
+
+def _memory(*version: int) -> _Read:
+    def read(card: nvml.Card, _: Device) -> tuple[int, int, int]:
+        info = nvml.call("nvmlDeviceGetMemoryInfo", card.handle, *version)
+        return info.used, info.free, info.total
+
+    return read
+
+
+def _throttle_reasons(mask: int) -> tuple[str, ...]:
+    unnamed = mask & ~sum(_THROTTLE_REASONS, 0x1)
+    words = tuple(word for bit, word in _THROTTLE_REASONS.items() if mask & bit)
+    return (*words, f"other ({unnamed:#x})") if unnamed else words
+
+
+def _watts(milliwatts: int) -> float:
+    return milliwatts / 1000
+
+
+def _processes(card: nvml.Card, device: Device) -> tuple[Any]:
+    we_have_context = device.index is not None and torch_access.has_context(device.index)
+    running = nvml.call("nvmlDeviceGetComputeRunningProcesses", card.handle)
+    try:
+        running += nvml.call("nvmlDeviceGetGraphicsRunningProcesses", card.handle)
+    except nvml.NvmlError as error:
+        if error.code != pynvml.NVML_ERROR_NOT_SUPPORTED:
+            raise
+    used_by_pid = {process.pid: process.usedGpuMemory for process in running}
+    return (processes.identify(used_by_pid, we_have_context=we_have_context),)
+
+
+_READS: dict[tuple[str, ...], _Read] = {
+    ("utilization_percent",): _sensor("nvmlDeviceGetUtilizationRates", convert=lambda rates: rates.gpu),
+    # Version 2 leaves the driver's own reserve out of "used", as nvidia-smi does.
+    ("used_bytes", "free_bytes", "total_bytes"): _first_supported(_memory(pynvml.nvmlMemory_v2), _memory()),
+    ("power_watts",): _sensor("nvmlDeviceGetPowerUsage", convert=_watts),
+    ("power_limit_watts",): _sensor("nvmlDeviceGetEnforcedPowerLimit", convert=_watts),
+    ("temperature_celsius",): _sensor("nvmlDeviceGetTemperature", pynvml.NVML_TEMPERATURE_GPU),
+    ("sm_clock_mhz",): _sensor("nvmlDeviceGetClockInfo", pynvml.NVML_CLOCK_SM),
+    ("max_sm_clock_mhz",): _sensor("nvmlDeviceGetMaxClockInfo", pynvml.NVML_CLOCK_SM),
+    ("memory_clock_mhz",): _sensor("nvmlDeviceGetClockInfo", pynvml.NVML_CLOCK_MEM),
+    ("throttle_reasons",): _first_supported(
+        _sensor("nvmlDeviceGetCurrentClocksEventReasons", convert=_throttle_reasons),
+        _sensor("nvmlDeviceGetCurrentClocksThrottleReasons", convert=_throttle_reasons),
+    ),
+    ("processes",): _processes,
+}
+_FIELDS = [name for names in _READS for name in names]
+
+
+@dataclasses.dataclass
+class _Answer:
+    time: float
+    values: tuple[Any, ...] = ()
+    failure: str | None = None
+
+
+class _Reader:
+    def __init__(self, device: Device, card: nvml.Card) -> None:
+        self.device, self.card = device, card
+        self.worker = Worker(f"gpudash-nvml-{card.index}", self._read_all)
+        self._answers: dict[tuple[str, ...], _Answer] = {}
+
+    def _read_all(self) -> None:
+        for names, read in _READS.items():
+            try:
+                values = read(self.card, self.device)
+                self._answers[names] = _Answer(time.monotonic(), values)
+            except Exception as error:  # one field must not cost the others
+                self._answers[names] = _Answer(time.monotonic(), failure=str(error))
+
+    def latest(self) -> Telemetry:
+        values: dict[str, Any] = {}
+        missing: dict[str, str] = {}
+        oldest = time.monotonic() - _STALE_SECONDS
+        for names in _READS:
+            answer = self._answers.get(names)
+            if answer is None or answer.time < oldest:
+                hung = self.worker.busy_seconds > _STALE_SECONDS
+                missing |= dict.fromkeys(names, "NVML is not answering" if hung else "NVML has not answered yet")
+            elif answer.failure:
+                missing |= dict.fromkeys(names, answer.failure)
+            else:
+                values.update(zip(names, answer.values, strict=True))
+        return Telemetry(**values, missing=missing)
+
+
+_readers: dict[str, _Reader] = {}
+
+
+def request(device: Device) -> None:
+    """Starts a reading in the background."""
+    card = devices.card_of(device)
+    if card and card.handle:
+        reader = _readers.get(device.key) or _readers.setdefault(device.key, _Reader(device, card))
+        reader.device, reader.card = device, card
+        reader.worker.request()
+
+
+def latest(device: Device) -> Telemetry:
+    """What has been read in the last few seconds. Never waits."""
+    if reader := _readers.get(device.key):
+        return reader.latest()
+    reason = device.missing.get("nvml_index") or device.missing.get("uuid") or "NVML has not answered yet"
+    return Telemetry(missing=dict.fromkeys(_FIELDS, reason))
+
+
+def read(device: Device) -> Telemetry:
+    """A fresh reading, or as much of one as NVML gives within a second."""
+    request(device)
+    if reader := _readers.get(device.key):
+        reader.worker.wait(_PATIENCE_SECONDS)
+    return latest(device)

@@ -1,0 +1,43 @@
+"""TF32. Torch keeps it twice, in old flags and a new tree, and the old getters raise when the two disagree."""
+
+from gpudash.backend import torch_access
+from gpudash.backend.torch_access import fp32_precision, set_fp32_precision
+
+
+def matmul_level() -> str:
+    if fp32_precision("cuda", "matmul") != "tf32":
+        return "highest"
+    try:
+        return str(torch_access.load().get_float32_matmul_precision())
+    except RuntimeError:  # only the old flag can tell "medium" from "high"; on a GPU both mean TF32
+        return "high"
+
+
+def cudnn_allowed() -> bool:
+    return fp32_precision("cuda", "conv") == "tf32"
+
+
+def mixed_state_note() -> str | None:
+    torch = torch_access.load()
+    try:
+        torch.get_float32_matmul_precision()
+        _ = torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
+    except RuntimeError:
+        return "Mixed state: torch's old and new TF32 flags disagree, so its old getters raise. Any change mends it."
+    return None
+
+
+def write(level: str, *, cudnn: bool) -> None:
+    """Sets both, from any prior state, so that every getter works afterwards."""
+    torch = torch_access.load()
+    torch.backends.cudnn.allow_tf32 = cudnn  # raises, before anything has changed, if the flags are frozen
+    on_cpu = {operation: fp32_precision("mkldnn", operation) for operation in ("conv", "rnn")}
+    for backend in ("generic", "cuda", "mkldnn"):
+        set_fp32_precision(backend, "all", "none")  # a "tf32" parent would override a leaf that is off
+    for operation, precision in on_cpu.items():
+        set_fp32_precision("mkldnn", operation, precision)
+    torch.set_float32_matmul_precision(level)
+    set_fp32_precision("mkldnn", "matmul", "none")  # or the user's next allow_tf32 breaks the level's getter
+    if level == "highest":
+        set_fp32_precision("cuda", "matmul", "none")
+    torch.backends.cudnn.allow_tf32 = cudnn

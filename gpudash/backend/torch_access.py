@@ -1,0 +1,108 @@
+"""Reaches torch without importing it or starting CUDA. Every private torch name that we use is here."""
+
+import contextlib
+import importlib
+import sys
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
+
+from gpudash.model.errors import UnavailableError
+
+NOT_IMPORTED = "torch is not imported yet"
+_CUDA_DEVICE_TYPE = 1
+
+
+def finished_import(name: str) -> ModuleType | None:
+    """The module, unless it is not imported or another thread is still importing it."""
+    module = sys.modules.get(name)
+    return None if module is None or getattr(module.__spec__, "_initializing", False) else module
+
+
+def loaded() -> ModuleType | None:
+    return finished_import("torch")
+
+
+def load() -> ModuleType:
+    """Imports torch, which fixes the allocator backend. For what the user asked for, not for watching."""
+    try:
+        return loaded() or importlib.import_module("torch")
+    except (ImportError, OSError) as error:
+        raise UnavailableError(f"torch cannot be imported: {error}") from error
+
+
+def why_cuda_is_off() -> str | None:
+    """`None` once the user has started CUDA. Until then, nearly any call would start it or freeze its options."""
+    torch = loaded()
+    if torch is None:
+        return NOT_IMPORTED
+    if torch.cuda.is_initialized():
+        return None
+    if not torch.backends.cuda.is_built():
+        return f"torch {torch.__version__} was built without CUDA"
+    return "this process has not used CUDA yet"
+
+
+def cuda_started() -> bool:
+    return why_cuda_is_off() is None
+
+
+def has_context(index: int) -> bool:
+    return cuda_started() and bool(load()._C._cuda_hasPrimaryContext(index))
+
+
+def device_properties() -> list[Any]:
+    """Needs CUDA started. The public calls ask NVML for the count, and NVML can hang."""
+    torch = load()
+    return [torch.cuda._get_device_properties(index) for index in range(torch._C._cuda_getDeviceCount())]
+
+
+def memory_history_is_on() -> bool:
+    """Needs CUDA started, or it segfaults, and the native allocator."""
+    return bool(load()._C._cuda_isHistoryEnabled())
+
+
+def pool_stream_handle(index: int, level: int, slot: int) -> int | None:
+    """The handle of one of torch's pooled streams, without advancing the round robin.
+
+    `None` until the pool exists: torch 2.11 then raises, and later versions answer 0.
+    """
+    stream_id = 32 * slot + 2 * (level + 1) + 1
+    try:
+        stream = load().cuda.Stream(stream_id=stream_id, device_index=index, device_type=_CUDA_DEVICE_TYPE)
+        return int(stream.cuda_stream) or None
+    except RuntimeError:
+        return None
+
+
+def fp32_precision(backend: str, operation: str) -> str:
+    return str(load()._C._get_fp32_precision_getter(backend, operation))
+
+
+def set_fp32_precision(backend: str, operation: str, precision: str) -> None:
+    load()._C._set_fp32_precision_setter(backend, operation, precision)
+
+
+def after_every_optimizer_step(hook: Callable[..., None]) -> Any:
+    """Returns a handle with `remove()`. `torch.optim` hides the module that has this function."""
+    return importlib.import_module("torch.optim.optimizer").register_optimizer_step_post_hook(hook)
+
+
+def in_backward() -> bool:
+    """Whether the calling thread is running a backward pass."""
+    return bool(load()._C._current_graph_task_id() != -1)
+
+
+@contextlib.contextmanager
+def holding_off_compiles() -> Iterator[bool]:
+    """Yields `False` if another thread is compiling. Dynamo would then undo half of a change when it ends."""
+    lock = getattr(sys.modules.get("torch._dynamo.convert_frame"), "compile_lock", None)
+    if lock is None:
+        yield True
+    elif lock.acquire(blocking=False):
+        try:
+            yield True
+        finally:
+            lock.release()
+    else:
+        yield False
