@@ -1,0 +1,1 @@
+"""What the public names are: thin facades over the other layers."""

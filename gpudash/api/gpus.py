@@ -1,0 +1,46 @@
+"""What is true of the GPUs now.
+
+`device` is an index, `"cuda:0"`, a `torch.device`, a UUID, one of `devices()`, or `None` for the current one.
+"""
+
+from gpudash.backend import devices as device_list
+from gpudash.backend import diagnosis, nvml
+from gpudash.backend import memory as allocator
+from gpudash.backend import streams as stream_list
+from gpudash.backend import telemetry as driver
+from gpudash.live import lifecycle
+from gpudash.model.gpu import Device, Memory, Stream, Telemetry
+from gpudash.model.result import Results
+
+
+def devices() -> Results[Device]:
+    """CUDA's devices in CUDA's order, then those that are hidden from it. Does not start CUDA."""
+    inventory = nvml.inventory.get()
+    found = device_list.join(inventory)
+    return Results(found, " ".join(notice.text for notice in diagnosis.notices(inventory, found)) or None)
+
+
+def telemetry(device: object = None) -> Telemetry:
+    """The driver's figures, over all processes. What NVML has not given within a second is reported missing."""
+    return driver.read(device_list.resolve(device))
+
+
+def memory(device: object = None) -> Memory:
+    """The counters of this process's allocator."""
+    return allocator.read(device_list.resolve_for_cuda(device))
+
+
+def streams(device: object = None, *, refresh: bool = False) -> Results[Stream]:
+    """The default stream, and every stream that was seen busy or owns memory.
+
+    While torch's memory history is on, reading memory by stream adds an entry to it. The last figures are then
+    given, with their age, unless `refresh` is true.
+    """
+    found, sampler = device_list.resolve_for_cuda(device), lifecycle.current()
+    may_read = refresh or not stream_list.snapshot_leaves_a_trace()
+    if sampler is None:
+        ownership = stream_list.read_ownership() if may_read else None
+        return stream_list.describe(found, ownership, {}, lifecycle.NOT_RUNNING)
+    if may_read:
+        sampler.streams.read_memory()
+    return sampler.streams.describe(found)

@@ -1,0 +1,52 @@
+"""Starts and stops the demo workload, and tells the page how it is doing."""
+
+import threading
+
+from gpudash.backend import torch_access
+from gpudash.live import lifecycle
+from gpudash.live.history import History
+
+_STOP_SECONDS = 10.0
+
+
+class Runner:
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._stop = threading.Event()
+        self._thread: threading.Thread | None = None
+
+    def start(self, index: int) -> None:
+        if self._thread and self._thread.is_alive():
+            return
+        self._stop.clear()
+        self._report("starting")
+        self._thread = threading.Thread(target=self._run, args=(index,), name="gpudash-demo", daemon=True)
+        lifecycle.hold(self, on_stop=self.close)
+        self._thread.start()
+
+    def stop(self) -> None:
+        if self._thread and self._thread.is_alive():
+            self._report("stopping")
+            self._stop.set()
+
+    def close(self) -> None:
+        self.stop()
+        if self._thread:
+            self._thread.join(_STOP_SECONDS)
+        lifecycle.release(self)
+
+    def _report(self, state: str, error: str | None = None) -> None:
+        self._history.put("demo", {"state": state, "error": error})
+
+    def _run(self, index: int) -> None:
+        try:
+            torch_access.load()
+            from gpudash.demo import workload  # noqa: PLC0415 - imports torch
+
+            if not self._stop.is_set():
+                self._report("running")
+                workload.run(index, self._stop)
+        except Exception as error:  # shown on the page; a traceback would land in a cell
+            self._report("stopped", f"The demo failed: {error}")
+        else:
+            self._report("stopped")

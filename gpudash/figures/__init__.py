@@ -1,0 +1,1 @@
+"""The traces and layout of each chart."""

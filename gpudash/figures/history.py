@@ -1,0 +1,66 @@
+"""Fills the dashboard's charts with a timeline, as plotly figures."""
+
+import bisect
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from gpudash.figures.charts import CHARTS, Spec
+from gpudash.model.timeline import Curve, Timeline
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+
+def _local(time: float) -> datetime:
+    return datetime.fromtimestamp(time)  # noqa: DTZ006 - plotly has no time zones
+
+
+def _line(curve: Curve | None, divisor: float) -> Spec:
+    """A bucket is drawn through its minimum and its maximum."""
+    rows = zip(curve.times, curve.minimum, curve.maximum, strict=True) if curve else ()
+    points = [(time, value) for time, low, high in rows for value in dict.fromkeys((low, high))]
+    return {
+        "x": [_local(time) for time, _ in points],
+        "y": [None if value is None else value / divisor for _, value in points],
+    }
+
+
+def _marks(timeline: Timeline, kind: str) -> Spec:
+    marks = [mark for mark in timeline.marks if mark.kind == kind]
+    return {"x": [_local(mark.time) for mark in marks], "y": [1] * len(marks), "text": [_escape(m.text) for m in marks]}
+
+
+def _lanes(timeline: Timeline) -> Spec:
+    times = sorted({time for curve in timeline.lanes.values() for time in curve.times})
+
+    def share_at(curve: Curve, time: float) -> float | None:
+        row = bisect.bisect_right(curve.times, time) - 1
+        return curve.mean[row] if row >= 0 else None
+
+    return {
+        "x": [_local(time) for time in times],
+        "y": [_escape(name) for name in timeline.lanes],
+        "z": [[share_at(curve, time) for time in times] for curve in timeline.lanes.values()],
+    }
+
+
+def _escape(text: str) -> str:
+    """Plotly reads some HTML in labels, links included."""
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def _filled(trace: Spec, timeline: Timeline) -> Spec:
+    meta = trace["meta"]
+    if "series" in meta:
+        return trace | _line(timeline.curves.get(meta["series"]), meta["divisor"])
+    return trace | (_marks(timeline, meta["marks"]) if "marks" in meta else _lanes(timeline))
+
+
+def figure(chart: str, timeline: Timeline) -> "Figure":
+    from plotly.graph_objects import Figure  # noqa: PLC0415 - a script that only samples needs no plotly
+
+    spec = CHARTS[chart]
+    traces = [trace for trace in (_filled(trace, timeline) for trace in spec["data"]) if trace["x"]]
+    title = {"text": _escape(f"{timeline.device.name or timeline.device.key}, sampled"), "y": 0.98, "yanchor": "top"}
+    layout = {"template": "plotly_white", "title": title, "margin": {"t": 76}, "height": spec["layout"]["height"] + 60}
+    return Figure(traces, spec["layout"]).update_layout(layout)

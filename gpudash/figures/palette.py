@@ -1,0 +1,15 @@
+"""One colour per meaning, from Okabe and Ito's colour-blind-safe set. Each reads on light and on dark."""
+
+COLORS = {
+    "allocated": "#2b8fd4",
+    "reserved": "#e69f00",
+    "driver": "#8d96a3",
+    "busy": "#009e73",
+    "power": "#cc79a7",
+    "trouble": "#d55e00",
+}
+
+
+def translucent(meaning: str, alpha: float) -> str:
+    red, green, blue = bytes.fromhex(COLORS[meaning][1:])
+    return f"rgba({red},{green},{blue},{alpha})"

@@ -1,0 +1,1 @@
+"""The sampler, its history, and the sources that a dashboard can show."""

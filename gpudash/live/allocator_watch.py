@@ -1,0 +1,57 @@
+"""Samples one device's allocator, and catches from torch's counters what fell between two samples."""
+
+from gpudash.backend import memory
+from gpudash.live.history import History
+from gpudash.model.feed import Mark
+from gpudash.model.gpu import Device
+
+_LEVELS = ("allocated_bytes", "reserved_bytes")
+
+
+class AllocatorWatch:
+    def __init__(self, history: History, device: Device) -> None:
+        self._history = history
+        self.device = device
+        self._stats: memory.Stats | str | None = None
+        self._sampled_at = history.clock()
+        self._names = {level: f"{device.key}/{level}" for level in _LEVELS}
+        self._peaks: dict[str, int] = {}
+        self._oom_count: int | None = None
+
+    def sample(self, now: float) -> None:
+        previous, stats = self._stats, memory.read_stats(self.device)
+        self._stats = stats
+        if isinstance(stats, dict):
+            if isinstance(previous, str) and not self._peaks:  # we saw CUDA start, so the counters began at 0
+                self._peaks, self._oom_count = dict.fromkeys(_LEVELS, 0), 0
+            self._add_levels(now, stats)
+            self._mark_ooms(now, stats["num_ooms"])
+        elif isinstance(previous, dict):
+            for name in self._names.values():
+                self._history.add(name, now, None)
+        self._sampled_at = now
+
+    def _add_levels(self, now: float, stats: memory.Stats) -> None:
+        for level, name in self._names.items():
+            counters = stats[level]["all"]
+            current, peak = counters["current"], counters["peak"]
+            # A peak that rose was reached since the last sample. One that fell was reset by the user, and then
+            # it too was reached since. Its moment is unknown, so it goes halfway.
+            if peak > current and peak != self._peaks.get(level, peak):
+                self._history.add(name, round((self._sampled_at + now) / 2, 3), peak)
+            self._peaks[level] = peak
+            self._history.add(name, now, current)
+
+    def _mark_ooms(self, now: float, count: int) -> None:
+        if self._oom_count is not None and (new := count - self._oom_count) > 0:
+            text = "Out of memory" + (f", {new} times" if new > 1 else "")
+            self._history.mark(Mark(time=now, kind="oom", text=text, device_key=self.device.key))
+        self._oom_count = count
+
+    def publish(self, now: float) -> None:
+        if self._stats is None:
+            return
+        summary = memory.summarize(self._stats)
+        self._history.put(f"memory/{self.device.key}", summary)
+        if self._peaks:
+            self._history.add(f"{self.device.key}/peak_allocated_bytes", now, summary.peak_allocated_bytes)

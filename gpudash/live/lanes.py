@@ -1,0 +1,77 @@
+"""Samples whether one device's streams are busy."""
+
+from collections import deque
+from collections.abc import Iterable
+
+from gpudash.backend import streams
+from gpudash.backend.stream_probe import StreamProbe
+from gpudash.live.history import History
+
+SHARE_SECONDS = 5.0
+_QUERIES_PER_POLL = 16  # more lanes than this take turns, which bounds the cost
+
+
+class _Lane:
+    def __init__(self, series: str) -> None:
+        self.series = series
+        self.busy = 0
+        self.polls = 0
+        self.recent: deque[tuple[float, int, int]] = deque()
+
+
+class Lanes:
+    """A lane for the default stream, and for each pool stream once it is seen busy or owning memory."""
+
+    def __init__(self, history: History, device_key: str, index: int) -> None:
+        self._history = history
+        self._device_key = device_key
+        self._index = index
+        self._probe: StreamProbe | None = None
+        self._lanes: dict[int, _Lane] = {}
+        self._turns: deque[int] = deque()
+        self.adopt([streams.DEFAULT_HANDLE])
+
+    def adopt(self, handles: Iterable[int]) -> None:
+        for handle in handles:
+            if handle not in self._lanes and handle in streams.torch_streams(self._index):
+                self._lanes[handle] = _Lane(f"{self._device_key}/busy_share/{handle}")
+                self._turns.append(handle)
+
+    def _query(self, handles: Iterable[int]) -> dict[int, bool]:
+        self._probe = self._probe or StreamProbe(self._index)
+        return self._probe.poll(handles)
+
+    def poll(self) -> None:
+        handles: Iterable[int] = self._turns
+        if len(self._turns) > _QUERIES_PER_POLL:
+            self._turns.rotate(_QUERIES_PER_POLL)
+            handles = list(self._turns)[:_QUERIES_PER_POLL]
+        for handle, busy in self._query(handles).items():
+            lane = self._lanes[handle]
+            lane.busy += busy
+            lane.polls += 1
+
+    def sweep(self) -> None:
+        """Looks for work on the rest of the pool."""
+        rest = streams.torch_streams(self._index).keys() - self._lanes.keys()
+        self.adopt(handle for handle, busy in self._query(rest).items() if busy)
+
+    def close_interval(self, now: float) -> None:
+        for lane in self._lanes.values():
+            if lane.polls:
+                self._history.add(lane.series, now, round(lane.busy / lane.polls, 2))
+                lane.recent.append((now, lane.busy, lane.polls))
+                lane.busy = lane.polls = 0
+            elif lane.recent and len(self._lanes) <= _QUERIES_PER_POLL:  # not sampled, as during a capture
+                self._history.add(lane.series, now, None)
+            while lane.recent and lane.recent[0][0] <= now - SHARE_SECONDS:
+                lane.recent.popleft()
+
+    def shares(self) -> dict[int, float | None]:
+        """Safe to call from any thread."""
+        shares: dict[int, float | None] = {}
+        for handle, lane in list(self._lanes.items()):
+            recent = list(lane.recent)
+            polls = sum(polls for _, _, polls in recent)
+            shares[handle] = round(sum(busy for _, busy, _ in recent) / polls, 3) if polls else None
+        return shares

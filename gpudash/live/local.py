@@ -1,0 +1,55 @@
+"""This process as a source."""
+
+import threading
+from collections.abc import Callable
+
+from gpudash.backend import torch_access
+from gpudash.live import lifecycle
+from gpudash.model.errors import InvalidArgumentError, SamplerNotRunningError, UnavailableError
+from gpudash.model.feed import Command, Cursor, Update
+
+
+class LocalSource:
+    def __init__(self) -> None:
+        self.sampler = lifecycle.hold(self)
+        self._commands: dict[str, Callable[[Command], None]] = {
+            "set": self._set,
+            "sample_streams": self._sample_streams,
+            "refresh_streams": self._refresh_streams,
+            "import_torch": self._import_torch,
+        }
+
+    def update_since(self, cursor: Cursor | None) -> Update:
+        return self.sampler.history.update_since(cursor)
+
+    def run(self, command: Command) -> None:
+        name = command.get("do")
+        if not isinstance(name, str) or name not in self._commands:
+            raise InvalidArgumentError(f"There is no command {name!r}.")
+        if lifecycle.current() is not self.sampler:
+            raise SamplerNotRunningError("gpudash was stopped. Call gpudash.show() again.")
+        self._commands[name](command)
+
+    def close(self) -> None:
+        lifecycle.release(self)
+
+    def _set(self, command: Command) -> None:
+        confirmed = command.get("confirmed") is True
+        self.sampler.switchboard.request(command.get("key"), command.get("value"), confirmed=confirmed)
+
+    def _sample_streams(self, command: Command) -> None:
+        if not isinstance(on := command.get("on"), bool):
+            raise InvalidArgumentError(f"Stream sampling is turned on with true or off with false, not {on!r}.")
+        self.sampler.streams.set_sampling(on=on)
+
+    def _refresh_streams(self, _: Command) -> None:
+        self.sampler.streams.read_memory()
+
+    def _import_torch(self, _: Command) -> None:
+        threading.Thread(target=self._import_torch_now, name="gpudash-import", daemon=True).start()
+
+    def _import_torch_now(self) -> None:
+        try:
+            torch_access.load()
+        except UnavailableError as error:
+            self.sampler.history.put("torch_import_error", str(error))

@@ -1,0 +1,146 @@
+"""The thread that reads the backend on a schedule and fills a history."""
+
+import os
+import random
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gpudash.backend import devices, diagnosis, nvml, telemetry, torch_access, worker
+from gpudash.backend.capture_gate import gate
+from gpudash.live.allocator_watch import AllocatorWatch
+from gpudash.live.history import History, steady_clock
+from gpudash.live.stream_watch import StreamWatch
+from gpudash.live.switchboard import Switchboard
+from gpudash.model.feed import Notice, Origin
+from gpudash.model.gpu import Device
+
+_ALLOCATOR_SECONDS = 0.1
+_STREAM_POLL_SECONDS = _ALLOCATOR_SECONDS / 3
+_CHARTED_TELEMETRY = (
+    "utilization_percent",
+    "used_bytes",
+    "total_bytes",
+    "power_watts",
+    "power_limit_watts",
+    "temperature_celsius",
+)
+_STOP_SECONDS = 2.0
+
+
+@dataclass
+class _Job:
+    name: str
+    run: Callable[[float], None]
+    period_seconds: float
+    due: float = 0.0
+    """In seconds from the sampler's start."""
+
+
+class Sampler:
+    """It never prints or warns, which would land in the user's cell. Its troubles become notices."""
+
+    def __init__(self) -> None:
+        self.history = History(steady_clock())
+        self.streams = StreamWatch(self.history)
+        self.switchboard = Switchboard(self.history)
+        self.devices: list[Device] = []
+        self.found_no_gpu = False
+        self._allocators: dict[str, AllocatorWatch] = {}
+        self._surveyed: tuple[object, ...] = ()
+        self._failures: dict[str, str] = {}
+        self._jobs = [
+            _Job("streams", self.streams.poll, 0.0),
+            _Job("the allocator", self._sample_allocators, _ALLOCATOR_SECONDS),
+            _Job("stream lanes", self.streams.close_interval, 0.2),
+            _Job("the stream pool", self.streams.sweep, 0.5),
+            _Job("allocator counters", self._publish_allocators, 0.5),
+            _Job("settings", lambda _: self.switchboard.poll(), 0.5),
+            _Job("memory by stream", lambda _: self.streams.publish(self.devices), 1.0),
+            _Job("NVML", self._request_telemetry, 1.0, due=0.1),
+            _Job("telemetry", self._publish_telemetry, 1.0, due=0.3),
+            _Job("the set-up", self._publish_notices, 1.0, due=0.1),
+        ]
+        self._running = threading.Lock()  # released to stop; cheaper to wait on than an Event
+        self._thread = threading.Thread(target=self._loop, name="gpudash-sampler", daemon=True)
+
+    def start(self) -> None:
+        process = f"pid {os.getpid()}"
+        self.history.put("origin", Origin(state="live", description=process, process=process))
+        self._survey()
+        self.switchboard.poll()
+        self._running.acquire()
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._running.release()
+        self._thread.join(_STOP_SECONDS)
+        self.switchboard.close()
+        gate.uninstall()
+        worker.dismiss_all()
+        self.history.put("origin", Origin(state="ended", description=f"pid {os.getpid()}, until gpudash stopped"))
+
+    def _loop(self) -> None:
+        jitter = random.Random()  # the user's random state is not ours to advance
+        started = time.monotonic()
+        slot = 0.0
+        while True:
+            self._run_jobs(slot)
+            # One wake-up at a random moment of each slot, so that no periodic workload can hide between them.
+            width = _STREAM_POLL_SECONDS if self.streams.has_work else _ALLOCATOR_SECONDS
+            elapsed = time.monotonic() - started
+            slot = max(slot + width, elapsed - width)
+            if self._running.acquire(timeout=max(0.0, slot + width * jitter.random() - elapsed)):
+                return
+
+    def _run_jobs(self, slot: float) -> None:
+        now = self.history.clock()
+        for job in self._jobs:
+            if slot + 1e-6 >= job.due:
+                job.due = max(job.due + job.period_seconds, slot + job.period_seconds / 2)
+                try:
+                    job.run(now)
+                    self._failures.pop(job.name, None)
+                except Exception as error:  # one job must not end the others
+                    self._failures[job.name] = f"{type(error).__name__}: {error}"
+
+    def _survey(self) -> None:
+        """Follows the device list, which changes as NVML answers, the user sets the mask, and CUDA starts."""
+        inventory, started = nvml.inventory.peek(), torch_access.cuda_started()
+        if not started or self._surveyed != (inventory, started):
+            self._surveyed = (inventory, started)
+            self.devices = devices.join(inventory)
+            self.found_no_gpu = inventory.no_gpu and not self.devices
+            self.history.put("devices", self.devices)
+            for device in self.devices:
+                self._allocators.setdefault(device.key, AllocatorWatch(self.history, device)).device = device
+        if started:
+            gate.install()
+            self.streams.follow(self.devices)
+
+    def _sample_allocators(self, now: float) -> None:
+        self._survey()
+        for device in self.devices:
+            self._allocators[device.key].sample(now)
+
+    def _publish_allocators(self, now: float) -> None:
+        for device in self.devices:
+            self._allocators[device.key].publish(now)
+
+    def _request_telemetry(self, _now: float) -> None:
+        for device in self.devices:
+            telemetry.request(device)
+
+    def _publish_telemetry(self, now: float) -> None:
+        for device in self.devices:
+            reading = telemetry.latest(device)
+            self.history.put(f"telemetry/{device.key}", reading)
+            for name in _CHARTED_TELEMETRY:
+                self.history.add(f"{device.key}/{name}", now, getattr(reading, name))
+
+    def _publish_notices(self, _now: float) -> None:
+        failures = [Notice(level="warning", text=f"Reading {job} failed: {why}") for job, why in self._failures.items()]
+        inventory = nvml.inventory.peek()
+        self.history.put("notices", diagnosis.notices(inventory, self.devices) + failures)
+        self.history.put("software", diagnosis.software(inventory))

@@ -1,0 +1,88 @@
+"""Keeps the streams of every device up to date: their lanes and their memory."""
+
+import os
+import time
+from collections.abc import Callable, Iterable
+
+from gpudash.backend import devices, streams, torch_access
+from gpudash.backend.capture_gate import gate
+from gpudash.backend.stream_probe import DriverError
+from gpudash.live.history import History
+from gpudash.live.lanes import Lanes
+from gpudash.model.gpu import Device, Stream
+from gpudash.model.result import Results
+
+_SNAPSHOT_SHARE_OF_A_CORE = 0.002  # a snapshot's cost grows with the live blocks, so costly ones are spaced out
+
+
+class StreamWatch:
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self.set_sampling(on=os.environ.get("GPUDASH_SAMPLE_STREAMS") != "0")
+        self._lanes: dict[int, Lanes] = {}
+        self._failures: dict[int, str] = {}
+        self._ownership: streams.Ownership | None = None
+        self._next_snapshot = 0.0
+
+    def set_sampling(self, *, on: bool) -> None:
+        with gate.between_captures():  # waits for a query in progress, so that none follows this call
+            self._sampling = on
+        self._history.put("stream_sampling", on)
+
+    @property
+    def has_work(self) -> bool:
+        return self._sampling and bool(self._lanes)
+
+    def follow(self, known: Iterable[Device]) -> None:
+        """Opens lanes on the devices where the user has made a context."""
+        for device in known:
+            if device.index is not None and device.index not in self._lanes and torch_access.has_context(device.index):
+                self._lanes[device.index] = Lanes(self._history, device.key, device.index)
+
+    def _query_each(self, query: Callable[[Lanes], None]) -> None:
+        if not self.has_work:
+            return
+        with gate.between_captures() as clear:
+            for index, lanes in self._lanes.items() if clear and self._sampling else ():
+                if index not in self._failures:
+                    try:
+                        query(lanes)
+                    except (DriverError, OSError) as error:  # CUDA's errors are sticky, so there is no retry
+                        self._failures[index] = str(error)
+
+    def poll(self, _now: float) -> None:
+        self._query_each(Lanes.poll)
+
+    def sweep(self, _now: float) -> None:
+        self._query_each(Lanes.sweep)
+
+    def close_interval(self, now: float) -> None:
+        for lanes in self._lanes.values():
+            lanes.close_interval(now)
+
+    def read_memory(self) -> None:
+        started = time.thread_time()
+        self._ownership = streams.read_ownership()
+        self._next_snapshot = time.monotonic() + (time.thread_time() - started) / _SNAPSHOT_SHARE_OF_A_CORE
+
+    def publish(self, known: Iterable[Device]) -> None:
+        if time.monotonic() >= self._next_snapshot and not streams.snapshot_leaves_a_trace():
+            self.read_memory()
+        for index, lanes in self._lanes.items():
+            lanes.adopt(self._ownership.by_device.get(index, ()) if self._ownership else ())
+        for device in known:
+            found = self.describe(device)
+            self._history.put(f"streams/{device.key}", {"items": list(found), "note": found.note})
+
+    def describe(self, device: Device) -> Results[Stream]:
+        lanes = None if device.index is None else self._lanes.get(device.index)
+        shares = lanes.shares() if lanes else {}
+        if not self._sampling:
+            shares, reason = dict.fromkeys(shares), "stream sampling is off"
+        elif device.index in self._failures:
+            reason = self._failures[device.index]
+        elif lanes:
+            reason = "no sample in the last 5 s; none is taken during a CUDA graph capture"
+        else:
+            reason = devices.why_unused(device) or "this process has not been seen using this GPU"
+        return streams.describe(device, self._ownership, shares, reason)
