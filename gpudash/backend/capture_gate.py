@@ -1,11 +1,10 @@
 """Keeps our CUDA calls away from graph captures: one query of a capturing stream ruins the capture."""
 
-import contextlib
 import functools
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from gpudash.backend import torch_access
@@ -44,11 +43,13 @@ class CaptureGate:
         self._wrapped.clear()
         self._capturing.clear()
 
-    @contextlib.contextmanager
-    def between_captures(self) -> Iterator[bool]:
-        """Yields whether no capture is under way. None can begin until the block ends."""
-        with self._lock:
-            yield not self._capturing
+    def __enter__(self) -> bool:
+        """Gives whether no capture is under way. None can begin until the block ends."""
+        self._lock.acquire()
+        return not self._capturing
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
 
     def _closing(self, begin: _Method) -> _Method:
         def capture_begin(graph: Any, *args: Any, **kwargs: Any) -> Any:

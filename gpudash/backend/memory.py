@@ -1,6 +1,7 @@
 """Reads the allocator's counters."""
 
 import dataclasses
+import functools
 from typing import Any
 
 from gpudash.backend import devices, torch_access
@@ -32,6 +33,7 @@ _KEPT_BY_NATIVE_ONLY = {
 _FIELDS = [field.name for field in dataclasses.fields(Memory) if field.name != "missing"]
 
 
+@functools.cache  # it is fixed when torch is imported
 def backend_name() -> str:
     return str(torch_access.load().cuda.get_allocator_backend())
 
@@ -41,18 +43,17 @@ def read_stats(device: Device) -> Stats | str:
     if reason := devices.why_unused(device):
         return reason
     assert device.index is not None
-    cuda = torch_access.load().cuda
     backend = backend_name()
     if backend == "native":
-        return dict(cuda.memory_stats_as_nested_dict(device.index))
+        return torch_access.memory_stats(device.index)
     # Other backends ask CUDA for their figures.
     if not torch_access.has_context(device.index):
         return "this process has not used this GPU"
-    with gate.between_captures() as clear:
+    with gate as clear:
         if not clear:
             return "a CUDA graph is being captured"
         try:
-            return dict(cuda.memory_stats_as_nested_dict(device.index))
+            return torch_access.memory_stats(device.index)
         except RuntimeError:
             return f"the {backend} allocator keeps no statistics"
 
@@ -68,9 +69,8 @@ def summarize(stats: Stats | str) -> Memory:
         for step in path:
             value = value[step]
         values[name] = value
-    values["pinned_host_bytes"] = torch_access.load().cuda.host_memory_stats_as_nested_dict()["allocated_bytes"][
-        "current"
-    ]
+    host_stats = torch_access.load().cuda.host_memory_stats_as_nested_dict()
+    values["pinned_host_bytes"] = host_stats["allocated_bytes"]["current"]
     unkept = [name for name in _FIELDS if name not in values]
     return Memory(**values, missing=dict.fromkeys(unkept, f"the {backend} allocator does not count it"))
 

@@ -63,6 +63,8 @@ class Card:
 class Inventory:
     cards: tuple[Card, ...] = ()
     driver_version: str | None = None
+    cuda_version: str | None = None
+    """The newest CUDA that the driver can run."""
     problem: str | None = None
     no_gpu: bool = False
     """Certainly none, as opposed to NVML being unable to say."""
@@ -105,6 +107,15 @@ def _card_and_slices(index: int) -> list[Card]:
     return [card, *_slices(card)] if card.in_mig_mode else [card]
 
 
+def _versions() -> tuple[str | None, str | None]:
+    driver = cuda = None
+    with contextlib.suppress(NvmlError):
+        driver = call("nvmlSystemGetDriverVersion")
+        number = call("nvmlSystemGetCudaDriverVersion_v2")
+        cuda = f"{number // 1000}.{number % 1000 // 10}"
+    return driver, cuda
+
+
 class _Scanner:
     def __init__(self) -> None:
         self._worker = Worker("gpudash-nvml", self._scan)
@@ -119,7 +130,7 @@ class _Scanner:
                 self._initialized = True
             cards = tuple(card for index in range(call("nvmlDeviceGetCount")) for card in _card_and_slices(index))
             problem = None if cards else "the NVIDIA driver found no GPU"
-            self._latest = Inventory(cards, call("nvmlSystemGetDriverVersion"), problem, no_gpu=not cards)
+            self._latest = Inventory(cards, *_versions(), problem, no_gpu=not cards)
         except NvmlError as error:
             if not (self._latest and self._latest.cards):  # GPUs that stop answering stay on the list
                 self._latest = Inventory(problem=str(error), no_gpu=error.code in _MEANS_NO_GPU)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import time
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import psutil
 from gpudash.model.gpu import Process
 
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # the kernel's PROC_PID_INIT_INO
+_NAME_SECONDS = 10
 _FOREIGN_PID = "NVML gives the host's pids, which mean nothing in this container"
 
 
@@ -41,15 +43,16 @@ def _short_command(process: psutil.Process) -> str:
 
 
 @functools.lru_cache(maxsize=256)
-def _identity(process: psutil.Process) -> tuple[str, str]:
-    """Cached by pid and start time, which is how psutil compares processes."""
+def _identity(pid: int, _period: int) -> tuple[str, str]:
+    """Cached only within a period, because pids are reused."""
+    process = psutil.Process(pid)
     return _short_command(process), process.username()
 
 
 def _named(pid: int, local_pid: int, used_bytes: int | None) -> Process:
     is_self = local_pid == os.getpid()
     try:
-        name, user = _identity(psutil.Process(local_pid))
+        name, user = _identity(local_pid, int(time.monotonic() / _NAME_SECONDS))
     except psutil.Error:
         return _unnamed(pid, used_bytes, "the process has ended or is hidden from this user", is_self=is_self)
     return Process(pid=pid, name=name, user=user, used_bytes=used_bytes, is_self=is_self, missing=_gaps(used_bytes))

@@ -38,7 +38,9 @@ class Spec:
 
 def _attribute(owner: str, name: str) -> Access:
     find = operator.attrgetter(owner)
-    return Access(lambda torch: getattr(find(torch), name, None), lambda torch, value: setattr(find(torch), name, value))
+    return Access(
+        lambda torch: getattr(find(torch), name, None), lambda torch, value: setattr(find(torch), name, value)
+    )
 
 
 def _reduction(dtype: str) -> Access:

@@ -60,7 +60,11 @@ class StreamProbe:
         """Whether each stream is busy. One that is being captured is left out."""
         self._enter_context()
         driver, capturing = _driver(), self._capture_status
-        is_capturing, query, capturing_at = driver.cuStreamIsCapturing, driver.cuStreamQuery, ctypes.addressof(capturing)
+        is_capturing, query, capturing_at = (
+            driver.cuStreamIsCapturing,
+            driver.cuStreamQuery,
+            ctypes.addressof(capturing),
+        )
         busy = {}
         for handle in handles:
             if is_capturing(handle, capturing_at) != _SUCCESS or capturing.value:

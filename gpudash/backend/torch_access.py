@@ -12,15 +12,15 @@ from gpudash.model.errors import UnavailableError
 NOT_IMPORTED = "torch is not imported yet"
 _CUDA_DEVICE_TYPE = 1
 
-
-def finished_import(name: str) -> ModuleType | None:
-    """The module, unless it is not imported or another thread is still importing it."""
-    module = sys.modules.get(name)
-    return None if module is None or getattr(module.__spec__, "_initializing", False) else module
+_torch: ModuleType | None = None
 
 
 def loaded() -> ModuleType | None:
-    return finished_import("torch")
+    """Torch, unless it is not imported or another thread is still importing it."""
+    global _torch  # noqa: PLW0603 - the sampler asks many times a second
+    if _torch is None and (module := sys.modules.get("torch")) and not getattr(module.__spec__, "_initializing", False):
+        _torch = module
+    return _torch
 
 
 def load() -> ModuleType:
@@ -55,6 +55,12 @@ def device_properties() -> list[Any]:
     """Needs CUDA started. The public calls ask NVML for the count, and NVML can hang."""
     torch = load()
     return [torch.cuda._get_device_properties(index) for index in range(torch._C._cuda_getDeviceCount())]
+
+
+def memory_stats(index: int) -> dict[str, Any]:
+    """Needs CUDA started. What `memory_stats_as_nested_dict` gives, without parsing the device each time."""
+    stats: dict[str, Any] = load()._C._cuda_memoryStats(index)
+    return stats
 
 
 def memory_history_is_on() -> bool:

@@ -9,6 +9,8 @@ from gpudash.live.history import History
 
 SHARE_SECONDS = 5.0
 _QUERIES_PER_POLL = 16  # more lanes than this take turns, which bounds the cost
+_ALWAYS_SWEPT = 16
+_SWEEPS_PER_POOL = 4
 
 
 class _Lane:
@@ -29,6 +31,7 @@ class Lanes:
         self._probe: StreamProbe | None = None
         self._lanes: dict[int, _Lane] = {}
         self._turns: deque[int] = deque()
+        self._sweep_count = 0
         self.adopt([streams.DEFAULT_HANDLE])
 
     def adopt(self, handles: Iterable[int]) -> None:
@@ -52,9 +55,11 @@ class Lanes:
             lane.polls += 1
 
     def sweep(self) -> None:
-        """Looks for work on the rest of the pool."""
-        rest = streams.torch_streams(self._index).keys() - self._lanes.keys()
-        self.adopt(handle for handle, busy in self._query(rest).items() if busy)
+        """Looks for work on the rest of the pool: on those that torch hands out first, and on a share of the others."""
+        rest = [handle for handle in streams.torch_streams(self._index) if handle not in self._lanes]
+        self._sweep_count += 1
+        others = rest[_ALWAYS_SWEPT + self._sweep_count % _SWEEPS_PER_POOL :: _SWEEPS_PER_POOL]
+        self.adopt(handle for handle, busy in self._query(rest[:_ALWAYS_SWEPT] + others).items() if busy)
 
     def close_interval(self, now: float) -> None:
         for lane in self._lanes.values():

@@ -49,7 +49,7 @@ def release(holder: object) -> None:
 
 
 def stop() -> None:
-    global _sampler  # noqa: PLW0603
+    global _sampler
     with _lock:
         sampler, _sampler = _sampler, None
         callbacks = list(filter(None, _holders.values()))
@@ -63,7 +63,7 @@ def stop() -> None:
 
 def _forget_in_child() -> None:
     """A forked child has none of our threads, and the parent's recordings are not its to finish."""
-    global _lock, _sampler  # noqa: PLW0603
+    global _lock, _sampler
     if _sampler:
         _sampler.switchboard.abandon()
     _lock, _sampler = threading.RLock(), None

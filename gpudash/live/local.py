@@ -11,7 +11,7 @@ from gpudash.model.feed import Command, Cursor, Update
 
 class LocalSource:
     def __init__(self) -> None:
-        self.sampler = lifecycle.hold(self)
+        self.sampler = lifecycle.hold(self, on_stop=self.close)
         self._commands: dict[str, Callable[[Command], None]] = {
             "set": self._set,
             "sample_streams": self._sample_streams,

@@ -109,7 +109,9 @@ def _frame(record: dict[str, Any]) -> Frame:
     samples = _expect(record.get("samples"), dict, "samples")
     for rows in samples.values():
         times, values = _expect(rows, list, "a series")[::2], rows[1::2]
-        if len(times) != len(values) or not math.isfinite(sum(map(_time, times)) + sum(v for v in values if v is not None)):
+        if len(times) != len(values) or not math.isfinite(
+            sum(map(_time, times)) + sum(v for v in values if v is not None)
+        ):
             raise ValueError("a series is malformed")
     marks = [
         Mark(

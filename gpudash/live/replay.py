@@ -18,8 +18,12 @@ def recorded_on(recording: Recording) -> str:
     """Such as "NVIDIA H100, torch 2.11.0, 2026-01-31"."""
     parts = {name: value for frame in recording.frames for name, value in frame.parts.items()}
     devices, software = parts.get("devices"), parts.get("software")
-    names = [str(device.get("name")) for device in devices if isinstance(device, dict)] if isinstance(devices, list) else []
-    versions = [f"{name} {version}" for name, version in software.items() if version] if isinstance(software, dict) else []
+    names = (
+        [str(device.get("name")) for device in devices if isinstance(device, dict)] if isinstance(devices, list) else []
+    )
+    versions = (
+        [f"{name} {version}" for name, version in software.items() if version] if isinstance(software, dict) else []
+    )
     day = datetime.fromtimestamp(recording.frames[0].time, UTC).date().isoformat()
     return ", ".join([*(dict.fromkeys(names) or ["no GPU"]), *versions, day])
 

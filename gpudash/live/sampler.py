@@ -17,7 +17,8 @@ from gpudash.model.feed import Notice, Origin
 from gpudash.model.gpu import Device
 
 _ALLOCATOR_SECONDS = 0.1
-_STREAM_POLL_SECONDS = _ALLOCATOR_SECONDS / 3
+_MOST_STREAM_POLLS_PER_SAMPLE = 3
+_SHARE_OF_A_CORE = 0.005  # half of gpudash's budget; NVML and the page have the rest
 _CHARTED_TELEMETRY = (
     "utilization_percent",
     "used_bytes",
@@ -52,8 +53,9 @@ class Sampler:
         self._failures: dict[str, str] = {}
         self._jobs = [
             _Job("streams", self.streams.poll, 0.0),
+            _Job("the device list", lambda _: self._survey(), 0.5),
             _Job("the allocator", self._sample_allocators, _ALLOCATOR_SECONDS),
-            _Job("stream lanes", self.streams.close_interval, 0.2),
+            _Job("stream lanes", self.streams.close_interval, 0.4),
             _Job("the stream pool", self.streams.sweep, 0.5),
             _Job("allocator counters", self._publish_allocators, 0.5),
             _Job("settings", lambda _: self.switchboard.poll(), 0.5),
@@ -61,7 +63,10 @@ class Sampler:
             _Job("NVML", self._request_telemetry, 1.0, due=0.1),
             _Job("telemetry", self._publish_telemetry, 1.0, due=0.3),
             _Job("the set-up", self._publish_notices, 1.0, due=0.1),
+            _Job("our own cost", self._pace, 1.0, due=1.0),
         ]
+        self._stream_polls_per_sample = _MOST_STREAM_POLLS_PER_SAMPLE
+        self._cpu_seconds = 0.0
         self._running = threading.Lock()  # released to stop; cheaper to wait on than an Event
         self._thread = threading.Thread(target=self._loop, name="gpudash-sampler", daemon=True)
 
@@ -79,18 +84,20 @@ class Sampler:
         self.switchboard.close()
         gate.uninstall()
         worker.dismiss_all()
+        end = self.history.clock()
+        self.history.clock = lambda: end
         self.history.put("origin", Origin(state="ended", description=f"pid {os.getpid()}, until gpudash stopped"))
 
     def _loop(self) -> None:
         jitter = random.Random()  # the user's random state is not ours to advance
         started = time.monotonic()
-        slot = 0.0
+        slot, width = 0.0, _ALLOCATOR_SECONDS
         while True:
             self._run_jobs(slot)
             # One wake-up at a random moment of each slot, so that no periodic workload can hide between them.
-            width = _STREAM_POLL_SECONDS if self.streams.has_work else _ALLOCATOR_SECONDS
             elapsed = time.monotonic() - started
             slot = max(slot + width, elapsed - width)
+            width = _ALLOCATOR_SECONDS / (self._stream_polls_per_sample if self.streams.has_work else 1)
             if self._running.acquire(timeout=max(0.0, slot + width * jitter.random() - elapsed)):
                 return
 
@@ -104,6 +111,15 @@ class Sampler:
                     self._failures.pop(job.name, None)
                 except Exception as error:  # one job must not end the others
                     self._failures[job.name] = f"{type(error).__name__}: {error}"
+
+    def _pace(self, _now: float) -> None:
+        """Waking is most of the cost, and it is dearer while training contends for the GIL. Streams yield first."""
+        used, self._cpu_seconds = time.thread_time() - self._cpu_seconds, time.thread_time()
+        polls = self._stream_polls_per_sample
+        if used > _SHARE_OF_A_CORE:
+            self._stream_polls_per_sample = max(1, polls - 1)
+        elif used < 0.8 * _SHARE_OF_A_CORE:
+            self._stream_polls_per_sample = min(_MOST_STREAM_POLLS_PER_SAMPLE, polls + 1)
 
     def _survey(self) -> None:
         """Follows the device list, which changes as NVML answers, the user sets the mask, and CUDA starts."""
@@ -120,7 +136,8 @@ class Sampler:
             self.streams.follow(self.devices)
 
     def _sample_allocators(self, now: float) -> None:
-        self._survey()
+        if not self.streams.has_work:  # until then, CUDA may start at any moment
+            self._survey()
         for device in self.devices:
             self._allocators[device.key].sample(now)
 

@@ -5,16 +5,9 @@ import itertools
 import math
 from array import array
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from gpudash.model.feed import DETAIL_SECONDS, TIERS
 
-class Tier(NamedTuple):
-    bucket_seconds: int
-    kept_seconds: int
-
-
-DETAIL_SECONDS = 5 * 60
-TIERS = (Tier(5, 60 * 60), Tier(60, 24 * 60 * 60))
 _TRIM_SLACK_SECONDS = 10  # trimming moves every row, so it is done in batches
 
 Flat = list[float | None]

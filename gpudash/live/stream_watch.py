@@ -25,7 +25,7 @@ class StreamWatch:
         self._next_snapshot = 0.0
 
     def set_sampling(self, *, on: bool) -> None:
-        with gate.between_captures():  # waits for a query in progress, so that none follows this call
+        with gate:  # waits for a query in progress, so that none follows this call
             self._sampling = on
         self._history.put("stream_sampling", on)
 
@@ -42,7 +42,7 @@ class StreamWatch:
     def _query_each(self, query: Callable[[Lanes], None]) -> None:
         if not self.has_work:
             return
-        with gate.between_captures() as clear:
+        with gate as clear:
             for index, lanes in self._lanes.items() if clear and self._sampling else ():
                 if index not in self._failures:
                     try:

@@ -13,7 +13,7 @@ from gpudash.model.feed import Mark
 from gpudash.model.settings import Value
 
 _UNTIL_STEP = "the next optimizer step or the end of the cell"
-_UNTIL_COMPILED = "torch.compile has finished"
+_UNTIL_COMPILED = "the end of the compile"
 
 
 class Switchboard:

@@ -7,6 +7,16 @@ from typing import Any, Literal, NamedTuple, Protocol
 from gpudash.model.result import Result
 
 
+class Tier(NamedTuple):
+    bucket_seconds: int
+    kept_seconds: int
+
+
+DETAIL_SECONDS = 5 * 60
+"""How long a history keeps every sample. After that it has only buckets."""
+TIERS = (Tier(5, 60 * 60), Tier(60, 24 * 60 * 60))
+
+
 class Cursor(NamedTuple):
     """How much of a history a reader has seen."""
 

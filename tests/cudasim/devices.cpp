@@ -95,6 +95,9 @@ EXPORT cudaError_t cudaDeviceCanAccessPeer(int* can, int a, int b) {
 EXPORT cudaError_t cudaDeviceEnablePeerAccess(int, unsigned) { return cudaSuccess; }
 EXPORT cudaError_t cudaDeviceSynchronize() {
   ENTER;
+  // It would wait for the capturing stream too, which no mode allows.
+  for (auto* stream : capturing)
+    if (stream->device == current) UNSAFE_IN_CAPTURE(stream);
   UNSAFE_IN_CAPTURE();
   return wait_until(context().busy_until, guard);
 }

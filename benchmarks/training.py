@@ -1,0 +1,46 @@
+"""The launch-bound training loop that the benchmarks watch, and a meter for the threads that watch it."""
+
+import threading
+import time
+
+import torch
+
+
+def make_step():
+    """Tiny kernels on every GPU, with a side stream on each, so that the host is the bottleneck."""
+    replicas = []
+    for index in range(min(2, torch.cuda.device_count())):
+        model = torch.nn.Sequential(*(torch.nn.Linear(64, 64) for _ in range(12))).cuda(index)
+        replicas.append((index, model, torch.optim.SGD(model.parameters(), lr=1e-3), torch.cuda.Stream(index)))
+
+    def step():
+        for index, model, optimizer, side_stream in replicas:
+            with torch.cuda.stream(side_stream):
+                batch = torch.randn(32, 64, device=index)
+            torch.cuda.current_stream(index).wait_stream(side_stream)
+            model(batch).sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+    return step
+
+
+def steps_per_second(step, seconds):
+    count, start = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - start) < seconds:
+        step()
+        count += 1
+    return count / elapsed
+
+
+def core_shares(work, prefixes=("gpudash",)):
+    """The share of a core that each thread with such a name used while `work` ran."""
+
+    def read():
+        threads = [thread for thread in threading.enumerate() if thread.name.startswith(prefixes)]
+        return {thread: time.clock_gettime(time.pthread_getcpuclockid(thread.ident)) for thread in threads}
+
+    before, start = read(), time.perf_counter()
+    work()
+    elapsed = time.perf_counter() - start
+    return {thread.name: (seconds - before.get(thread, 0)) / elapsed for thread, seconds in read().items()}

@@ -1,0 +1,170 @@
+import random
+import threading
+
+import pytest
+
+import gpudash
+from gpudash.live.local import LocalSource
+from tests.cuda.helpers import part
+from tests.support import eventually
+
+IN_TORCH = {
+    "cudnn.enabled": "torch.backends.cudnn.enabled",
+    "cudnn.benchmark": "torch.backends.cudnn.benchmark",
+    "cudnn.benchmark_limit": "torch.backends.cudnn.benchmark_limit",
+    "cudnn.deterministic": "torch.backends.cudnn.deterministic",
+    "cudnn.allow_tf32": "torch.backends.cudnn.allow_tf32",
+    "matmul.precision": "torch.get_float32_matmul_precision()",
+    "matmul.allow_fp16_reduced_precision_reduction": "matmul.allow_fp16_reduced_precision_reduction",
+    "matmul.allow_bf16_reduced_precision_reduction": "matmul.allow_bf16_reduced_precision_reduction",
+    "attention.flash": "torch.backends.cuda.flash_sdp_enabled()",
+    "attention.mem_efficient": "torch.backends.cuda.mem_efficient_sdp_enabled()",
+    "attention.cudnn": "torch.backends.cuda.cudnn_sdp_enabled()",
+    "attention.math": "torch.backends.cuda.math_sdp_enabled()",
+    "deterministic_algorithms": "('off', 'warn', 'error')[torch.get_deterministic_debug_mode()]",
+}
+
+
+def according_to_torch():
+    import torch
+
+    return {key: eval(code, {"torch": torch, "matmul": torch.backends.cuda.matmul}) for key, code in IN_TORCH.items()}
+
+
+def request(source, key, value, **more):
+    source.run({"do": "set", "key": key, "value": value, **more})
+
+
+def test_every_value_reaches_torch_and_changes_nothing_else():
+    defaults = {setting.key: setting.default for setting in gpudash.settings.describe()}
+    assert dict(gpudash.settings) == according_to_torch() == defaults
+    for setting in gpudash.settings.describe():
+        for value in (*(setting.choices or (0, 3)), setting.default):
+            gpudash.settings[setting.key] = value
+            assert according_to_torch() == dict(gpudash.settings) == defaults | {setting.key: value}
+
+
+def test_bad_keys_and_values_change_nothing_and_say_what_is_valid():
+    before = dict(gpudash.settings)
+    with pytest.raises(KeyError, match=r"Did you mean 'cudnn\.benchmark'"):
+        gpudash.settings["cudnn.benchmrk"] = True
+    for key, value, valid in [
+        ("cudnn.benchmark", 1, "False or True"),
+        ("cudnn.benchmark_limit", -1, "whole number"),
+        ("cudnn.benchmark_limit", True, "whole number"),
+        ("cudnn.benchmark_limit", 2**31, "whole number"),
+        ("matmul.precision", "low", "'highest' or 'high' or 'medium'"),
+        ("matmul.precision", [], "'highest'"),
+    ]:
+        with pytest.raises(gpudash.InvalidArgumentError, match=valid):
+            gpudash.settings[key] = value
+    assert dict(gpudash.settings) == before
+    for backend in ("flash", "cudnn", "mem_efficient"):
+        gpudash.settings[f"attention.{backend}"] = False
+    with pytest.raises(ValueError, match="last attention backend"):
+        gpudash.settings["attention.math"] = False
+
+
+def test_from_any_tf32_state_reading_works_and_a_write_mends_every_getter():
+    """pytorch#179445"""
+    import torch
+
+    backends, choose = torch.backends, random.Random(0).choice
+    backends.cuda.matmul.fp32_precision = "tf32"
+    with pytest.raises(RuntimeError):
+        _ = backends.cuda.matmul.allow_tf32
+    assert gpudash.settings["matmul.precision"] == "high"
+    assert "Mixed state" in repr([setting.note for setting in gpudash.settings.describe()])
+
+    owners = (backends, backends.cudnn, backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul)
+    disturbances = [
+        lambda: setattr(choose(owners), "fp32_precision", choose(("tf32", "ieee", "none"))),
+        lambda: setattr(choose((backends.cudnn, backends.cuda.matmul)), "allow_tf32", choose((True, False))),
+        lambda: torch.set_float32_matmul_precision(choose(("highest", "high", "medium"))),
+    ]
+    writes = [("cudnn.allow_tf32", True), ("cudnn.allow_tf32", False)]
+    writes += [("matmul.precision", level) for level in ("highest", "high", "medium")]
+    for _ in range(500):
+        for _ in range(3):
+            choose(disturbances)()
+        key, value = choose(writes)
+        expected = dict(gpudash.settings) | {key: value}
+        gpudash.settings[key] = value
+        assert according_to_torch() == expected
+        assert backends.cuda.matmul.allow_tf32 == (backends.cuda.matmul.fp32_precision == "tf32")
+        assert backends.cudnn.allow_tf32 == (backends.cudnn.conv.fp32_precision == "tf32")
+
+
+def test_a_change_made_by_code_is_published_and_marked():
+    import torch
+
+    gpudash.start()
+    torch.backends.cudnn.benchmark = True
+    eventually(lambda: part("setting/cudnn.benchmark").value)
+    assert [mark.text for mark in gpudash.history().marks] == ["cudnn.benchmark = True"]
+
+
+def checkpointed_step(between_passes):
+    import torch
+    from torch.utils.checkpoint import checkpoint
+
+    query = torch.randn(2, 4, 64, 32, device="cuda", requires_grad=True)
+    optimizer = torch.optim.SGD([query], lr=0.1)
+    attend = torch.nn.functional.scaled_dot_product_attention
+    loss = checkpoint(lambda x: attend(x, x, x).sin(), query, use_reentrant=False).sum()
+    between_passes()
+    loss.backward()
+    optimizer.step()
+
+
+def test_an_attention_toggle_waits_for_the_step_because_it_would_break_checkpointing():
+    from torch.utils.checkpoint import CheckpointError
+
+    key = "attention.mem_efficient"
+    with pytest.raises(CheckpointError):
+        checkpointed_step(lambda: gpudash.settings.__setitem__(key, False))
+    gpudash.settings[key] = True
+    source = LocalSource()
+
+    def click():
+        request(source, key, False, confirmed=True)
+        shown = part(f"setting/{key}")
+        assert (shown.value, shown.pending) == (True, False)
+        assert "next optimizer step" in shown.pending_until
+
+    checkpointed_step(click)
+    assert gpudash.settings[key] is False
+    eventually(lambda: part(f"setting/{key}").pending is None)
+
+
+def test_a_risky_value_needs_confirming_and_a_pending_one_can_be_withdrawn():
+    import torch  # noqa: F401
+
+    source, key = LocalSource(), "deterministic_algorithms"
+    with pytest.raises(gpudash.InvalidArgumentError, match="will raise"):
+        request(source, key, "error")
+    request(source, key, "error", confirmed=True)
+    assert part(f"setting/{key}").pending == "error"
+    request(source, key, "off")
+    assert part(f"setting/{key}").pending is None
+
+
+def test_a_toggle_during_a_compile_waits_for_its_end():
+    import torch
+
+    source, shown = LocalSource(), []
+
+    def click():
+        request(source, "matmul.precision", "high")
+        shown.append(part("setting/matmul.precision"))
+
+    def backend(graph, _inputs):
+        thread = threading.Thread(target=click)
+        thread.start()
+        thread.join()
+        return graph
+
+    torch.compile(lambda x: x + 1, backend=backend)(torch.ones(2))
+    assert (shown[0].value, shown[0].pending) == ("highest", "high")
+    eventually(lambda: torch.get_float32_matmul_precision() == "high")
+    assert torch.backends.cuda.matmul.allow_tf32

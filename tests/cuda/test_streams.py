@@ -1,0 +1,112 @@
+import ctypes
+import time
+
+import pytest
+
+import gpudash
+from gpudash.live.local import LocalSource
+from tests.cuda.helpers import block, keep_busy, let_every_job_run, part
+from tests.support import MIB, eventually
+
+
+def listed(stream, **options):
+    return next((found for found in gpudash.streams(**options) if found.handle == stream.cuda_stream), None)
+
+
+def history_length():
+    import torch
+
+    return len(torch.cuda.memory._snapshot()["device_traces"][0])
+
+
+def test_a_busy_pool_stream_is_found_unasked_with_its_priority():
+    import torch
+
+    gpudash.start()
+    idle, urgent = torch.cuda.Stream(), torch.cuda.Stream(priority=-1)
+    keep_busy(urgent, 4)
+    found = eventually(lambda: (found := listed(urgent)) and found.busy_share and found)
+    assert (found.priority, found.busy_share) == (-1, 1)
+    assert listed(idle) is None
+    assert gpudash.streams()[0].name == "default"
+
+
+def test_the_busy_share_follows_the_duty_cycle():
+    import torch
+
+    gpudash.start()
+    stream, busy_seconds = torch.cuda.Stream(), 0
+    with torch.cuda.stream(stream):
+        kept = block(1)
+    eventually(lambda: listed(stream).busy_share is not None)
+    start = time.monotonic()
+    while time.monotonic() < start + 5:
+        began = time.monotonic()
+        keep_busy(stream, 0.03)
+        stream.synchronize()
+        busy_seconds += time.monotonic() - began
+        time.sleep(0.07)
+    # 150 samples give a standard error of 0.04.
+    assert listed(stream).busy_share == pytest.approx(busy_seconds / 5, abs=0.15)
+    assert listed(stream).allocated_bytes == kept.numel()
+
+
+def test_memory_is_given_by_stream_and_the_share_needs_the_sampler():
+    import torch
+
+    stream = torch.cuda.Stream()
+    with torch.cuda.stream(stream):
+        block(100)
+        kept = block(40)
+    found = listed(stream)
+    assert (found.allocated_bytes, found.reserved_bytes, found.busy_share) == (kept.numel(), 100 * MIB, None)
+    assert "gpudash.start()" in found.missing["busy_share"]
+
+
+def test_a_destroyed_external_stream_is_shown_and_never_queried():
+    import torch
+
+    block(1)
+    driver, handle = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+    assert driver.cuStreamCreate(ctypes.byref(handle), 1) == 0
+    external = torch.cuda.ExternalStream(handle.value)
+    with torch.cuda.stream(external):
+        block(30)
+    assert driver.cuStreamDestroy_v2(handle) == 0
+    gpudash.start()
+    let_every_job_run()
+    assert (listed(external).reserved_bytes, listed(external).busy_share) == (30 * MIB, None)
+
+
+def test_the_users_memory_history_gains_an_entry_only_on_a_refresh():
+    import torch
+
+    source = LocalSource()
+    kept = [block(20)]
+    let_every_job_run()
+    torch.cuda.memory._record_memory_history(stacks="python")
+    kept.append(block(30))
+    before = history_length()
+    let_every_job_run()
+    stale = gpudash.streams()
+    assert history_length() == before + 1  # measuring the length is a snapshot too
+    assert (stale[0].allocated_bytes, stale[0].memory_age_seconds > 0.5) == (20 * MIB, True)
+    assert "refresh" in stale.note
+    source.run({"do": "refresh_streams"})
+    assert gpudash.streams()[0].allocated_bytes == 50 * MIB
+    kept.append(block(10))
+    assert gpudash.streams(refresh=True)[0].allocated_bytes == 60 * MIB
+
+
+@pytest.mark.simulator
+def test_the_off_switch_ends_all_queries():
+    def queries():
+        return ctypes.CDLL(None).cudasim_calls(b"cudaStreamQuery")
+
+    block(1)
+    gpudash.start(sample_streams=False)
+    let_every_job_run()
+    assert (queries(), part("stream_sampling")) == (0, False)
+    assert gpudash.streams()[0].missing["busy_share"] == "stream sampling is off"
+    gpudash.start(sample_streams=True)
+    eventually(queries)

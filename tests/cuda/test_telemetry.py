@@ -1,0 +1,119 @@
+import os
+
+import pynvml
+import pytest
+
+import gpudash
+from tests.cuda.helpers import block, let_every_job_run, part
+from tests.support import MIB, eventually
+
+
+def allocator_rows(device=0):
+    curve = gpudash.history(device).curves.get("allocated_bytes")
+    return len(curve.times) if curve else 0
+
+
+def test_figures_agree_with_cuda_and_with_plain_nvml():
+    import torch
+
+    kept = block(1000)
+    reading = gpudash.telemetry()
+    free, total = torch.cuda.mem_get_info()
+    assert reading.used_bytes == pytest.approx(total - free, abs=64 * MIB)
+    handle = pynvml.nvmlDeviceGetHandleByUUID(gpudash.devices()[0].uuid)
+    assert reading.power_limit_watts == pynvml.nvmlDeviceGetEnforcedPowerLimit(handle) / 1000
+    assert 0 < reading.power_watts <= reading.power_limit_watts
+    assert reading.used_bytes > kept.numel()
+    assert not reading.missing
+
+
+@pytest.mark.simulator(CUDASIM_OTHERS_MIB=700)
+def test_processes_are_named_and_this_one_is_known():
+    block(1000)
+    ours, other = gpudash.telemetry().processes
+    assert (ours.pid, ours.is_self, ours.name, ours.used_bytes) == (os.getpid(), True, "python -m pytest", 1400 * MIB)
+    assert (other.pid, other.is_self, other.used_bytes) == (1, False, 700 * MIB)
+
+
+@pytest.mark.simulator(CUDASIM_NVML="throttled")
+def test_throttle_reasons_are_words():
+    assert "power cap" in gpudash.telemetry().throttle_reasons
+
+
+@pytest.mark.simulator(CUDASIM_NVML="mismatch")
+def test_a_driver_mismatch_is_explained_and_the_allocator_still_shows():
+    """gpustat#147"""
+    gpudash.start()
+    kept = block(50)
+    eventually(allocator_rows)
+    assert gpudash.history().curves["allocated_bytes"].maximum[-1] == kept.numel()
+    assert "a reboot usually mends it" in eventually(lambda: part("notices"))[0].text
+    assert "mismatch" in gpudash.telemetry().missing["used_bytes"]
+
+
+@pytest.mark.simulator(CUDASIM_NVML="badname")
+def test_a_name_that_is_not_utf8_costs_only_the_name():
+    """gpustat#170"""
+    device = gpudash.devices()[0]
+    assert (device.name, list(device.missing)) == (None, ["name"])
+    assert not gpudash.telemetry().missing
+
+
+@pytest.mark.simulator(CUDASIM_NVML="unsupported", CUDASIM_NVML_DEVICE=0)
+def test_what_nvml_cannot_report_is_absent_and_never_zero():
+    """nvtop#449, WSL#7162"""
+    block(10)
+    reading = gpudash.telemetry(0)
+    assert reading.used_bytes is None
+    assert "not supported" in reading.missing["used_bytes"]
+    assert reading.processes[0].used_bytes is None
+    assert "WSL" in reading.processes[0].missing["used_bytes"]
+    assert not gpudash.telemetry(1).missing
+
+
+@pytest.mark.simulator(CUDASIM_NVML="hostpid")
+def test_with_host_pids_a_lone_process_must_be_this_one():
+    """nvtop#149"""
+    block(10)
+    [process] = gpudash.telemetry().processes
+    assert process.pid != os.getpid()
+    assert (process.is_self, process.name) == (True, "python -m pytest")
+
+
+@pytest.mark.simulator(CUDASIM_NVML="hostpid", CUDASIM_OTHERS_MIB=700)
+def test_with_host_pids_several_processes_cannot_be_told_apart():
+    block(10)
+    processes = gpudash.telemetry().processes
+    assert [(process.name, process.is_self) for process in processes] == [(None, None)] * 2
+    assert "host's pids" in processes[0].missing["is_self"]
+
+
+@pytest.mark.simulator(CUDASIM_NVML_DEVICE=1)
+def test_a_lost_gpu_stays_listed_and_hides_no_other():
+    gpudash.start()
+    let_every_job_run()
+    os.environ["CUDASIM_NVML"] = "lost"
+    eventually(lambda: "lost" in gpudash.telemetry(1).missing.get("power_watts", ""))
+    assert len(gpudash.devices()) == 2
+    assert not gpudash.telemetry(0).missing
+
+
+@pytest.mark.simulator(CUDASIM_NVML_DEVICE=1)
+def test_one_hung_gpu_stalls_no_other():
+    gpudash.start()
+    let_every_job_run()
+    os.environ["CUDASIM_NVML"] = "hung"
+    eventually(lambda: gpudash.telemetry(1).missing.get("power_watts") == "NVML is not answering")
+    assert not gpudash.telemetry(0).missing
+
+
+@pytest.mark.simulator
+def test_hung_nvml_stalls_neither_the_allocator_graph_nor_the_caller():
+    kept = block(20)
+    os.environ["CUDASIM_NVML"] = "hung"
+    gpudash.start()
+    eventually(lambda: allocator_rows() >= 20)
+    assert gpudash.memory().allocated_bytes == kept.numel()
+    assert gpudash.telemetry().used_bytes is None
+    os.environ["CUDASIM_NVML"] = ""
+    eventually(lambda: gpudash.telemetry().used_bytes)

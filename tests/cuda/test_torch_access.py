@@ -1,0 +1,35 @@
+"""Fails when a private name of torch's that we rely on goes away or changes its meaning."""
+
+from gpudash.backend import torch_access
+from tests.cuda.helpers import block
+
+
+def test_private_cuda_names():
+    torch = torch_access.load()
+    block(1)
+    assert torch_access.has_context(0)
+    assert [found.name for found in torch_access.device_properties()] == [
+        torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())
+    ]
+    assert torch_access.pool_stream_handle(0, 0, 0) is None
+    for level in range(2):
+        for slot in range(2):
+            handle = torch.cuda.Stream(priority=-level).cuda_stream
+            assert torch_access.pool_stream_handle(0, level, slot) == handle
+    assert not torch_access.memory_history_is_on()
+    torch.cuda.memory._record_memory_history(stacks="python")
+    assert torch_access.memory_history_is_on()
+
+
+def test_private_names_for_settings():
+    torch = torch_access.load()
+    torch_access.set_fp32_precision("cuda", "matmul", "tf32")
+    assert torch.backends.cuda.matmul.fp32_precision == torch_access.fp32_precision("cuda", "matmul") == "tf32"
+
+    seen = []
+    weight = torch.ones(1, requires_grad=True)
+    weight.register_hook(lambda _: seen.append(torch_access.in_backward()))
+    torch_access.after_every_optimizer_step(lambda *_: seen.append(torch_access.in_backward()))
+    weight.sum().backward()
+    torch.optim.SGD([weight]).step()
+    assert seen == [True, False]

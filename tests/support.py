@@ -1,0 +1,36 @@
+"""Helpers for every suite."""
+
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+from tests import cudasim
+
+ROOT = Path(__file__).parent.parent
+MIB = 1 << 20
+
+
+def cannot_run(reason):
+    """A skip on a developer's machine. In CI it is a failure, so that no suite goes quietly unrun."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def on_simulator(**variables):
+    """The whole environment for a child process."""
+    try:
+        simulator = cudasim.environment()
+    except cudasim.UnavailableError as error:
+        cannot_run(str(error))
+    inherited = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
+    return inherited | simulator | {name: str(value) for name, value in variables.items()}
+
+
+def eventually(probe, seconds=20):
+    """The first true answer. The limit only ends a test that would hang."""
+    deadline = time.monotonic() + seconds
+    while not (answer := probe()):
+        assert time.monotonic() < deadline, f"still {answer!r} after {seconds} s"
+        time.sleep(0.02)
+    return answer
