@@ -12,6 +12,7 @@ from gpudash.live.recorder import Recorder
 from gpudash.live.replay import ReplaySource
 from gpudash.model.errors import InvalidArgumentError
 from gpudash.model.timeline import Timeline
+from gpudash.notebook.pump import pump
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -48,6 +49,7 @@ def start(*, sample_streams: bool | None = None) -> None:
 def stop() -> None:
     """Ends the sampler and every recording, and removes gpudash's threads and hooks. Dashboards keep what they show."""
     lifecycle.stop()
+    pump.stop()
 
 
 def history(device: object = None, *, source: PathLike | None = None) -> History:

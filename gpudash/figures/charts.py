@@ -105,6 +105,7 @@ STREAMS: Spec = {
             "zmax": 1,
             "colorscale": [[0, translucent("busy", 0.08)], [1, COLORS["busy"]]],
             "showscale": False,
+            "ygap": 3,
             "hoverongaps": False,
             "hovertemplate": "%{y}: busy in %{z:.0%} of samples<br>%{x}<extra></extra>",
         }

@@ -1,0 +1,13 @@
+import js from "@eslint/js";
+import globals from "globals";
+
+const textStaysText = ["innerHTML", "outerHTML", "insertAdjacentHTML"].map((property) => ({ property }));
+
+export default [
+  { ignores: [".venv/"] },
+  js.configs.recommended,
+  {
+    languageOptions: { globals: globals.browser },
+    rules: { eqeqeq: "error", "prefer-const": "error", "no-restricted-properties": ["error", ...textStaysText] },
+  },
+];

@@ -1,0 +1,3 @@
+from gpudash.cli.main import main
+
+main()

@@ -1,0 +1,77 @@
+"""`gpudash status`."""
+
+import json
+import platform
+from dataclasses import dataclass
+
+from gpudash.backend import devices, diagnosis, nvml, telemetry
+from gpudash.model.feed import Notice
+from gpudash.model.gpu import Device, Telemetry
+from gpudash.model.result import table, to_plain
+from gpudash.model.units import format_field, printable
+from gpudash.model.version import __version__
+
+
+@dataclass(frozen=True)
+class Report:
+    versions: dict[str, str | None]
+    gpus: list[tuple[Device, Telemetry]]
+    notices: list[Notice]
+
+
+def gather() -> Report:
+    inventory = nvml.inventory.get()
+    found = devices.join(inventory)
+    for device in found:  # all at once, so that slow GPUs cost one wait
+        telemetry.request(device)
+    gpus = [(device, telemetry.read(device)) for device in found]
+    installed = diagnosis.installed_torch()
+    versions = {"gpudash": __version__, "python": platform.python_version(), **installed}
+    versions |= {"driver": inventory.driver_version, "driver_cuda": inventory.cuda_version}
+    notices = diagnosis.notices(inventory, found) + diagnosis.installation_notices(installed, inventory)
+    return Report(versions, gpus, notices)
+
+
+def as_json(report: Report) -> str:
+    gpus = [device.to_dict() | {"telemetry": reading} for device, reading in report.gpus]
+    return json.dumps(to_plain({"versions": report.versions, "devices": gpus, "notices": report.notices}), indent=2)
+
+
+def _label(device: Device) -> str:
+    if device.index is None:
+        return f"GPU {device.nvml_index} (hidden)"
+    return f"cuda:{device.index}" + "?" * device.index_provisional
+
+
+def _gpu_row(device: Device, reading: Telemetry) -> list[str]:
+    shown = reading.shown_fields()
+    return [
+        _label(device),
+        format_field("name", device.name),
+        shown["utilization_percent"],
+        f"{shown['used_bytes']} / {shown['total_bytes']}",
+        f"{shown['power_watts']} / {shown['power_limit_watts']}",
+        shown["temperature_celsius"],
+        shown["throttle_reasons"],
+    ]
+
+
+def as_text(report: Report) -> str:
+    versions = ", ".join(
+        f"{name.replace('_cuda', ' CUDA')} {value}" for name, value in report.versions.items() if value
+    )
+    gpus = [_gpu_row(device, reading) for device, reading in report.gpus]
+    processes, remarks = [], dict.fromkeys(notice.text for notice in report.notices)
+    for device, reading in report.gpus:
+        for process in reading.processes or ():
+            shown = process.shown_fields()
+            processes.append([_label(device), *(shown[name] for name in ("pid", "user", "name", "used_bytes"))])
+        for result in (device, reading, *(reading.processes or ())):
+            remarks |= dict.fromkeys(f"{_label(device)}: {reason}." for reason in result.missing.values())
+    sections = [
+        printable(versions),
+        gpus and table(gpus, ["GPU", "Name", "Busy", "Memory", "Power", "Temp", "Slowed by"]),
+        processes and table(processes, ["GPU", "PID", "User", "Command", "Memory"]),
+        "\n".join(map(printable, remarks)),
+    ]
+    return "\n\n".join(str(section) for section in sections if section)

@@ -1,0 +1,93 @@
+"""`gpudash serve`: Voila on loopback, with a token, our template and this Python as its kernel."""
+
+import html
+import logging
+import os
+import secrets
+import socket
+import tempfile
+import threading
+import webbrowser
+from pathlib import Path
+from urllib.parse import quote
+
+import click
+import nbformat
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_core.paths import jupyter_path
+from tornado.ioloop import IOLoop
+from traitlets import default
+from traitlets.config import Config
+from voila.app import Voila
+
+from gpudash.api.sampling import open_recording
+from gpudash.model.errors import InvalidArgumentError, UnavailableError
+
+_HOST = "127.0.0.1"
+_USUAL_PORTS = range(8866, 8916)
+_ORPHAN_SECONDS = 60  # for a browser that vanished; a tab that is closed ends its kernel at once
+
+
+def _free_port(wanted: int | None) -> int:
+    for port in [wanted] if wanted else _USUAL_PORTS:
+        try:
+            socket.create_server((_HOST, port)).close()
+        except OSError as error:
+            reason = str(error.strerror).partition(" (")[0]
+        else:
+            return port
+    raise UnavailableError(f"Cannot listen on port {port}: {reason}. Choose another with --port.")
+
+
+def _write_notebook(folder: Path, file: Path | None) -> Path:
+    arguments = "demo=True" if file is None else f"source={str(file.expanduser().resolve())!a}"
+    cell = nbformat.v4.new_code_cell(f"import gpudash\ngpudash.show({arguments})")
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    path = folder / "gpudash.ipynb"
+    nbformat.write(nbformat.v4.new_notebook(cells=[cell], metadata={"kernelspec": kernel}), path)
+    return path
+
+
+class _ThisPythonOnly(KernelSpecManager):
+    """Whatever "python3" means to the user's Jupyter, the kernel must be the Python that has gpudash."""
+
+    @default("kernel_dirs")
+    def _no_folders(self) -> list[str]:
+        return []
+
+
+def _configuration(port: int, token: str) -> Config:
+    config = Config()
+    config.Voila.update(ip=_HOST, port=port, port_retries=0, token=token, open_browser=False, log_level="ERROR")
+    config.VoilaConfiguration.update(template="gpudash", kernel_spec_manager_class=_ThisPythonOnly)
+    config.MappingKernelManager.update(cull_idle_timeout=_ORPHAN_SECONDS, cull_interval=_ORPHAN_SECONDS // 6)
+    if os.name == "posix":  # over TCP, any user of the machine could listen to the kernel's output
+        config.KernelManager.transport = "ipc"
+    return config
+
+
+def _open_in_browser(url: str, folder: Path) -> None:
+    """Through a private file, because other users can read a command line and so the token."""
+    page = folder / "open.html"
+    page.write_text(f'<meta http-equiv="refresh" content="0;url={html.escape(url)}">', encoding="utf-8")
+    threading.Thread(target=webbrowser.open, args=[page.as_uri()], daemon=True).start()
+
+
+def serve(file: Path | None, *, port: int | None, token: str | None, open_browser: bool) -> None:
+    if token == "":
+        raise InvalidArgumentError("The token cannot be empty: every user of this machine could open the page.")
+    if not any(Path(folder).is_dir() for folder in jupyter_path("voila", "templates", "gpudash")):
+        raise UnavailableError("The Voila template is not installed. Reinstall gpudash into this Python's environment.")
+    if file is not None:
+        open_recording(file)  # a bad file should fail here, and not on a page
+    port, token = _free_port(port), token or secrets.token_hex(24)
+    url = f"http://{_HOST}:{port}/?token={quote(token, safe='')}"
+    logging.getLogger("tornado").setLevel(logging.ERROR)  # it warns of Jupyter's ping timeout on every page
+    with tempfile.TemporaryDirectory(prefix="gpudash-") as folder:
+        server = Voila(config=_configuration(port, token))
+        server.initialize([str(_write_notebook(Path(folder), file))])
+        # The loop starts once the port is open.
+        IOLoop.current().add_callback(click.echo, f"gpudash is at {url}\nPress Ctrl-C to stop.")
+        if open_browser:
+            IOLoop.current().add_callback(_open_in_browser, url, Path(folder))
+        server.start()

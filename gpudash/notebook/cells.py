@@ -1,0 +1,77 @@
+"""Knows whether the kernel is running the user's code, and tells subscribers when that ends."""
+
+import contextlib
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+
+def current_shell() -> Any:
+    """The IPython shell, or `None`. A plain script is spared the import."""
+    ipython = sys.modules.get("IPython")
+    return ipython.get_ipython() if ipython else None
+
+
+class Cells:
+    """Its hooks are registered only while it has subscribers."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._subscribers: dict[object, Callable[[], None]] = {}
+        self._events: Any = None
+        self._depth = 0  # %run and %%capture run cells inside a cell
+        self._executing = True  # also true in a widget's callback, which is no cell
+        self._hooks = {
+            "pre_execute": self._begin_execution,
+            "pre_run_cell": self._begin_cell,
+            "post_execute": self._end_execution,
+            "post_run_cell": self._end_cell,
+        }
+
+    def are_running(self) -> bool:
+        """True when in doubt."""
+        return self._executing or self._depth > 0
+
+    def subscribe(self, subscriber: object, on_end: Callable[[], None] = lambda: None) -> None:
+        """`on_end` runs on the user's thread, before the next cell begins."""
+        with self._lock:
+            self._subscribers[subscriber] = on_end
+            if self._events is None and (shell := current_shell()):
+                self._events = shell.events
+                for event, hook in self._hooks.items():
+                    self._events.register(event, hook)
+
+    def unsubscribe(self, subscriber: object) -> None:
+        with self._lock:
+            self._subscribers.pop(subscriber, None)
+            if self._events is not None and not self._subscribers:
+                for event, hook in self._hooks.items():
+                    with contextlib.suppress(ValueError):  # the user has removed it
+                        self._events.unregister(event, hook)
+                self._events, self._depth, self._executing = None, 0, True
+
+    def _begin_execution(self) -> None:
+        if threading.current_thread() is threading.main_thread():  # a subshell's thread can end one mid-cell
+            self._executing = True
+
+    def _end_execution(self) -> None:
+        if threading.current_thread() is threading.main_thread():
+            self._executing = False
+            self._notify()
+
+    def _begin_cell(self, _info: object) -> None:
+        self._depth += 1
+
+    def _end_cell(self, _result: object) -> None:
+        self._depth = max(0, self._depth - 1)
+        self._notify()
+
+    def _notify(self) -> None:
+        if not self.are_running():
+            for on_end in list(self._subscribers.values()):
+                with contextlib.suppress(Exception):  # IPython would print it in the user's cell
+                    on_end()
+
+
+cells = Cells()

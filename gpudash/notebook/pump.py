@@ -1,0 +1,103 @@
+"""The one thread that sends every dashboard its updates and, through the tap, answers its page."""
+
+import contextlib
+import os
+import queue
+import threading
+import time
+from typing import Any, Protocol
+
+from gpudash.notebook.cells import cells, current_shell
+from gpudash.notebook.tap import Job, Receiver, Tap
+
+TICK_SECONDS = 0.4
+_STOP_SECONDS = 2.0
+
+
+class Endpoint(Protocol):
+    def receive(self, content: Any) -> None:
+        """Handles a message from a page."""
+
+    def tick(self, *, deaf: bool) -> None:
+        """Sends what is new. While `deaf`, messages from pages are waiting behind a cell."""
+
+
+class Pump:
+    """It runs while it has endpoints."""
+
+    def __init__(self) -> None:
+        self._tap: Tap | None = None
+        self._reset()
+
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._endpoints: dict[str, Endpoint] = {}
+        self._inbox: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self._thread: threading.Thread | None = None
+
+    @property
+    def hears_during_cells(self) -> bool:
+        return self._tap is not None and self._tap.is_open
+
+    def attach(self, comm_id: str, endpoint: Endpoint) -> None:
+        kernel = getattr(current_shell(), "kernel", None)
+        if kernel is None:  # no page can exist
+            return
+        with self._lock:
+            self._endpoints[comm_id] = endpoint
+            if self._thread is None:
+                self._inbox = queue.SimpleQueue()
+                self._thread = threading.Thread(target=self._loop, args=[self._inbox], name="gpudash-pump", daemon=True)
+                self._thread.start()
+                cells.subscribe(self)
+                self._tap = self._tap or Tap(kernel)
+                if os.environ.get("GPUDASH_TAP") != "0":
+                    self._tap.open(self._receiver_of, self._inbox.put)
+
+    def detach(self, comm_id: str) -> None:
+        with self._lock:
+            self._endpoints.pop(comm_id, None)
+            thread = None if self._endpoints else self._thread
+            if thread is None:
+                return
+            if self._tap:
+                self._tap.close()
+            cells.unsubscribe(self)
+            self._inbox.put(None)
+            self._thread = None
+        if thread is not threading.current_thread():
+            thread.join(_STOP_SECONDS)
+
+    def stop(self) -> None:
+        """After one last update. Pages are still answered between cells."""
+        self._tick()
+        for comm_id in list(self._endpoints):
+            self.detach(comm_id)
+
+    def _receiver_of(self, comm_id: str) -> Receiver | None:
+        endpoint = self._endpoints.get(comm_id)
+        return endpoint.receive if endpoint else None
+
+    def _tick(self) -> None:
+        deaf = not self.hears_during_cells and cells.are_running()
+        for endpoint in list(self._endpoints.values()):
+            with contextlib.suppress(Exception):  # a traceback would land in the user's cell
+                endpoint.tick(deaf=deaf)
+
+    def _loop(self, inbox: "queue.SimpleQueue[Job | None]") -> None:
+        due = time.monotonic()
+        while True:
+            if (now := time.monotonic()) >= due:
+                self._tick()
+                due = max(due + TICK_SECONDS, now + TICK_SECONDS / 2)
+            with contextlib.suppress(Exception):  # queue.Empty, or a job's own trouble
+                job = inbox.get(timeout=max(0.0, due - time.monotonic()))
+                if job is None:
+                    return
+                job()
+
+
+pump = Pump()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=pump._reset)

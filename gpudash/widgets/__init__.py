@@ -1,0 +1,1 @@
+"""The ipywidgets dashboard. Its JavaScript and CSS are in `static`."""

@@ -1,0 +1,130 @@
+"""The conversation between a source and the pages that show it. `static/link.js` is the other end.
+
+A page sends `{page, id, do, ...}`: `watch`, a lease that it renews while it is seen; `hide`; `leave`; or a command
+for the source. It is sent updates, each with the last id heard from every page.
+"""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from gpudash.model.errors import GpudashError
+from gpudash.model.feed import Command, Cursor, Source
+from gpudash.widgets.wire import pack
+
+LEASE_SECONDS = 10.0
+_MAX_PAGES = 32
+_MAX_PAGE_NAME = 32
+# A deaf kernel cannot be asked again for a lost message, so now and then it repeats the last ten seconds.
+_REPEAT_EVERY_TICKS = 8
+_REPEAT_TICKS = 25
+
+
+@dataclass
+class _Page:
+    last_id: int = 0
+    lease_end: float | None = None
+    """`None` while it is hidden."""
+
+
+def _cursor(value: object) -> Cursor | None:
+    match value:
+        case [str(timeline), int(revision)] if revision >= 0:
+            return Cursor(timeline, revision)
+    return None
+
+
+class Channel:
+    def __init__(
+        self,
+        source: Source,
+        send: Callable[[dict[str, Any], list[bytes]], None],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._source = source
+        self._send = send
+        self._clock = clock
+        self._lock = threading.RLock()
+        self._pages: dict[str, _Page] = {}
+        self._cursors: deque[Cursor] = deque(maxlen=_REPEAT_TICKS)
+        self._sent_as_of: float | None = None
+        self._deaf_ticks = 0
+        self._first_page_expected_until = clock() + LEASE_SECONDS
+
+    def backlog(self) -> bytes:
+        """Everything so far, for the first paint. Updates carry on from it."""
+        update = self._source.update_since(None)
+        self._cursors.append(update.cursor)
+        return pack(update)
+
+    def receive(self, content: Any) -> None:
+        match content:
+            case {"page": str(name), "id": int(message_id)} if len(name) <= _MAX_PAGE_NAME:
+                with self._lock:
+                    self._handle(name, message_id, content)
+
+    def _handle(self, name: str, message_id: int, message: Command) -> None:
+        self._first_page_expected_until = 0.0
+        page = self._pages[name] = self._pages.pop(name, _Page())
+        page.last_id = message_id
+        if len(self._pages) > _MAX_PAGES:
+            del self._pages[next(iter(self._pages))]
+        match message.get("do"):
+            case "watch":
+                was_watching = page.lease_end is not None and page.lease_end > self._clock()
+                page.lease_end = self._clock() + LEASE_SECONDS
+                if message.get("behind") or not was_watching:
+                    self._send_since(_cursor(message.get("cursor")))
+            case "hide":
+                page.lease_end = None
+            case "leave":
+                del self._pages[name]
+            case _:
+                self._send_since(self._cursors[-1], refusal=self._run(name, message_id, message))
+
+    def _run(self, name: str, message_id: int, command: Command) -> list[object] | None:
+        try:
+            self._source.run(command)
+        except GpudashError as error:
+            return [name, message_id, str(error)]
+        except Exception as error:  # a fault of ours, which still must not land in the user's cell
+            return [name, message_id, f"{type(error).__name__}: {error}"]
+        return None
+
+    def tick(self, *, deaf: bool) -> None:
+        with self._lock:
+            now = self._clock()
+            if deaf and self._may_be_seen(now):
+                self._deaf_ticks += 1
+                self._send_since(self._cursors[-1 if self._deaf_ticks % _REPEAT_EVERY_TICKS else 0], only_news=True)
+            elif any((page.lease_end or 0.0) > now for page in self._pages.values()):
+                self._send_since(self._cursors[-1], only_news=True)
+
+    def _may_be_seen(self, now: float) -> bool:
+        """For a deaf kernel, where no lease can be renewed and a hidden page cannot say that it is back."""
+        seen = self._first_page_expected_until > now
+        if seen:
+            self._first_page_expected_until = now + LEASE_SECONDS
+        for page in self._pages.values():
+            if page.lease_end is None:
+                seen = True
+            elif page.lease_end > now:
+                page.lease_end, seen = now + LEASE_SECONDS, True
+        return seen
+
+    def _send_since(self, cursor: Cursor | None, *, refusal: object = None, only_news: bool = False) -> None:
+        content: dict[str, Any] = {"heard": {name: page.last_id for name, page in self._pages.items()}}
+        try:
+            update = self._source.update_since(cursor)
+            packed = pack(update)
+        except Exception as error:
+            self._send(content | {"failure": str(error)}, [])
+            return
+        if only_news and (update.cursor, update.now) == (self._cursors[-1], self._sent_as_of):
+            return
+        self._cursors.append(update.cursor)
+        self._sent_as_of = update.now
+        self._send(content | {"refusal": refusal} if refusal else content, [packed])

@@ -1,0 +1,86 @@
+"""The widget. All drawing happens in the browser; this side carries the page's code there and connects it."""
+
+import weakref
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import anywidget
+import traitlets
+
+from gpudash.model.feed import Source
+from gpudash.notebook.pump import pump
+from gpudash.widgets import wire
+from gpudash.widgets.channel import Channel
+from gpudash.widgets.display import EarlyDisplay, display_view
+
+PANELS = ("overview", "memory", "streams", "settings")
+
+_CONTAINER_CHECK_TICKS = 10  # a cell that composes dashboards does so before its long loop
+
+
+class Dashboard(anywidget.AnyWidget):
+    """The first paint must need no reply from a busy kernel, so its code and data travel in the initial state.
+
+    Both are dropped once a page has them, which keeps a saved notebook small.
+    """
+
+    _esm = traitlets.Unicode(wire.LOADER).tag(sync=True)
+    _options = traitlets.Dict().tag(sync=True)
+    _assets = traitlets.Bytes().tag(sync=True)
+    _backlog = traitlets.Bytes().tag(sync=True)
+
+    _carriers: ClassVar["weakref.WeakSet[Dashboard]"] = weakref.WeakSet()
+    _a_page_has_assets: ClassVar[bool] = False
+
+    def __init__(self, source: Source, panels: Sequence[str], *, offers_demo: bool) -> None:
+        self._source: Source | None = source
+        self._early_display: EarlyDisplay | None = None
+        self._ticks = 0
+        self._channel = Channel(source, self.send)
+        carries_assets = not (Dashboard._a_page_has_assets and pump.hears_during_cells)
+        super().__init__(
+            _options={"panels": list(panels), "offersDemo": offers_demo, "assetsId": wire.assets_id()},
+            _assets=wire.assets() if carries_assets else b"",
+            _backlog=self._channel.backlog(),
+        )
+        if carries_assets:
+            for older in list(Dashboard._carriers):
+                older._assets = b""
+            Dashboard._carriers.add(self)
+        self.on_msg(lambda widget, content, _buffers: widget.receive(content))
+        pump.attach(self.model_id, self)
+        self._early_display = EarlyDisplay(self)
+
+    def receive(self, content: Any) -> None:
+        if content == {"do": "assets"}:
+            self.send({"assets": True}, [wire.assets()])
+            return
+        Dashboard._a_page_has_assets = True
+        self._assets = self._backlog = b""
+        self._channel.receive(content)
+
+    def tick(self, *, deaf: bool) -> None:
+        self._ticks += 1
+        if self._early_display and self._ticks <= _CONTAINER_CHECK_TICKS:
+            self._early_display.yield_to_container()
+        self._channel.tick(deaf=deaf)
+
+    def close(self) -> None:
+        """Removes the dashboard from the page. The sampler ends too, unless something else needs it."""
+        source, self._source = self._source, None
+        if source is None:
+            return
+        if self.comm is not None:
+            pump.detach(self.model_id)
+            self._assets = self._backlog = b""  # or a headless run would save them
+        if self._early_display:
+            self._early_display.settle()
+        source.close()
+        super().close()
+
+    def __repr__(self) -> str:
+        return "<gpudash dashboard, closed>" if self._source is None else "<gpudash dashboard: run the cell to see it>"
+
+    def _ipython_display_(self) -> None:
+        if self._source is not None and not (self._early_display and self._early_display.stands_in):
+            display_view(self)

@@ -1,0 +1,134 @@
+// Fills one of the charts in `figures/charts.py` with the rows in view.
+
+import { make } from "./dom.js";
+import { plotlyTemplate } from "./theme.js";
+import { columnEdges, thinLane, thinLine } from "./thin.js";
+
+/** @import {Context, Range, Result} from "./types" */
+
+const PIXELS_PER_COLUMN = 2;
+const PIXELS_PER_LANE_COLUMN = 3;
+const CONFIG = { displayModeBar: false, doubleClick: false, showTips: false, showAxisRangeEntryBoxes: false };
+
+/**
+ * Plotly reads some HTML in labels, links included.
+ * @param {string} text
+ */
+const escape = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+
+/**
+ * Plotly draws a number as local time, and answers with local time as text.
+ * @param {string} text
+ */
+function secondsOf(text) {
+  const [day, time = "00"] = text.split(" ");
+  return new Date(`${day}T${time.length === 2 ? `${time}:00` : time}`).getTime() / 1000;
+}
+
+export class Chart {
+  element = make("div", { class: "gd-chart", role: "img" });
+  /** Series to leave out. @type {Set<string>} */
+  hiddenSeries = new Set();
+  #context;
+  #spec;
+  #isDragging = false;
+  #hasPlot = false;
+  #endDrag = () => void (this.#isDragging = false);
+
+  /**
+   * @param {Context} context
+   * @param {string} name
+   */
+  constructor(context, name) {
+    this.#context = context;
+    this.#spec = context.assets.charts[name];
+    this.element.dataset.chart = name;
+    this.element.ariaLabel = `${name} chart, sampled over time; the tables below have the present values`;
+    this.element.addEventListener("pointerdown", () => (this.#isDragging = true), { capture: true });
+    for (const event of ["pointerup", "pointercancel"]) addEventListener(event, this.#endDrag, { capture: true });
+  }
+
+  /**
+   * @param {Result} device
+   * @param {Result[]} [lanes]
+   */
+  draw(device, lanes) {
+    const width = this.element.clientWidth;
+    if (this.#isDragging || !width) return; // a redraw would drop the zoom box
+    const { range } = this.#context.view;
+    const data = this.#spec.data.map((spec) => ({
+      ...structuredClone(spec),
+      ...(lanes ? this.#lanes(device, lanes, range, width) : this.#trace(spec.meta, device, range, width)),
+    }));
+    const layout = { ...structuredClone(this.#spec.layout), width, template: plotlyTemplate(this.element) };
+    layout.xaxis.range = range.map((seconds) => 1000 * seconds);
+    layout.legend.uirevision = "keeps what the user has hidden";
+    if (lanes) layout.height = layout.margin.t + layout.margin.b + lanes.length * (lanes.length > 8 ? 18 : 40);
+    this.#context.assets.Plotly.react(this.element, data, layout, CONFIG);
+    if (!this.#hasPlot) this.#listen();
+    this.#hasPlot = true;
+  }
+
+  close() {
+    for (const event of ["pointerup", "pointercancel"]) removeEventListener(event, this.#endDrag, { capture: true });
+    if (this.#hasPlot) this.#context.assets.Plotly.purge(this.element);
+  }
+
+  #listen() {
+    const { view } = this.#context;
+    const plot = /** @type {any} */ (this.element);
+    /** @param {Range | null} zoom */
+    const zoomTo = (zoom) => {
+      view.zoom = zoom;
+      view.redraw();
+    };
+    plot.on("plotly_doubleclick", () => zoomTo(null));
+    plot.on("plotly_relayout", (/** @type {object} */ change) => {
+      if (!Object.keys(change).some((key) => key.startsWith("xaxis.range"))) return;
+      const [start, end] = plot.layout.xaxis.range.map(secondsOf);
+      if (end > start) zoomTo([start, end]);
+    });
+  }
+
+  /**
+   * @param {{series?: string, divisor: number, marks?: string}} meta
+   * @param {Result} device
+   * @param {Range} range
+   * @param {number} width
+   */
+  #trace({ series, divisor, marks }, device, range, width) {
+    const { store } = this.#context;
+    if (series) {
+      const rows = this.hiddenSeries.has(series) ? [] : store.rows(`${device.key}/${series}`);
+      const points = thinLine(rows, range, width / PIXELS_PER_COLUMN);
+      return {
+        x: points.map(([time]) => 1000 * time),
+        y: points.map(([, value]) => (value === null ? null : value / divisor)),
+      };
+    }
+    const shown = store.marks.filter(
+      ({ kind, time, device_key }) =>
+        kind === marks && (device_key ?? device.key) === device.key && time >= range[0] && time <= range[1],
+    );
+    return {
+      x: shown.map(({ time }) => 1000 * time),
+      y: shown.map(() => 1),
+      text: shown.map(({ text }) => escape(text)),
+    };
+  }
+
+  /**
+   * @param {Result} device
+   * @param {Result[]} lanes
+   * @param {Range} range
+   * @param {number} width
+   */
+  #lanes(device, lanes, range, width) {
+    const edges = columnEdges(range, Math.ceil(width / PIXELS_PER_LANE_COLUMN));
+    return {
+      x: edges.map((time) => 1000 * time),
+      y: lanes.map(({ name }) => escape(name)),
+      z: lanes.map(({ handle }) => thinLane(this.#context.store.rows(`${device.key}/busy_share/${handle}`), edges)),
+    };
+  }
+}

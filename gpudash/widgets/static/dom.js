@@ -1,0 +1,51 @@
+// Builds and updates elements. Text is only ever set as text.
+
+/**
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {Record<string, string | ((event: any) => void)>} attributes a function listens to the event of that name
+ * @param {(Node | string)[]} children
+ * @returns {HTMLElementTagNameMap[Tag]}
+ */
+export function make(tag, attributes = {}, ...children) {
+  const element = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") element.addEventListener(name, value);
+    else element.setAttribute(name, value);
+  }
+  element.append(...children);
+  return element;
+}
+
+/**
+ * @param {string} label
+ * @param {() => void} click
+ */
+export const button = (label, click) => make("button", { type: "button", class: "gd-button", click }, label);
+
+/**
+ * Hides an element that has no text. Unchanged text is left alone, so that it can be selected and copied.
+ * @param {HTMLElement} element
+ * @param {string | null | undefined} text
+ */
+export function setText(element, text) {
+  if (element.textContent !== (text ?? "")) element.textContent = text ?? "";
+  element.hidden = !text;
+}
+
+/**
+ * Replaces only the children that differ, for the same reason.
+ * @param {Element} parent
+ * @param {Element[]} children
+ */
+export function setChildren(parent, children) {
+  children.forEach((child, index) => {
+    const present = parent.children[index];
+    if (!present) parent.append(child);
+    else if (!present.isEqualNode(child)) present.replaceWith(child);
+  });
+  while (parent.children.length > children.length) parent.lastElementChild?.remove();
+}
+
+let idCount = 0;
+export const uniqueId = () => `gpudash-${++idCount}`;

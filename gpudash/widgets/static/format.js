@@ -1,0 +1,50 @@
+// Values as people read them. The unit comes from the end of the field's name, as in `model/units.py`.
+
+/** @import {Result} from "./types" */
+
+const MIB = 2 ** 20;
+const GIB = 2 ** 30;
+export const UNKNOWN = "–";
+
+/** @param {number} size */
+function formatBytes(size) {
+  if (size >= GIB) return `${(size / GIB).toFixed(2)} GiB`;
+  return size >= MIB / 10 || size === 0 ? `${(size / MIB).toFixed(1)} MiB` : `${(size / 1024).toFixed(1)} KiB`;
+}
+
+/** @type {Map<string, (value: number) => string>} */
+const BY_SUFFIX = new Map([
+  ["bytes", formatBytes],
+  ["percent", (value) => `${value.toFixed(0)}%`],
+  ["share", (value) => `${(100 * value).toFixed(0)}%`],
+  ["watts", (value) => `${value.toFixed(0)} W`],
+  ["celsius", (value) => `${value.toFixed(0)} °C`],
+  ["mhz", (value) => `${value.toFixed(0)} MHz`],
+  ["seconds", (value) => `${value.toFixed(0)} s`],
+  ["handle", (value) => `0x${value.toString(16)}`],
+]);
+
+/**
+ * @param {Result | undefined} result
+ * @param {string} field
+ */
+export function formatField(result, field) {
+  const value = result?.[field] ?? null;
+  if (value === null) return UNKNOWN;
+  if (Array.isArray(value)) return value.join(", ") || "none";
+  const format = BY_SUFFIX.get(field.slice(field.lastIndexOf("_") + 1));
+  return format && typeof value === "number" ? format(value) : String(value);
+}
+
+/**
+ * A reason, which Python words as a clause.
+ * @param {string} clause
+ */
+export const sentence = (clause) =>
+  clause.replace(/^(?!torch\b)./, (first) => first.toUpperCase()).replace(/\.?$/, ".");
+
+/** @param {Result} device */
+export function deviceLabel(device) {
+  if (device.index !== null) return `cuda:${device.index}${device.index_provisional ? "?" : ""}`;
+  return `GPU ${device.nvml_index}${device.mig_parent_uuid ? " slice" : ""}`;
+}

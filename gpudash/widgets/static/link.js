@@ -1,0 +1,134 @@
+// The conversation with the kernel. `widgets/channel.py` is the other end.
+
+/** @import {Assets, Inbox, Model} from "./types" */
+/** @import {Store} from "./store.js" */
+
+const HEARTBEAT_MS = 3000;
+const SILENCE_MS = 5000;
+
+export class Link {
+  /** Called after every change. @type {Set<() => void>} */
+  listeners = new Set();
+  /** Why updates cannot be shown. @type {string | null} */
+  failure = null;
+  #page = Math.random().toString(36).slice(2, 8);
+  #lastId = 0;
+  #unheardWatch = 0;
+  #lastUpdateAt = performance.now();
+  /** @type {Map<number, (refusal: string | null) => void>} */
+  #requests = new Map();
+  /** @type {Set<object>} */
+  #seenViews = new Set();
+  #queue = Promise.resolve();
+  #model;
+  #store;
+  #unpack;
+  #timer;
+  #leave = () => void this.#send({ do: "leave" });
+
+  /**
+   * @param {Model} model
+   * @param {Inbox} inbox
+   * @param {Store} store
+   * @param {Assets["unpack"]} unpack
+   */
+  constructor(model, inbox, store, unpack) {
+    this.#model = model;
+    this.#store = store;
+    this.#unpack = unpack;
+    // Unpacking is asynchronous, and updates must apply in order.
+    inbox.deliver = (content, buffers) => (this.#queue = this.#queue.then(() => this.#receive(content, buffers)));
+    for (const message of inbox.early.splice(0)) inbox.deliver(...message);
+    this.#timer = setInterval(() => this.#beat(), HEARTBEAT_MS);
+    addEventListener("pagehide", this.#leave);
+    this.#send({ do: "hide" }); // lets the kernel drop what it kept for the first paint
+  }
+
+  /** Whether the source has nothing more to say: a file, or a sampler that was stopped. */
+  get isFinished() {
+    return !this.#store.hasGap && !this.#store.parts.get("origin")?.process;
+  }
+
+  /** Whether updates are due and have stopped coming. */
+  get isSilent() {
+    return !this.isFinished && performance.now() - this.#lastUpdateAt > SILENCE_MS;
+  }
+
+  /**
+   * @param {object} view
+   * @param {boolean} isSeen
+   */
+  setSeen(view, isSeen) {
+    const wasSeen = this.#seenViews.size > 0;
+    if (isSeen) this.#seenViews.add(view);
+    else this.#seenViews.delete(view);
+    if (wasSeen && !this.#seenViews.size) this.#send({ do: "hide" });
+    if (!wasSeen && isSeen) {
+      this.#lastUpdateAt = performance.now();
+      this.#queue.then(() => this.#watch());
+    }
+  }
+
+  /**
+   * Resolves once the kernel has handled the command, with its reason if it refused.
+   * @param {object} command
+   * @returns {Promise<string | null>}
+   */
+  request(command) {
+    return new Promise((resolve) => this.#requests.set(this.#send(command), resolve));
+  }
+
+  close() {
+    clearInterval(this.#timer);
+    removeEventListener("pagehide", this.#leave);
+  }
+
+  /** @param {object} message */
+  #send(message) {
+    const id = ++this.#lastId;
+    try {
+      this.#model.send({ ...message, page: this.#page, id });
+    } catch {
+      // The kernel is gone, which shows as silence.
+    }
+    return id;
+  }
+
+  #watch() {
+    if (!this.#seenViews.size) return;
+    this.#unheardWatch = this.#send({ do: "watch", cursor: this.#store.cursor, behind: this.#store.hasGap });
+  }
+
+  #beat() {
+    // A kernel that sends but does not hear is inside a cell, and more heartbeats would only pile up.
+    if (!this.isFinished && (!this.#unheardWatch || this.isSilent)) this.#watch();
+    if (this.isSilent) this.#notify();
+  }
+
+  /**
+   * @param {{heard?: Record<string, number>, refusal?: [string, number, string], failure?: string}} content
+   * @param {DataView[]} buffers
+   */
+  async #receive({ heard, refusal, failure }, [packed]) {
+    this.failure = failure ?? null;
+    try {
+      if (packed?.byteLength) this.#store.apply(await this.#unpack(packed));
+    } catch (error) {
+      this.failure = `An update could not be read: ${error}`;
+    }
+    this.#lastUpdateAt = performance.now();
+    const heardId = heard?.[this.#page] ?? 0;
+    if (heardId >= this.#unheardWatch) this.#unheardWatch = 0;
+    for (const [id, resolve] of this.#requests) {
+      if (id > heardId) break;
+      this.#requests.delete(id);
+      resolve(refusal?.[0] === this.#page && refusal[1] === id ? refusal[2] : null);
+    }
+    if (heard && this.#store.hasGap && !this.#unheardWatch && !this.failure) this.#watch();
+    this.#notify();
+  }
+
+  #notify() {
+    for (const listener of this.listeners) listener();
+  }
+}

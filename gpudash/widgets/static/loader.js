@@ -1,0 +1,78 @@
+// The only script that every dashboard carries. It unpacks the rest, once per page.
+
+/** @type {Map<string, {app: Promise<any>, provide: (packed: DataView) => void, provided: boolean}>} */
+const loads = /** @type {any} */ (globalThis.gpudashLoads ??= new Map());
+
+/** @param {DataView} packed */
+async function unpack(packed) {
+  const inflated = new Blob([/** @type {any} */ (packed)]).stream().pipeThrough(new DecompressionStream("deflate"));
+  return new Response(inflated).json();
+}
+
+/** @param {string} source */
+const urlOf = (source) => URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
+
+/** @param {DataView} packed */
+async function start(packed) {
+  const { plotly, modules, css, ...assets } = await unpack(packed);
+  document.head.append(Object.assign(document.createElement("style"), { textContent: css }));
+  /** @type {Record<string, string>} */
+  const urls = {};
+  /** @param {string} name @returns {string} */
+  const link = (name) =>
+    (urls[name] ??= urlOf(
+      modules[name].replace(
+        /from "\.\/(\w+\.js)";/g,
+        (/** @type {string[]} */ ...match) => `from "${link(match[1])}";`,
+      ),
+    ));
+  const host = /** @type {any} */ (window);
+  const hostsPlotly = host.Plotly;
+  const shim = `const module={exports:{}},define=undefined;\n${plotly}\nexport default module.exports;`;
+  const Plotly = (await import(urlOf(shim))).default;
+  host.Plotly = hostsPlotly;
+  return { ...(await import(link("app.js"))), assets: { ...assets, Plotly, unpack } };
+}
+
+/** @param {string} id */
+function loadOf(id) {
+  if (!loads.has(id)) {
+    const load = /** @type {any} */ ({ provided: false });
+    load.app = new Promise((resolve) => (load.provide = resolve)).then(start);
+    loads.set(id, load);
+  }
+  return /** @type {NonNullable<ReturnType<typeof loads.get>>} */ (loads.get(id));
+}
+
+export default () => {
+  /** @type {Promise<{mount: (element: HTMLElement) => () => void, close: () => void}>} */
+  let session;
+  /** @type {ReturnType<typeof loadOf>} */
+  let load;
+  return {
+    // It awaits nothing: anywidget gives up on a slow start.
+    /** @param {{model: import("./types").Model}} context */
+    initialize({ model }) {
+      load = loadOf(model.get("_options").assetsId);
+      /** @param {DataView} packed */
+      const offer = (packed) => packed?.byteLength && ((load.provided = true), load.provide(packed));
+      /** @type {import("./types").Inbox} */
+      const inbox = { early: [[{}, [model.get("_backlog")]]], deliver: (...message) => inbox.early.push(message) };
+      offer(model.get("_assets"));
+      model.on("msg:custom", (content, buffers) =>
+        content.assets ? offer(buffers[0]) : inbox.deliver(content, buffers),
+      );
+      session = load.app.then((app) => app.connect(model, inbox, app.assets));
+      return () => session.then((opened) => opened.close());
+    },
+    /** @param {{model: import("./types").Model, el: HTMLElement}} context */
+    render({ model, el }) {
+      el.textContent = "gpudash is waiting for the kernel. If the kernel has been restarted, run this cell again.";
+      const ask = () => load.provided || model.send({ do: "assets" });
+      const timers = [setTimeout(ask, 200 + 800 * Math.random()), setInterval(ask, 15000)];
+      const mounted = session.then((opened) => opened.mount(el));
+      mounted.catch((error) => (el.textContent = `gpudash could not start: ${error}`));
+      return () => (timers.forEach(clearTimeout), mounted.then((unmount) => unmount()));
+    },
+  };
+};

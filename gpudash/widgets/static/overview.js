@@ -1,0 +1,54 @@
+// The Overview tab: the driver's view of a GPU.
+
+import { Chart } from "./chart.js";
+import { make } from "./dom.js";
+import { sentence } from "./format.js";
+import { Table } from "./table.js";
+
+/** @import {Context, Panel, Result} from "./types" */
+
+const SENSORS = {
+  Utilization: "utilization_percent",
+  "Free memory": "free_bytes",
+  Power: "power_watts",
+  "Power limit": "power_limit_watts",
+  Temperature: "temperature_celsius",
+  "SM clock": "sm_clock_mhz",
+  "SM clock, maximum": "max_sm_clock_mhz",
+  "Memory clock": "memory_clock_mhz",
+  "Slowed by": "throttle_reasons",
+};
+
+/**
+ * @param {Context} context
+ * @returns {Panel}
+ */
+export function overview(context) {
+  const chart = new Chart(context, "overview");
+  const sensors = new Table("Now");
+  const processes = new Table("Processes", ["Command", "PID", "User", "Memory"]);
+  const caption = make("p", { class: "gd-caption" }, "Sampled once a second. Drag to zoom; double-click to return.");
+  const tables = make("div", { class: "gd-columns" }, processes.element, sensors.element);
+  return {
+    element: make("div", {}, chart.element, caption, tables),
+    draw(device) {
+      if (!device) return;
+      chart.draw(device);
+      const telemetry = context.view.part(`telemetry/${device.key}`);
+      sensors.draw(Object.entries(SENSORS).map(([label, field]) => [label, [telemetry, field]]));
+      /** @type {Result[]} */
+      const listed = telemetry?.processes ?? [];
+      const whyEmpty = telemetry?.missing?.processes ?? (telemetry ? "no process is using this GPU" : "not read yet");
+      processes.draw(
+        listed.map((process) => [
+          process.is_self ? `${process.name} (this one)` : [process, "name"],
+          [process, "pid"],
+          [process, "user"],
+          [process, "used_bytes"],
+        ]),
+        listed.length ? null : sentence(whyEmpty),
+      );
+    },
+    close: () => chart.close(),
+  };
+}

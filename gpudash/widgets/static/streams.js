@@ -1,0 +1,75 @@
+// The Streams tab: one lane per stream, and the memory that each owns.
+
+import { Chart } from "./chart.js";
+import { button, make, setText } from "./dom.js";
+import { formatField, sentence } from "./format.js";
+import { Table } from "./table.js";
+
+/** @import {Context, Panel, Result} from "./types" */
+
+const COLUMNS = {
+  Stream: "name",
+  Handle: "handle",
+  Priority: "priority",
+  "Busy, last 5 s": "busy_share",
+  Allocated: "allocated_bytes",
+  Reserved: "reserved_bytes",
+};
+const CAPTION = "Sampled: the stronger the colour, the more samples found work queued. Waiting on an event counts.";
+const FRESH_SECONDS = 3;
+
+/**
+ * @param {Context} context
+ * @returns {Panel}
+ */
+export function streams(context) {
+  const { store, link, view } = context;
+  const chart = new Chart(context, "streams");
+  const table = new Table("Streams", Object.keys(COLUMNS));
+  const [empty, age, status] = [
+    make("p", { class: "gd-empty" }),
+    make("span"),
+    make("p", { role: "status", hidden: "" }),
+  ];
+  let unanswered = 0;
+  /** @param {object} command */
+  const ask = async (command) => {
+    unanswered++;
+    const timer = setTimeout(() => setText(status, "Pending until the cell ends."), 1000);
+    setText(status, await link.request(command));
+    clearTimeout(timer);
+    unanswered--;
+    view.redraw();
+  };
+  const change = () => void ask({ do: "sample_streams", on: sampling.checked });
+  const sampling = make("input", { type: "checkbox", change });
+  const hint = "Turn this off if code outside torch captures CUDA graphs.";
+  const samplingLabel = make("label", { title: hint }, sampling, "Sample streams");
+  const refresh = button("Refresh memory", () => ask({ do: "refresh_streams" }));
+  const caption = make("div", { class: "gd-caption" }, make("span", {}, CAPTION), samplingLabel);
+  const footer = make("div", { class: "gd-row" }, age, refresh);
+  return {
+    element: make("div", {}, empty, chart.element, caption, status, table.element, footer),
+    draw(device) {
+      if (!device) return;
+      /** @type {{items: Result[], note: string | null}} */
+      const { items, note } = view.part(`streams/${device.key}`) ?? { items: [], note: "not read yet" };
+      const lanes = items.filter(({ handle }) => store.rows(`${device.key}/busy_share/${handle}`).length);
+      const whyEmpty = items[0]?.missing?.busy_share ?? note ?? "not read yet";
+      setText(empty, lanes.length ? null : `${sentence(`no lanes: ${whyEmpty}`)} They appear once it runs work here.`);
+      chart.element.hidden = !lanes.length;
+      chart.draw(device, lanes);
+      table.draw(
+        items.map((stream) => Object.values(COLUMNS).map((field) => [stream, field])),
+        note && sentence(note),
+      );
+      const isLive = store.parts.get("origin")?.state === "live";
+      const isStale = items[0]?.memory_age_seconds > FRESH_SECONDS;
+      setText(age, isStale ? `Memory as of ${formatField(items[0], "memory_age_seconds")} ago.` : null);
+      refresh.hidden = !isLive || !items.length || !(note || isStale);
+      samplingLabel.hidden = !isLive;
+      if (!unanswered) sampling.checked = store.parts.get("stream_sampling") === true;
+    },
+    close: () => chart.close(),
+  };
+}

@@ -1,0 +1,48 @@
+"""What travels to a page as bytes: the page's own code, and updates. Both are deflated JSON."""
+
+import functools
+import hashlib
+import importlib.util
+import zlib
+from pathlib import Path
+
+from gpudash.figures.charts import CHARTS
+from gpudash.figures.palette import COLORS
+from gpudash.model.errors import UnavailableError
+from gpudash.model.feed import DETAIL_SECONDS, TIERS
+from gpudash.model.result import to_json
+
+_STATIC = Path(__file__).with_name("static")
+LOADER = (_STATIC / "loader.js").read_text(encoding="utf-8")
+
+
+def pack(value: object) -> bytes:
+    return zlib.compress(to_json(value))
+
+
+def _plotly_js() -> str:
+    """Found without importing plotly, which would import numpy and more into the user's kernel."""
+    spec = importlib.util.find_spec("plotly")
+    if spec is None or spec.origin is None:
+        raise UnavailableError("The dashboard needs plotly. Install it with: pip install plotly")
+    return (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
+
+
+@functools.cache
+def assets() -> bytes:
+    """About 1.5 MB, nearly all of it plotly.js. A page needs it once, however many dashboards it has."""
+    return pack(
+        {
+            "plotly": _plotly_js(),
+            "modules": {path.name: path.read_text(encoding="utf-8") for path in sorted(_STATIC.glob("*.js"))},
+            "css": "\n".join(path.read_text(encoding="utf-8") for path in sorted(_STATIC.glob("*.css"))),
+            "charts": CHARTS,
+            "colors": COLORS,
+            "keptSeconds": {0: DETAIL_SECONDS} | dict(TIERS),
+        }
+    )
+
+
+@functools.cache
+def assets_id() -> str:
+    return hashlib.sha256(assets()).hexdigest()[:12]

@@ -1,0 +1,23 @@
+// Runs in the served page, before Voila's own code.
+
+// "light" is Voila's default, so it is the user's choice only when it is in the address.
+if (document.currentScript?.dataset.theme === "light" && !new URLSearchParams(location.search).has("theme")) {
+  document.documentElement.dataset.gpudashTheme = "system";
+}
+
+const xsrfToken = () => document.cookie.match(/\b_xsrf=([^;]*)/)?.[1];
+
+// Voila ends a tab's kernel with a request that needs this cookie, and never sets it.
+if (!xsrfToken()) {
+  const digits = Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) => byte.toString(16).padStart(2, "0"));
+  document.cookie = `_xsrf=${digits.join("")}; path=/; SameSite=Lax`;
+}
+
+// And it sends that request only from `beforeunload`, which browsers often skip.
+let voilaHasAsked = false;
+addEventListener("beforeunload", () => void (voilaHasAsked = true));
+addEventListener("pagehide", () => {
+  const { baseUrl, kernelId } = JSON.parse(document.getElementById("jupyter-config-data")?.textContent ?? "{}");
+  if (voilaHasAsked || !kernelId) return;
+  navigator.sendBeacon(`${baseUrl}voila/api/shutdown/${kernelId}`, new URLSearchParams({ _xsrf: xsrfToken() ?? "" }));
+});
