@@ -83,11 +83,13 @@ def _members(path: Path) -> Iterator[bytes]:
 
 
 def _finite(text: str) -> float:
-    raise ValueError(f"{text} is not a number")
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:20]} is not a finite number")
+    return number
 
 
 def _records(path: Path) -> Iterator[dict[str, Any]]:
-    decode = json.JSONDecoder(parse_constant=_finite).decode
+    decode = json.JSONDecoder(parse_constant=_finite, parse_float=_finite).decode
     for member in _members(path):
         for line in member.split(b"\n")[:-1]:  # what follows the last newline is a record cut short
             yield _expect(decode(line.decode()), dict, "a record")
@@ -128,8 +130,7 @@ def _frame(record: dict[str, Any]) -> Frame:
 _DAMAGE = (zlib.error, ValueError, TypeError, OverflowError, RecursionError)
 
 
-def _read(path: Path) -> Recording:
-    records = _records(path)
+def _header(records: Iterator[dict[str, Any]], path: Path) -> dict[str, Any]:
     try:
         header = next(records, {})
     except FileFormatError:
@@ -142,7 +143,12 @@ def _read(path: Path) -> Recording:
         raise FileFormatError(
             f"{path} has format version {header.get('version')!r}, and this gpudash reads {VERSION}. Upgrade gpudash."
         )
-    recording = Recording(path.name, header)
+    return header
+
+
+def _read(path: Path) -> Recording:
+    records = _records(path)
+    recording = Recording(path.name, _header(records, path))
     try:
         for record in records:  # other kinds are left for later versions to add
             if record.get("kind") == "frame":

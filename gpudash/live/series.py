@@ -31,7 +31,8 @@ class Table:
     def trim(self) -> None:
         if self.times and self.times[0] < self.times[-1] - self._kept_seconds - _TRIM_SLACK_SECONDS:
             count = bisect.bisect_left(self.times, self.times[-1] - self._kept_seconds)
-            for column in (self.times, self.revisions, *self.values):
+            del self.revisions[:count]
+            for column in (self.times, *self.values):
                 del column[:count]
 
     def rows_after(self, revision: int) -> Flat:

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from gpudash.notebook.cells import cells, current_shell
 from gpudash.notebook.tap import Job, Receiver, Tap
 
-TICK_SECONDS = 0.4
+TICK_SECONDS = 0.44  # just over two a second: each send costs a millisecond
 _STOP_SECONDS = 2.0
 
 

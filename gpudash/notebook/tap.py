@@ -7,6 +7,7 @@ the tap stands in for that thread's callback. Whatever it does not recognise goe
 import contextvars
 import functools
 import inspect
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -28,6 +29,7 @@ def _is_as_expected(kernel: Any) -> bool:
             and inspect.iscoroutinefunction(kernel.shell_channel_thread_main)
             and kernel.shell_stream._recv_callback == kernel.shell_channel_thread_main  # no one else's tap
             and isinstance(kernel._shell_parent, contextvars.ContextVar)
+            and callable(kernel._publish_status)
             and callable(kernel.shell_channel_thread.io_loop.add_callback)
         )
     except AttributeError:
@@ -41,7 +43,7 @@ class Tap:
         self._kernel = kernel
         self._receiver_of: Callable[[str], Receiver | None] = lambda _: None
         self._submit: Callable[[Job], None] | None = None
-        self._restore_comm_id: str | None = None
+        self._restore_comm_ids: deque[str] = deque(maxlen=8)
 
     @property
     def is_open(self) -> bool:
@@ -77,10 +79,13 @@ class Tap:
 
     def _take(self, frames: list[Any]) -> bool:
         session, submit = self._kernel.session, self._submit
-        _, parts = session.feed_identities(frames, copy=False)
+        identities, parts = session.feed_identities(frames, copy=False)
         kind = session.unpack(parts[_HEADER].bytes)["msg_type"]
-        if submit is None or kind not in ("comm_msg", "comm_open"):
+        if submit is None or not kind.startswith("comm_"):
             return False
+        if kind == "comm_info_request" and cells.are_running():
+            self._list_comms(identities, session.deserialize(parts, content=True, copy=False))
+            return True
         handler = self._handler_for(kind, session.unpack(parts[_CONTENT].bytes))
         if handler is None:
             return False
@@ -89,17 +94,31 @@ class Tap:
         return True
 
     def _handler_for(self, kind: str, content: Message) -> Callable[[Message], None] | None:
-        if kind == "comm_open":
-            if content["target_name"] != _RESTORE_TARGET or not cells.are_running():
-                return None
-            self._restore_comm_id = content["comm_id"]
+        if kind == "comm_open" and content["target_name"] == _RESTORE_TARGET and cells.are_running():
+            self._restore_comm_ids.append(content["comm_id"])
             return lambda message: self._kernel.comm_manager.comm_open(None, None, message)
-        if content["comm_id"] == self._restore_comm_id:
+        if kind != "comm_msg":
+            return None
+        method = content["data"]["method"]
+        if content["comm_id"] in self._restore_comm_ids or (method == "request_state" and cells.are_running()):
             return self._restore_widgets
         receiver = self._receiver_of(content["comm_id"])
-        if receiver is None or content["data"]["method"] != "custom":
+        if receiver is None or method != "custom":
             return None
         return lambda message: receiver(message["content"]["data"].get("content"))
+
+    def _list_comms(self, identities: list[bytes], request: Message) -> None:
+        """A reloaded page asks for this list too, if the notebook has saved widget state or the restore is slow."""
+        kernel, wanted = self._kernel, request["content"].get("target_name")
+        targets = {comm_id: comm.target_name for comm_id, comm in dict(kernel.comm_manager.comms).items()}
+        comms = {comm_id: {"target_name": target} for comm_id, target in targets.items() if wanted in (None, target)}
+        kernel.session.send(
+            kernel.shell_stream, "comm_info_reply", {"status": "ok", "comms": comms}, request, identities
+        )
+        # The page waits for "idle". The server ignores the status of this kind of request, so it culls nothing.
+        kernel._publish_status("idle", "shell", request)
+        if cells.are_running():
+            kernel._publish_status("busy", "shell", request)
 
     def _reply_to(self, message: Message, handler: Callable[[Message], None]) -> None:
         self._kernel._shell_parent.set(message)

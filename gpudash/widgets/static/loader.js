@@ -1,7 +1,8 @@
 // The only script that every dashboard carries. It unpacks the rest, once per page.
 
+const host = /** @type {any} */ (window);
 /** @type {Map<string, {app: Promise<any>, provide: (packed: DataView) => void, provided: boolean}>} */
-const loads = /** @type {any} */ (globalThis.gpudashLoads ??= new Map());
+const loads = (host.gpudashLoads ??= new Map());
 
 /** @param {DataView} packed */
 async function unpack(packed) {
@@ -26,7 +27,6 @@ async function start(packed) {
         (/** @type {string[]} */ ...match) => `from "${link(match[1])}";`,
       ),
     ));
-  const host = /** @type {any} */ (window);
   const hostsPlotly = host.Plotly;
   const shim = `const module={exports:{}},define=undefined;\n${plotly}\nexport default module.exports;`;
   const Plotly = (await import(urlOf(shim))).default;

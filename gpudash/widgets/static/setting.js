@@ -61,6 +61,10 @@ export class SettingControl {
     this.#input.addEventListener("input", () => (this.#isTyping = this.#input.type === "number"));
     this.#input.addEventListener("blur", () => (this.#isTyping = false));
     this.#input.addEventListener("change", () => this.#chosen());
+    // In JupyterLab, Enter alone commits nothing.
+    this.#input.addEventListener("keydown", (/** @type {KeyboardEvent} */ { key }) => {
+      if (key === "Enter" && this.#isTyping) this.#chosen();
+    });
     this.element = make(
       "div",
       { class: "gd-setting" },

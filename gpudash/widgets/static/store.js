@@ -77,7 +77,7 @@ export class Store {
     }
     if (update.upto < this.#latestRevision) return;
     const overlaps = update.after < this.#latestRevision;
-    if (update.after <= this.cursor[1]) this.cursor = [update.timeline, update.upto];
+    if (update.after <= (this.cursor?.[1] ?? 0)) this.cursor = [update.timeline, update.upto];
     this.#latestRevision = update.upto;
     this.now = update.now;
     for (const [name, value] of Object.entries(update.parts)) this.parts.set(name, value);

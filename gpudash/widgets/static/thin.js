@@ -23,8 +23,7 @@ export function thinLine(rows, range, columnCount) {
   const step = (range[1] - range[0]) / columnCount;
   /** @type {[number, Cell][]} */
   const points = [];
-  /** @type {{index: number, low: [number, number], high: [number, number]} | null} */
-  let column = null;
+  let column = /** @type {{index: number, low: [number, number], high: [number, number]} | null} */ (null);
   const closeColumn = () => {
     if (column) {
       const { low, high } = column;

@@ -1,0 +1,52 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# The Voila template is installed as a copy, so a change to it needs a new install.
+PACKAGING := pyproject.toml $(wildcard voila_templates/gpudash/*)
+SIMULATED := $(BIN)/python -m tests.cudasim
+
+.PHONY: run simulate test lint format bench
+
+run: .venv/installed
+	$(BIN)/gpudash serve $(ARGS)
+
+simulate: .venv/installed-dev
+	CUDASIM_KERNEL_US=150 $(SIMULATED) $(BIN)/gpudash serve $(ARGS)
+
+test: .venv/installed-dev .venv/has-chromium
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: .venv/installed-dev node_modules
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	npm run --silent lint
+
+format: .venv/installed-dev node_modules
+	$(BIN)/ruff format .
+	npm run --silent format
+
+# On the simulator's two GPUs. `make bench SIMULATED=` uses this machine's.
+bench: .venv/installed-dev .venv/has-chromium
+	$(SIMULATED) $(BIN)/python -m benchmarks.sampler
+	$(SIMULATED) $(BIN)/python -m benchmarks.dashboard
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: $(PACKAGING) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/installed-dev: $(PACKAGING) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@ .venv/installed
+
+.venv/has-chromium: | .venv/installed-dev
+	test -n "$$CHROMIUM" || command -v chromium || command -v google-chrome || $(BIN)/playwright install chromium \
+		|| echo "No Chromium, so the browser tests will be skipped."
+	touch $@
+
+node_modules: package-lock.json
+	npm ci --silent
+	touch $@

@@ -1,0 +1,158 @@
+"""Real JupyterLab and Voila on loopback, and a Chromium page that notes everything that it should not do."""
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import urllib.request
+from urllib.parse import urlsplit
+
+import nbformat
+import psutil
+
+from tests.support import cannot_run, eventually
+
+TOKEN = "test-token"
+_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+def launch_chromium(playwright):
+    path = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
+    if path is None and not shutil.which(path := playwright.chromium.executable_path):
+        cannot_run("no Chromium: install it, run `playwright install chromium`, or set CHROMIUM to its path")
+    return playwright.chromium.launch(executable_path=path, args=_QUIET)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+class Server:
+    def __init__(self, command, folder, environment):
+        """`{port}` in the command is filled in."""
+        self.port, self.folder, self.log = free_port(), folder, folder / "server.log"
+        self.url = f"http://127.0.0.1:{self.port}"
+        private = {f"JUPYTER_{kind}_DIR": str(folder / f".{kind}") for kind in ("CONFIG", "DATA", "RUNTIME")}
+        with self.log.open("w") as log:
+            self.process = psutil.Popen(
+                [str(part).replace("{port}", str(self.port)) for part in command],
+                cwd=folder,
+                env=environment | private | {"IPYTHONDIR": str(folder / ".ipython")},
+                stdout=log,
+                stderr=subprocess.STDOUT,
+            )
+        eventually(self._is_listening, seconds=90)
+
+    def _is_listening(self):
+        assert self.process.poll() is None, self.log.read_text()
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def kernels(self):
+        return [child for child in self.process.children() if child.is_running() and child.status() != "zombie"]
+
+    def api(self, path, method="GET"):
+        request = urllib.request.Request(f"{self.url}/api/{path}?token={TOKEN}", method=method)
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
+            return json.loads(response.read() or "null")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        children = self.process.children(recursive=True)
+        self.process.terminate()
+        for survivor in psutil.wait_procs([self.process, *children], timeout=10)[1]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                survivor.kill()
+
+
+def start_lab(folder, environment):
+    overrides = {
+        "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+        "@jupyterlab/apputils-extension/themes": {"adaptive-theme": True},
+        "@jupyter-widgets/jupyterlab-manager/plugin": {"saveState": True},
+    }
+    for name, settings in overrides.items():
+        path = folder / ".CONFIG" / "lab" / "user-settings" / f"{name}.jupyterlab-settings"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(settings))
+    options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port={port}", f"--IdentityProvider.token={TOKEN}"]
+    options += ["--LabApp.expose_app_in_browser=True", "--LabApp.extension_manager=readonly"]
+    return Server([sys.executable, "-m", "jupyterlab", *options], folder, environment)
+
+
+def start_serve(folder, environment, *arguments, program=(sys.executable, "-m", "gpudash")):
+    return Server(
+        [*program, "serve", *arguments, "--port={port}", f"--token={TOKEN}", "--no-browser"], folder, environment
+    )
+
+
+class Tab:
+    """A page, with its console errors, its outside requests and the bytes that the kernel sent it."""
+
+    def __init__(self, browser, **options):
+        self.context = browser.new_context(**{"viewport": {"width": 1280, "height": 1100}} | options)
+        self.page = self.context.new_page()
+        self.page.set_default_timeout(60_000)
+        self.faults, self.frames = [], []
+        self.page.on("console", lambda message: message.type == "error" and self.faults.append(message.text))
+        self.page.on("pageerror", lambda error: self.faults.append(str(error)))
+        self.page.on("websocket", lambda ws: ws.on("framereceived", self._note_frame))
+        self.context.route(lambda url: urlsplit(url).hostname not in ("127.0.0.1", None), self._refuse)
+
+    def _note_frame(self, frame):
+        self.frames.append(frame if isinstance(frame, bytes) else frame.encode())
+
+    def _refuse(self, route):
+        self.faults.append(f"outside request: {route.request.url}")
+        route.abort()
+
+    def updates_received(self):
+        return sum(b'"heard"' in frame for frame in self.frames)
+
+    def open_notebook(self, lab, *cells):
+        name = f"n{len(list(lab.folder.glob('*.ipynb')))}"
+        kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+        notebook = nbformat.v4.new_notebook(
+            cells=[*map(nbformat.v4.new_code_cell, cells)], metadata={"kernelspec": kernel}
+        )
+        self.path = lab.folder / f"{name}.ipynb"
+        nbformat.write(notebook, self.path)
+        self.page.goto(f"{lab.url}/lab/workspaces/{name}/tree/{name}.ipynb?token={TOKEN}")
+        self.page.wait_for_function(
+            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
+        )
+        self.page.evaluate("jupyterapp.shell.collapseLeft()")
+
+    def run_cell(self, index):
+        """Returns at once."""
+        self.page.evaluate(
+            """index => {
+                jupyterapp.shell.currentWidget.content.activeCellIndex = index;
+                jupyterapp.commands.execute("notebook:run-cell");
+            }""",
+            index,
+        )
+
+    def kernel_status(self):
+        return self.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.session.kernel.status")
+
+    def open_tab(self, name):
+        self.page.locator(".gpudash").get_by_role("tab", name=name).click()
+
+    def trace(self, chart, name, where="true"):
+        """The named trace, once the JavaScript condition `where` holds for `trace`."""
+        find = f"""() => {{
+            const traces = document.querySelector("[data-chart={chart}]")?.data;
+            const trace = traces?.find(({{name}}) => (name ?? "") === {json.dumps(name)});
+            return trace && ({where}) && {{x: trace.x, y: trace.y, z: trace.z, text: trace.text}};
+        }}"""
+        return self.page.wait_for_function(find, polling=100).json_value()
+
+    def time_range(self, chart):
+        return self.page.evaluate(f"document.querySelector('[data-chart={chart}]').layout.xaxis.range")

@@ -1,0 +1,126 @@
+"""The page's own controls, and the widget's life in a notebook."""
+
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support import eventually
+
+TWO_GPUS = """
+import gpudash, torch
+gpudash.show()
+kept = torch.empty(1 << 30, dtype=torch.uint8, device="cuda:1")
+"""
+OUT_OF_MEMORY = """
+try:
+    torch.empty(1 << 40, dtype=torch.uint8, device="cuda:1")
+except torch.OutOfMemoryError:
+    pass
+"""
+
+
+def test_gpu_choice_window_pause_and_zoom(tab, lab):
+    page = tab.page
+    tab.open_notebook(lab, TWO_GPUS, OUT_OF_MEMORY, "gpudash.stop()")
+    tab.run_cell(0)
+    tab.open_tab("Memory")
+    tab.trace("memory", "Allocated", "trace.y.at(-1) === 1")  # the GPU in use is chosen for the user
+    assert tab.trace("memory", "Capacity", "trace.y.length")["y"][-1] == 8
+    tab.run_cell(1)
+    assert tab.trace("memory", "Out of memory", "trace.x.length")["text"] == ["Out of memory"]
+    expect(page.get_by_text("out of memory ×1")).to_be_visible()  # noqa: RUF001
+    page.get_by_role("button", name="cuda:0").click()
+    tab.trace("memory", "Allocated", "trace.y.at(-1) === 0")
+
+    def settled_range():
+        count = tab.updates_received()
+        eventually(lambda: page.wait_for_timeout(100) or tab.updates_received() > count + 2)
+        return tab.time_range("memory")
+
+    page.get_by_label("Time window").select_option("15 min")
+    start, end = settled_range()
+    assert end - start == pytest.approx(900_000)
+    page.get_by_role("button", name="Pause").click()
+    expect(page.locator(".gd-state")).to_have_text("paused")
+    assert settled_range() == settled_range()
+    page.get_by_role("button", name="Resume").click()
+    assert settled_range() != settled_range()
+
+    box = page.locator("[data-chart=memory] .nsewdrag").first.bounding_box()
+    page.mouse.move(box["x"] + box["width"] * 0.5, box["y"] + 100)
+    page.mouse.down()
+    page.mouse.move(box["x"] + box["width"] * 0.6, box["y"] + 100, steps=3)
+    start, end = settled_range()  # updates arrive in mid-drag
+    page.mouse.move(box["x"] + box["width"] * 0.75, box["y"] + 100, steps=3)
+    page.mouse.up()
+    zoom = settled_range()
+    assert zoom == pytest.approx([start + 450_000, start + 675_000], abs=5000, rel=0)
+    tab.open_tab("Overview")
+    assert settled_range() == zoom == tab.time_range("overview")
+    page.get_by_role("button", name="Reset zoom").click()
+    eventually(lambda: tab.time_range("overview")[1] > end)
+
+    tab.run_cell(2)
+    expect(page.locator(".gd-state")).to_have_text("ended")
+
+
+def test_keyboard_theme_and_width(tab, lab):
+    page = tab.page
+    tab.open_notebook(lab, "%load_ext gpudash\n%gpudash")
+    tab.run_cell(0)
+    tab.open_tab("Overview")
+    page.keyboard.press("ArrowRight")
+    expect(page.get_by_text("No allocator figures: torch is not imported yet")).to_be_visible()
+    page.keyboard.press("End")
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")  # on "Import torch now"
+    switch = page.locator('[data-setting="cudnn.benchmark"]')
+    expect(switch).to_be_enabled(timeout=90_000)
+    switch.press("Space")
+    expect(page.locator(".gd-changed")).to_contain_text("cudnn.benchmark")
+
+    root = page.locator(".gpudash")
+    expect(root).to_have_attribute("data-theme", "light")
+    page.emulate_media(color_scheme="dark")  # which this JupyterLab is set to follow
+    expect(page.locator("body")).to_have_attribute("data-jp-theme-light", "false")
+    expect(root).to_have_attribute("data-theme", "dark")
+    page.emulate_media(color_scheme="light")
+    expect(root).to_have_attribute("data-theme", "light")
+    for width in (1600, 800):
+        page.set_viewport_size({"width": width, "height": 1100})
+        for name in ("Overview", "Memory", "Streams", "Settings"):
+            tab.open_tab(name)
+            eventually(lambda: root.evaluate("root => root.scrollWidth <= root.clientWidth"))
+        assert root.bounding_box()["width"] > width - 300
+
+
+def test_a_dashboard_is_displayed_once_however_it_is_used(tab, lab):
+    cells = [
+        "import gpudash, ipywidgets\ngpudash.show()",
+        "display(gpudash.show('memory'))",
+        "kept = gpudash.show('streams')",
+        "kept",
+        "ipywidgets.VBox([gpudash.show('memory'), gpudash.show('settings')])",
+        "print('done')",
+    ]
+    tab.page.set_viewport_size({"width": 1280, "height": 4000})
+    tab.open_notebook(lab, *cells)
+    tab.page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
+    for index, count in enumerate([1, 1, 1, 1, 2]):
+        expect(tab.page.locator(".jp-Cell").nth(index).locator(".gpudash")).to_have_count(count)
+
+
+def test_a_notebook_with_twenty_dashboards_saves_small(tab, lab):
+    """anywidget#929"""
+    tab.open_notebook(lab, "import gpudash\nfor _ in range(20):\n    gpudash.show()")
+    tab.run_cell(0)
+    expect(tab.page.locator(".gpudash")).to_have_count(20, timeout=90_000)
+
+    def saved_size():
+        tab.page.evaluate("jupyterapp.commands.execute('docmanager:save')")
+        state = json.loads(tab.path.read_text())["metadata"]["widgets"]["application/vnd.jupyter.widget-state+json"]
+        assert sum(model["model_name"] == "AnyModel" for model in state["state"].values()) == 20
+        return tab.path.stat().st_size
+
+    eventually(lambda: saved_size() < 1_000_000)

@@ -1,0 +1,83 @@
+import gzip
+import json
+import sys
+import urllib.request
+
+import psutil
+from playwright.sync_api import expect
+
+from gpudash.demo.source import RECORDING
+from tests.browser.servers import TOKEN, Server, start_serve
+from tests.support import ROOT, eventually, on_simulator
+
+
+def test_the_demo_runs_and_the_kernel_ends_with_its_tab(tab, tmp_path):
+    page = tab.page
+    with start_serve(tmp_path, on_simulator(CUDASIM_KERNEL_US=100)) as server:
+        listening = [link.laddr.ip for link in server.process.net_connections() if link.status == psutil.CONN_LISTEN]
+        assert listening == ["127.0.0.1"]
+        for address in (server.url, f"{server.url}/?token=wrong"):
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address) as response:
+                assert "/login" in response.url
+        assert server.kernels() == []
+
+        page.goto(f"{server.url}/?token={TOKEN}")
+        expect(page.get_by_text("this page's own kernel")).to_be_visible()
+        [kernel] = server.kernels()
+        assert not any("libtorch" in mapping.path for mapping in kernel.memory_maps())
+        page.get_by_role("button", name="cuda:1").click()
+        page.get_by_role("button", name="Start demo on cuda:1").click()
+        tab.open_tab("Memory")
+        tab.trace("memory", "Allocated", "Math.max(...trace.y) > 0.5")
+        tab.open_tab("Streams")
+        tab.trace("streams", "", "trace.y.length === 2")
+        page.get_by_role("button", name="Stop demo").click()
+        expect(page.get_by_role("button", name="Start demo")).to_be_visible()
+        expect(page.get_by_role("button", name="cuda:0")).to_contain_text("0.0 MiB / 8.00 GiB")
+
+        page.emulate_media(color_scheme="dark")
+        expect(page.locator(".gpudash")).to_have_attribute("data-theme", "dark")
+        expect(page.locator("#rendered_cells")).to_be_visible()
+        page.close()
+        eventually(lambda: not server.kernels(), seconds=30)
+
+
+def test_plain_voila_with_no_gpu_plays_the_recording_and_has_live_settings(tab, tmp_path):
+    page = tab.page
+    voila = [sys.executable, "-m", "voila", ROOT / "notebooks/dashboard.ipynb", "--template", "gpudash"]
+    options = ["--no-browser", "--port={port}", "--Voila.ip=127.0.0.1"]
+    with Server([*voila, *options], tmp_path, on_simulator(CUDASIM_DEVICES=0)) as server:
+        page.goto(server.url)
+        expect(page.locator(".gd-state")).to_have_text("replay")
+        expect(page.get_by_text("the demo workload, recorded on")).to_be_visible()
+        expect(page.get_by_text("No GPU: the NVIDIA driver is not loaded")).to_be_visible()
+        tab.open_tab("Memory")
+        shown = tab.trace("memory", "Allocated", "trace.x.length > 100")
+        tab.trace("memory", "Allocated", f"trace.x.at(-1) > {shown['x'][-1]}")
+        tab.open_tab("Settings")
+        page.locator('[data-setting="cudnn.benchmark"]').click()
+        expect(page.locator(".gd-changed")).to_contain_text("cudnn.benchmark")
+        page.close(run_before_unload=True)
+        eventually(lambda: not server.kernels(), seconds=30)
+
+
+def test_a_served_recording_is_read_only_and_its_text_stays_text(tab, tmp_path):
+    page = tab.page
+    markup = "<img src=x onerror=alert(1)><a href='https://example.org'>link</a>"
+    text = gzip.decompress(RECORDING.read_bytes()).decode()
+    records = [json.loads(line) for line in text.replace('"name":"', f'"name":"{markup}').splitlines()][:-1]
+    records[-1]["marks"] = [{"time": records[-1]["time"] - 1, "kind": "oom", "text": markup}]
+    path = tmp_path / 'it\'s "odd".gpudash'
+    path.write_bytes(gzip.compress("".join(json.dumps(record) + "\n" for record in records).encode()))
+    with start_serve(tmp_path, on_simulator(), path.name) as server:
+        page.goto(f"{server.url}/?token={TOKEN}")
+        expect(page.locator(".gd-origin")).to_contain_text(f"{path.name}, recorded on {markup}")
+        expect(page.get_by_text("ends at its last whole record")).to_be_visible()
+        tab.open_tab("Streams")
+        expect(page.locator("[data-chart=streams] .ytick").first).to_contain_text(markup)
+        start, end = tab.time_range("streams")
+        assert end - start > 80_000
+        tab.open_tab("Settings")
+        expect(page.locator('[data-setting="cudnn.benchmark"]')).to_be_disabled()
+        expect(page.locator(".gpudash :is(img, a)")).to_have_count(0)
+        page.close()

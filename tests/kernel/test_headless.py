@@ -1,0 +1,90 @@
+"""A real kernel with no page."""
+
+import json
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from gpudash.widgets import wire
+from tests.support import ROOT, on_simulator
+
+
+def execute(notebook, **variables):
+    return NotebookClient(notebook, kernel_name="python3").execute(env=on_simulator(**variables))
+
+
+def run_cells(*cells):
+    return execute(nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, cells)]))
+
+
+def printed(cell):
+    return "".join(output.get("text", "") for output in cell.outputs).strip()
+
+
+@pytest.mark.parametrize("gpus", [0, 2])
+@pytest.mark.parametrize("name", ["dashboard", "tour"])
+def test_the_notebooks_run_and_show_one_dashboard(name, gpus):
+    notebook = execute(nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4), CUDASIM_DEVICES=gpus)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert sum("application/vnd.jupyter.widget-view+json" in output.get("data", {}) for output in outputs) == 1
+
+
+def test_twenty_dashboards_save_one_copy_of_plotly_and_closed_ones_are_collected():
+    """anywidget#929"""
+    notebook = run_cells(
+        "import gc, weakref, gpudash\nshown = [gpudash.show() for _ in range(20)]",
+        "alive = [weakref.ref(each) for each in shown]\nwhile len(shown) > 1:\n    shown.pop(0).close()",
+        "gc.collect()\nprint(sum(each() is not None for each in alive))",
+        "for _ in range(20):\n    gpudash.show()",
+    )
+    assert printed(notebook.cells[2]) == "1"
+    base64_size = len(wire.assets()) * 4 / 3
+    assert base64_size < len(json.dumps(notebook)) < 1.5 * base64_size
+
+
+def test_an_open_dashboard_imports_no_torch_and_stop_leaves_the_kernel_as_it_was():
+    state = """
+import sys, threading, time, gpudash
+def state():
+    time.sleep(0.5)
+    shell = get_ipython()
+    threads = [thread.name for thread in threading.enumerate() if "gpudash" in thread.name]
+    hooks = {name: len(hooks) for name, hooks in shell.events.callbacks.items()}
+    return threads, hooks, shell.kernel.shell_stream._recv_callback
+before = state()
+"""
+    notebook = run_cells(
+        state,
+        "gpudash.show()",
+        "print([now == then for now, then in zip(state(), before)], {'torch', 'plotly'} & sys.modules.keys())",
+        "gpudash.stop()\nprint(state() == before)",
+        "gpudash.show().close()\nprint(state() == before)",
+    )
+    assert [printed(cell) for cell in notebook.cells[2:]] == ["[False, False, False] set()", "True", "True"]
+
+
+@pytest.mark.parametrize(
+    "surprise",
+    [
+        "kernel.shell_channel_thread_main = lambda frames: None",
+        (
+            "async def other_tap(frames):\n    await kernel.shell_channel_thread_main(frames)\n"
+            "kernel.shell_stream._recv_callback = other_tap"
+        ),
+    ],
+    ids=["renamed", "tapped"],
+)
+def test_the_tap_stays_out_of_a_kernel_that_is_not_as_expected(surprise):
+    notebook = run_cells(
+        f"kernel = get_ipython().kernel\n{surprise}\ncallback = kernel.shell_stream._recv_callback",
+        "import gpudash\nfrom gpudash.notebook.pump import pump\ngpudash.show()",
+        "print(pump.hears_during_cells, kernel.shell_stream._recv_callback is callback)",
+    )
+    assert printed(notebook.cells[2]) == "False True"
+
+
+def test_a_wrong_magic_argument_is_one_line():
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("%load_ext gpudash\n%gpudash memroy")])
+    NotebookClient(notebook, kernel_name="python3", allow_errors=True).execute(env=on_simulator())
+    assert printed(notebook.cells[0]).startswith("UsageError: There is no panel 'memroy'")

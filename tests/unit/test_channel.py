@@ -1,0 +1,82 @@
+import json
+import zlib
+
+import pytest
+
+from gpudash.model.errors import InvalidArgumentError
+from gpudash.widgets.channel import LEASE_SECONDS, Channel
+
+
+class Wire:
+    """A channel to a history that gains a row on every tick."""
+
+    def __init__(self, history, clock):
+        self.history, self.clock, self.sent, self.commands = history, clock, [], []
+        self.update_since = history.update_since
+        self.channel = Channel(self, lambda content, buffers: self.sent.append((content, buffers)), clock)
+        self.channel.backlog()
+
+    def run(self, command):
+        if command.get("do") != "good":
+            raise InvalidArgumentError("Refused.")
+        self.commands.append(command)
+
+    def _updates_from(self, action):
+        self.sent.clear()
+        action()
+        return [json.loads(zlib.decompress(buffers[0])) for _, buffers in self.sent]
+
+    def say(self, do, **more):
+        return self._updates_from(lambda: self.channel.receive({"page": "p", "id": 7, "do": do, **more}))
+
+    def tick(self, seconds=1, *, deaf=False):
+        self.clock.now += seconds
+        self.history.add("x", self.clock.now, 1)
+        return self._updates_from(lambda: self.channel.tick(deaf=deaf))
+
+
+@pytest.fixture
+def wire(history, clock):
+    return Wire(history, clock)
+
+
+def test_updates_flow_only_under_a_lease(wire):
+    assert not wire.tick()
+    assert wire.say("watch")
+    assert wire.tick()
+    wire.say("hide")
+    assert not wire.tick()
+    wire.say("watch")
+    assert not wire.tick(LEASE_SECONDS + 1)
+
+
+def test_a_page_that_is_behind_gets_what_it_missed(wire):
+    wire.say("watch")
+    [last_seen], _lost = wire.tick(), wire.tick()
+    cursor = [last_seen["timeline"], last_seen["upto"]]
+    assert not wire.say("watch", cursor=cursor)
+    [again] = wire.say("watch", cursor=cursor, behind=True)
+    assert again["samples"] == {"x": [wire.clock.now, 1]}
+
+
+def test_a_deaf_kernel_keeps_sending_and_repeats_itself(wire):
+    updates = [update for _ in range(60) for update in wire.tick(deaf=True)]
+    assert len(updates) == 60
+    assert max(len(update["samples"]["x"]) // 2 for update in updates) > 20
+    wire.say("hide")
+    assert wire.tick(deaf=True)
+    wire.say("leave")
+    assert not wire.tick(deaf=True)
+
+
+def test_a_command_is_answered_with_its_refusal(wire):
+    wire.say("good")
+    assert (len(wire.commands), wire.sent[0][0]) == (1, {"heard": {"p": 7}})
+    wire.say("bad")
+    assert wire.sent[0][0]["refusal"] == ["p", 7, "Refused."]
+
+
+@pytest.mark.parametrize("message", [None, [], "watch", {"do": "good"}, {"page": "p" * 99, "id": 1, "do": "good"}])
+def test_a_malformed_message_is_ignored(wire, message):
+    wire.channel.receive(message)
+    assert wire.sent == wire.commands == []

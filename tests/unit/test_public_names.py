@@ -1,0 +1,35 @@
+import subprocess
+import sys
+
+import pytest
+
+import gpudash
+from gpudash.model.gpu import Process
+from gpudash.model.result import Results
+from tests.support import ROOT
+
+
+def test_every_public_name_exists_and_is_documented():
+    manual = (ROOT / "docs/api.md").read_text()
+    assert [name for name in gpudash.__all__ if getattr(gpudash, name) is None or name not in manual] == []
+
+
+def test_importing_loads_no_dependency():
+    code = "import sys; before = set(sys.modules); import gpudash; print(*set(sys.modules) - before)"
+    loaded = {
+        name.partition(".")[0] for name in subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    }
+    assert loaded - sys.stdlib_module_names == {"gpudash"}
+
+
+def test_text_from_a_driver_stays_text():
+    name = "<img src=x>\x1b[2J"
+    process = Process(pid=1, name=name, user=None, used_bytes=None, is_self=False, missing={"user": name})
+    for result in (process, Results([process], note=name)):
+        assert "<img" not in result._repr_html_()
+        assert "\x1b" not in repr(result)
+
+
+def test_an_unknown_panel_is_refused_with_the_choices():
+    with pytest.raises(gpudash.InvalidArgumentError, match="overview, memory, streams, settings"):
+        gpudash.show("memroy")

@@ -1,0 +1,114 @@
+import gzip
+import json
+import pickle
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import gpudash
+from gpudash.demo.source import RECORDING
+from gpudash.live import recording
+from gpudash.live.recording import Encoder
+from gpudash.model.feed import Update
+from tests.support import MIB, eventually, on_simulator
+
+HEADER = {"format": "gpudash-recording", "version": 1}
+FRAME = {"kind": "frame", "time": 5, "samples": {"x": [5, 1]}, "marks": [], "parts": {}}
+
+
+def packed(*records):
+    return gzip.compress("".join(json.dumps(record) + "\n" for record in records).encode())
+
+
+def written_pieces():
+    encoder = Encoder()
+    yield encoder.header({})
+    for second in range(10):
+        yield encoder.frame(Update("t", 0, 0, second, {}, {"x": [second, second * 7]}, {}, []), {})
+
+
+@given(st.data())
+def test_a_file_cut_anywhere_opens_up_to_its_last_whole_record(tmp_path_factory, data):
+    pieces = list(written_pieces())
+    whole = data.draw(st.integers(1, 9))
+    rest = pieces[whole + 1][: data.draw(st.integers(0, len(pieces[whole + 1]) - 1))]
+    path = tmp_path_factory.mktemp("cut") / "cut"
+    path.write_bytes(b"".join(pieces[: whole + 1]) + rest)
+    opened = recording.read(path)
+    assert len(opened.frames) in (whole, whole + 1)  # a piece ends with padding
+    assert [frame.samples for frame in opened.frames] == [{"x": [n, n * 7]} for n in range(len(opened.frames))]
+    assert "not closed" in opened.flaw
+
+
+def test_a_killed_process_leaves_a_recording_that_opens(tmp_path):
+    path = tmp_path / "run.gpudash"
+    script = (
+        "import gpudash, sys, torch; gpudash.record(sys.argv[1]); x = torch.empty(5 << 20, device='cuda:1'); input()"
+    )
+
+    def allocated():
+        try:
+            return gpudash.history(source=path).curves["allocated_bytes"].maximum[-1]
+        except (gpudash.GpudashError, KeyError):
+            return None
+
+    with subprocess.Popen([sys.executable, "-c", script, path], env=on_simulator(), stdin=subprocess.PIPE) as job:
+        try:
+            eventually(allocated, seconds=90)
+        finally:
+            job.kill()
+    assert allocated() == 20 * MIB
+    assert gpudash.history(source=path).device.index == 1
+    assert gpudash.history(0, source=path).curves["used_bytes"].maximum[-1] == 0
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "not a gpudash recording"),
+        (pickle.dumps({"segments": []}), "not a gpudash recording"),
+        (packed([1]), "not a gpudash recording"),
+        (gzip.compress(b"[" * 100_000 + b"\n"), "not a gpudash recording"),
+        (packed(HEADER | {"version": 2}, FRAME), "version 2.*Upgrade"),
+        (packed(HEADER), "no samples"),
+        (packed(HEADER, FRAME | {"samples": {"x": [5]}}), "a series is malformed"),
+        (packed(HEADER, FRAME | {"time": float("inf")}), "not a finite number"),
+        (packed(HEADER, FRAME | {"parts": {"devices": [{"key": 3}]}}), "damaged"),
+    ],
+    ids=range(9),
+)
+def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, cause):
+    (tmp_path / "bad").write_bytes(content)
+    with pytest.raises(gpudash.FileFormatError, match=cause):
+        gpudash.history(source=tmp_path / "bad")
+
+
+def test_damage_costs_only_what_follows_it_and_unknown_kinds_are_skipped(tmp_path):
+    (tmp_path / "file").write_bytes(packed(HEADER, FRAME, {"kind": "new"}, FRAME) + b"garbage")
+    opened = recording.read(tmp_path / "file")
+    assert (len(opened.frames), "damaged" in opened.flaw) == (2, True)
+
+
+def test_an_existing_file_is_kept_and_bad_paths_are_named(tmp_path):
+    (tmp_path / "kept").write_text("mine")
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        gpudash.record(tmp_path / "kept")
+    assert (tmp_path / "kept").read_text() == "mine"
+    for call in (gpudash.record, lambda path: gpudash.history(source=path)):
+        with pytest.raises(FileNotFoundError, match="No such file"):
+            call(tmp_path / "nowhere" / "file")
+        with pytest.raises(gpudash.InvalidArgumentError, match="not a file's path"):
+            call(3)
+
+
+def test_the_bundled_recording_is_whole_and_fills_every_figure():
+    assert recording.read(RECORDING).flaw is None
+    history = gpudash.history(source=RECORDING)
+    traces = {trace.name: trace for trace in history.plot_memory().data}
+    assert max(traces["Allocated"].y) * 2**30 == max(history.curves["allocated_bytes"].maximum)
+    assert "Utilization" in [trace.name for trace in history.plot_overview().data]
+    assert history.plot_streams().data[0].y[0] == "default"
+    assert json.loads(json.dumps(history.to_dict()))["device"]["index"] == 0
