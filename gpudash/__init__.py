@@ -21,17 +21,34 @@ from gpudash.model.version import __version__
 if TYPE_CHECKING:
     from gpudash.api.dashboard import load_ipython_extension, show
     from gpudash.api.gpus import devices, memory, streams, telemetry
-    from gpudash.api.sampling import history, record, start, stop
+    from gpudash.api.sampling import History, history, record, start, stop
     from gpudash.api.switches import settings
+    from gpudash.live.recorder import Recorder
+    from gpudash.model.feed import Mark
+    from gpudash.model.gpu import Device, Memory, Process, Stream, Telemetry
+    from gpudash.model.settings import Setting
+    from gpudash.model.timeline import Curve
+    from gpudash.widgets.dashboard import Dashboard
 
 __all__ = [
+    "Curve",
+    "Dashboard",
+    "Device",
     "ExistingFileError",
     "FileAccessError",
     "FileFormatError",
     "GpudashError",
+    "History",
     "InvalidArgumentError",
+    "Mark",
+    "Memory",
     "MissingFileError",
+    "Process",
+    "Recorder",
     "SamplerNotRunningError",
+    "Setting",
+    "Stream",
+    "Telemetry",
     "UnavailableError",
     "UnknownDeviceError",
     "UnknownSettingError",
@@ -50,10 +67,16 @@ __all__ = [
 ]
 
 _NAMES_BY_MODULE = {
-    "dashboard": ("load_ipython_extension", "show"),
-    "gpus": ("devices", "memory", "streams", "telemetry"),
-    "sampling": ("history", "record", "start", "stop"),
-    "switches": ("settings",),
+    "api.dashboard": ("load_ipython_extension", "show"),
+    "api.gpus": ("devices", "memory", "streams", "telemetry"),
+    "api.sampling": ("History", "history", "record", "start", "stop"),
+    "api.switches": ("settings",),
+    "live.recorder": ("Recorder",),
+    "model.feed": ("Mark",),
+    "model.gpu": ("Device", "Memory", "Process", "Stream", "Telemetry"),
+    "model.settings": ("Setting",),
+    "model.timeline": ("Curve",),
+    "widgets.dashboard": ("Dashboard",),
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
@@ -61,7 +84,7 @@ if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
     def __getattr__(name: str) -> object:
         for module, names in _NAMES_BY_MODULE.items():
             if name in names:
-                value = globals()[name] = getattr(importlib.import_module(f"gpudash.api.{module}"), name)
+                value = globals()[name] = getattr(importlib.import_module(f"gpudash.{module}"), name)
                 return value
         raise AttributeError(f"module 'gpudash' has no attribute {name!r}")
 

@@ -21,7 +21,7 @@ def devices() -> Results[Device]:
 
 
 def telemetry(device: object = None) -> Telemetry:
-    """The driver's figures, over all processes. What NVML has not given within a second is reported missing."""
+    """The driver's figures, over all processes. It waits a second for NVML, and gives no figure over 2 s old."""
     return driver.read(device_list.resolve(device))
 
 

@@ -34,6 +34,8 @@ def _cuda_devices() -> dict[str, str]:
 
 
 def _why_hidden(card: nvml.Card) -> str:
+    if card.uuid is None:
+        return f"it cannot be matched with CUDA's GPUs: {card.missing['uuid']}"
     if card.in_mig_mode:
         return "the card is in MIG mode, where CUDA uses only its slices"
     mask = os.environ.get("CUDA_VISIBLE_DEVICES")

@@ -52,7 +52,7 @@ def notices(inventory: nvml.Inventory, devices: Sequence[Device]) -> list[Notice
     if devices and torch and not torch.backends.cuda.is_built():
         warnings.append(_BUILT_WITHOUT_CUDA.format(torch.__version__))
     if any(device.index_provisional for device in devices):
-        remarks.append("These GPUs differ, so their CUDA indices are provisional until this process starts CUDA.")
+        remarks.append("NVML cannot tell how CUDA will order these GPUs, so indices are provisional until CUDA starts.")
     return [Notice(level="warning", text=text) for text in warnings] + [
         Notice(level="info", text=text) for text in remarks
     ]

@@ -9,7 +9,11 @@ import pynvml
 
 from gpudash.backend.worker import Worker
 
-_RESCAN_SECONDS = 10.0
+NOT_ANSWERING = "NVML is not answering"
+
+_RESCAN_SECONDS = 30.0
+_RETRY_SECONDS = 5.0
+_CARD_PATIENCE_SECONDS = 2.0
 _SCAN_PATIENCE_SECONDS = 5.0  # without persistence mode, NVML takes seconds to start
 
 _REASONS = {
@@ -69,6 +73,10 @@ class Inventory:
     no_gpu: bool = False
     """Certainly none, as opposed to NVML being unable to say."""
 
+    @property
+    def is_whole(self) -> bool:
+        return bool(self.cards) and all(card.uuid for card in self.cards)
+
 
 def _describe(index: int, handle: Any, parent: Card | None = None) -> Card:
     texts: dict[str, str] = {}
@@ -99,12 +107,25 @@ def _slices(card: Card) -> list[Card]:
     return found
 
 
-def _card_and_slices(index: int) -> list[Card]:
-    try:
-        card = _describe(index, call("nvmlDeviceGetHandleByIndex", index))
-    except NvmlError as error:
-        return [Card(index, None, None, None, missing=dict.fromkeys(("uuid", "name"), str(error)))]
-    return [card, *_slices(card)] if card.in_mig_mode else [card]
+def _unknown_card(index: int, reason: str) -> Card:
+    return Card(index, None, None, None, missing=dict.fromkeys(("uuid", "name"), reason))
+
+
+class _Slot:
+    """One index in NVML's list, read on its own worker so that a hung GPU hides no other."""
+
+    def __init__(self, index: int) -> None:
+        self._index = index
+        self.worker = Worker(f"gpudash-nvml-list-{index}", self._read)
+        self.cards = [_unknown_card(index, NOT_ANSWERING)]
+
+    def _read(self) -> None:
+        try:
+            card = _describe(self._index, call("nvmlDeviceGetHandleByIndex", self._index))
+        except NvmlError as error:
+            card = _unknown_card(self._index, str(error))
+        if card.uuid or not self.cards[0].uuid:  # a GPU that is lost keeps its identity
+            self.cards = [card, *_slices(card)] if card.in_mig_mode else [card]
 
 
 def _versions() -> tuple[str | None, str | None]:
@@ -120,6 +141,7 @@ class _Scanner:
     def __init__(self) -> None:
         self._worker = Worker("gpudash-nvml", self._scan)
         self._initialized = False
+        self._slots: list[_Slot] = []
         self._scanned_at = -_RESCAN_SECONDS
         self._latest: Inventory | None = None
 
@@ -128,7 +150,12 @@ class _Scanner:
             if not self._initialized:
                 call("nvmlInit")
                 self._initialized = True
-            cards = tuple(card for index in range(call("nvmlDeviceGetCount")) for card in _card_and_slices(index))
+            self._slots += map(_Slot, range(len(self._slots), call("nvmlDeviceGetCount")))
+            for slot in self._slots:
+                slot.worker.request()
+            for slot in self._slots:
+                slot.worker.wait(_CARD_PATIENCE_SECONDS)
+            cards = tuple(card for slot in self._slots for card in slot.cards)
             problem = None if cards else "the NVIDIA driver found no GPU"
             self._latest = Inventory(cards, *_versions(), problem, no_gpu=not cards)
         except NvmlError as error:
@@ -138,12 +165,13 @@ class _Scanner:
 
     def peek(self) -> Inventory:
         """The latest list, at once. A stale one is renewed in the background."""
-        if time.monotonic() - self._scanned_at >= _RESCAN_SECONDS:
+        is_whole = self._latest is not None and self._latest.is_whole
+        if time.monotonic() - self._scanned_at >= (_RESCAN_SECONDS if is_whole else _RETRY_SECONDS):
             self._worker.request()
         if self._latest:
             return self._latest
         overdue = self._worker.busy_seconds >= _SCAN_PATIENCE_SECONDS
-        return Inventory(problem="NVML is not answering; the driver may be hung" if overdue else None)
+        return Inventory(problem=f"{NOT_ANSWERING}; the driver may be hung" if overdue else None)
 
     def get(self) -> Inventory:
         """The latest list, after a bounded wait for NVML if there is no GPU on it yet."""

@@ -72,7 +72,12 @@ def _gaps(used_bytes: int | None) -> dict[str, str]:
 def identify(used_by_pid: Mapping[int, int | None], *, we_have_context: bool) -> tuple[Process, ...]:
     """Largest first. With a context we must be on the list, which shows whose pids it has."""
     listed = sorted(used_by_pid.items(), key=lambda entry: -(entry[1] or 0))
-    if we_have_context and os.getpid() not in used_by_pid:
+    # Outside a container we can be missing for another reason: under MPS, its server is listed for us.
+    if (
+        we_have_context
+        and os.getpid() not in used_by_pid
+        and (_in_container() or not all(map(psutil.pid_exists, used_by_pid)))
+    ):
         if len(listed) == 1:
             return (_named(listed[0][0], os.getpid(), listed[0][1]),)
         return tuple(_unnamed(pid, used, _FOREIGN_PID, is_self=None) for pid, used in listed)

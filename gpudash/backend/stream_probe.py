@@ -11,6 +11,7 @@ from collections.abc import Iterable
 
 _SUCCESS = 0
 _NOT_READY = 600
+_CAPTURE_ERRORS = range(900, 909)
 _RELAXED_CAPTURE_MODE = 2
 
 _thread = threading.local()
@@ -22,7 +23,7 @@ class DriverError(Exception):
 
 @functools.cache
 def _driver() -> ctypes.PyDLL:
-    # PyDLL keeps the GIL: a query takes a microsecond, and winning the GIL back can take 5 ms.
+    # PyDLL keeps the GIL, as torch's Stream.query does: winning it back can take 5 ms, for each of many queries.
     driver = ctypes.PyDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     driver.cuStreamQuery.argtypes = [ctypes.c_void_p]
     driver.cuStreamIsCapturing.argtypes = [ctypes.c_void_p, ctypes.c_void_p]
@@ -67,9 +68,10 @@ class StreamProbe:
         )
         busy = {}
         for handle in handles:
-            if is_capturing(handle, capturing_at) != _SUCCESS or capturing.value:
+            status = is_capturing(handle, capturing_at)
+            if status in _CAPTURE_ERRORS or (status == _SUCCESS and capturing.value):
                 continue
-            status = query(handle)
+            status = status or query(handle)
             if status not in (_SUCCESS, _NOT_READY):
                 _check(status)
             busy[handle] = status == _NOT_READY

@@ -116,15 +116,18 @@ class _Reader:
             except Exception as error:  # one field must not cost the others
                 self._answers[names] = _Answer(time.monotonic(), failure=str(error))
 
-    def latest(self) -> Telemetry:
+    def fields_answered_since(self, moment: float) -> list[str]:
+        return [name for names, answer in list(self._answers.items()) if answer.time > moment for name in names]
+
+    def latest(self, max_age_seconds: float) -> Telemetry:
         values: dict[str, Any] = {}
         missing: dict[str, str] = {}
-        oldest = time.monotonic() - _STALE_SECONDS
+        oldest = time.monotonic() - max_age_seconds
         for names in _READS:
             answer = self._answers.get(names)
             if answer is None or answer.time < oldest:
                 hung = self.worker.busy_seconds > _STALE_SECONDS
-                missing |= dict.fromkeys(names, "NVML is not answering" if hung else "NVML has not answered yet")
+                missing |= dict.fromkeys(names, nvml.NOT_ANSWERING if hung else "NVML has not answered yet")
             elif answer.failure:
                 missing |= dict.fromkeys(names, answer.failure)
             else:
@@ -144,10 +147,10 @@ def request(device: Device) -> None:
         reader.worker.request()
 
 
-def latest(device: Device) -> Telemetry:
+def latest(device: Device, max_age_seconds: float = _STALE_SECONDS) -> Telemetry:
     """What has been read in the last few seconds. Never waits."""
     if reader := _readers.get(device.key):
-        return reader.latest()
+        return reader.latest(max_age_seconds)
     reason = device.missing.get("nvml_index") or device.missing.get("uuid") or "NVML has not answered yet"
     return Telemetry(missing=dict.fromkeys(_FIELDS, reason))
 
@@ -157,4 +160,10 @@ def read(device: Device) -> Telemetry:
     request(device)
     if reader := _readers.get(device.key):
         reader.worker.wait(_PATIENCE_SECONDS)
-    return latest(device)
+    return latest(device, 2 * _PATIENCE_SECONDS)
+
+
+def fields_answered_since(device: Device, moment: float) -> list[str]:
+    """`moment` is on the monotonic clock."""
+    reader = _readers.get(device.key)
+    return reader.fields_answered_since(moment) if reader else []

@@ -34,13 +34,13 @@ def _lanes(timeline: Timeline) -> Spec:
     times = sorted({time for curve in timeline.lanes.values() for time in curve.times})
 
     def share_at(curve: Curve, time: float) -> float | None:
-        row = bisect.bisect_right(curve.times, time) - 1
-        return curve.mean[row] if row >= 0 else None
+        row = bisect.bisect_left(curve.times, time)
+        return curve.mean[row] if 0 < row < len(curve.times) else None
 
     return {
         "x": [_local(time) for time in times],
-        "y": [_escape(name) for name in timeline.lanes],
-        "z": [[share_at(curve, time) for time in times] for curve in timeline.lanes.values()],
+        "y": [_escape(timeline.stream_names[handle]) for handle in timeline.lanes],
+        "z": [[share_at(curve, time) for time in times[1:]] for curve in timeline.lanes.values()],  # x has the edges
     }
 
 

@@ -8,6 +8,8 @@ from gpudash.backend.stream_probe import StreamProbe
 from gpudash.live.history import History
 
 SHARE_SECONDS = 5.0
+INTERVAL_SECONDS = 0.4
+_LONGEST_TURN_SECONDS = 1.5
 _QUERIES_PER_POLL = 16  # more lanes than this take turns, which bounds the cost
 _ALWAYS_SWEPT = 16
 _SWEEPS_PER_POOL = 4
@@ -64,11 +66,12 @@ class Lanes:
     def close_interval(self, now: float) -> None:
         for lane in self._lanes.values():
             if lane.polls:
+                # A row covers the time since the one before it, so time that went unsampled needs a row too.
+                if not lane.recent or now - lane.recent[-1][0] > _LONGEST_TURN_SECONDS:
+                    self._history.add(lane.series, round(now - INTERVAL_SECONDS, 3), None)
                 self._history.add(lane.series, now, round(lane.busy / lane.polls, 2))
                 lane.recent.append((now, lane.busy, lane.polls))
                 lane.busy = lane.polls = 0
-            elif lane.recent and len(self._lanes) <= _QUERIES_PER_POLL:  # not sampled, as during a capture
-                self._history.add(lane.series, now, None)
             while lane.recent and lane.recent[0][0] <= now - SHARE_SECONDS:
                 lane.recent.popleft()
 

@@ -1,11 +1,9 @@
 """This process as a source."""
 
-import threading
 from collections.abc import Callable
 
-from gpudash.backend import torch_access
 from gpudash.live import lifecycle
-from gpudash.model.errors import InvalidArgumentError, SamplerNotRunningError, UnavailableError
+from gpudash.model.errors import InvalidArgumentError, SamplerNotRunningError
 from gpudash.model.feed import Command, Cursor, Update
 
 
@@ -16,7 +14,6 @@ class LocalSource:
             "set": self._set,
             "sample_streams": self._sample_streams,
             "refresh_streams": self._refresh_streams,
-            "import_torch": self._import_torch,
         }
 
     def update_since(self, cursor: Cursor | None) -> Update:
@@ -44,12 +41,3 @@ class LocalSource:
 
     def _refresh_streams(self, _: Command) -> None:
         self.sampler.streams.read_memory()
-
-    def _import_torch(self, _: Command) -> None:
-        threading.Thread(target=self._import_torch_now, name="gpudash-import", daemon=True).start()
-
-    def _import_torch_now(self) -> None:
-        try:
-            torch_access.load()
-        except UnavailableError as error:
-            self.sampler.history.put("torch_import_error", str(error))

@@ -11,6 +11,7 @@ from gpudash.backend import devices, diagnosis, nvml, telemetry, torch_access, w
 from gpudash.backend.capture_gate import gate
 from gpudash.live.allocator_watch import AllocatorWatch
 from gpudash.live.history import History, steady_clock
+from gpudash.live.lanes import INTERVAL_SECONDS
 from gpudash.live.stream_watch import StreamWatch
 from gpudash.live.switchboard import Switchboard
 from gpudash.model.feed import Notice, Origin
@@ -55,7 +56,7 @@ class Sampler:
             _Job("streams", self.streams.poll, 0.0),
             _Job("the device list", lambda _: self._survey(), 0.5),
             _Job("the allocator", self._sample_allocators, _ALLOCATOR_SECONDS),
-            _Job("stream lanes", self.streams.close_interval, 0.4),
+            _Job("stream lanes", self.streams.close_interval, INTERVAL_SECONDS),
             _Job("the stream pool", self.streams.sweep, 0.5),
             _Job("allocator counters", self._publish_allocators, 0.5),
             _Job("settings", lambda _: self.switchboard.poll(), 0.5),
@@ -67,6 +68,7 @@ class Sampler:
         ]
         self._stream_polls_per_sample = _MOST_STREAM_POLLS_PER_SAMPLE
         self._cpu_seconds = 0.0
+        self._telemetry_charted_at = time.monotonic()
         self._running = threading.Lock()  # released to stop; cheaper to wait on than an Event
         self._thread = threading.Thread(target=self._loop, name="gpudash-sampler", daemon=True)
 
@@ -150,11 +152,13 @@ class Sampler:
             telemetry.request(device)
 
     def _publish_telemetry(self, now: float) -> None:
+        since, self._telemetry_charted_at = self._telemetry_charted_at, time.monotonic()
         for device in self.devices:
-            reading = telemetry.latest(device)
+            reading, fresh = telemetry.latest(device), telemetry.fields_answered_since(device, since)
             self.history.put(f"telemetry/{device.key}", reading)
             for name in _CHARTED_TELEMETRY:
-                self.history.add(f"{device.key}/{name}", now, getattr(reading, name))
+                if name in fresh or name in reading.missing:
+                    self.history.add(f"{device.key}/{name}", now, getattr(reading, name))
 
     def _publish_notices(self, _now: float) -> None:
         failures = [Notice(level="warning", text=f"Reading {job} failed: {why}") for job, why in self._failures.items()]

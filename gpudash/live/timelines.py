@@ -22,17 +22,22 @@ def _stream_names(update: Update, device: Device) -> dict[str, str]:
 
 
 def of_device(update: Update, device: Device) -> Timeline:
-    curves, lanes, stream_names = {}, {}, _stream_names(update, device)
+    curves, lanes, listed = {}, {}, _stream_names(update, device)
     for series in update.samples:
         match series.split("/"):
             case [device.key, field]:
                 curves[field] = curve_of(update, series)
-            case [device.key, "busy_share", handle]:
-                lanes[stream_names.get(handle, f"stream at {handle}")] = curve_of(update, series)
+            case [device.key, "busy_share", handle] if handle.isascii() and handle.isdigit():
+                lanes[int(handle)] = curve_of(update, series)
     marks = tuple(mark for mark in update.marks if mark.device_key in (None, device.key))
     reason = "this process's allocator was not in use while it was sampled"
     missing = {} if "allocated_bytes" in curves else {"allocated_bytes": reason}
-    return Timeline(device=device, curves=curves, lanes=lanes, marks=marks, missing=missing)
+    names = {handle: listed.get(str(handle), f"stream {handle:#x}") for handle in lanes}
+    notice = to_plain(update.parts.get("recorder_notice"))
+    note = str(notice.get("text")) if isinstance(notice, dict) else None
+    return Timeline(
+        device=device, curves=curves, lanes=lanes, stream_names=names, marks=marks, note=note, missing=missing
+    )
 
 
 def _recorded_device(fields: dict[str, Any]) -> Device:

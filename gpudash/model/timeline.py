@@ -58,14 +58,20 @@ class Timeline(Result):
     device: Device
     curves: Mapping[str, Curve]
     """By field name, such as `allocated_bytes` or `utilization_percent`."""
-    lanes: Mapping[str, Curve]
-    """The busy share of each stream, by its name."""
+    lanes: Mapping[int, Curve]
+    """The busy share of each stream, by its handle. A sample covers the time since the one before."""
+    stream_names: Mapping[int, str]
     marks: tuple[Mark, ...]
+    note: str | None = None
+    """Why it may be incomplete."""
 
     def shown_fields(self) -> dict[str, str]:
         return {
             "device": self.device.name or self.device.key,
             **{name: curve.summary(name) for name, curve in self.curves.items()},
-            **{f"{name} busy": curve.summary("busy_share") for name, curve in self.lanes.items()},
+            **{
+                f"{self.stream_names[handle]} busy": curve.summary("busy_share") for handle, curve in self.lanes.items()
+            },
             "marks": str(len(self.marks)),
+            **({"note": self.note} if self.note else {}),
         }

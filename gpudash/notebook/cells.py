@@ -39,6 +39,7 @@ class Cells:
             self._subscribers[subscriber] = on_end
             if self._events is None and (shell := current_shell()):
                 self._events = shell.events
+                self._depth = int(shell.displayhook.exec_result is not None)  # this cell began without us
                 for event, hook in self._hooks.items():
                     self._events.register(event, hook)
 

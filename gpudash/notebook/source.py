@@ -1,7 +1,9 @@
 """This kernel as a source."""
 
+from gpudash.backend import torch_access
 from gpudash.demo.source import DemoSource
-from gpudash.notebook.cells import cells
+from gpudash.model.errors import UnavailableError
+from gpudash.notebook.cells import cells, current_shell
 
 
 class KernelSource(DemoSource):
@@ -12,6 +14,14 @@ class KernelSource(DemoSource):
         switchboard = self.sampler.switchboard
         switchboard.user_code_is_running = cells.are_running
         cells.subscribe(self, on_end=switchboard.poll)
+        # On the thread that runs cells: torch's profiler complains when it starts on any but the importing one.
+        self._commands["import_torch"] = lambda _: current_shell().kernel.io_loop.add_callback(self._import_torch)
+
+    def _import_torch(self) -> None:
+        try:
+            torch_access.load()
+        except UnavailableError as error:
+            self.sampler.history.put("torch_import_error", str(error))
 
     def close(self) -> None:
         cells.unsubscribe(self)

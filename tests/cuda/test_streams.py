@@ -109,4 +109,5 @@ def test_the_off_switch_ends_all_queries():
     assert (queries(), part("stream_sampling")) == (0, False)
     assert gpudash.streams()[0].missing["busy_share"] == "stream sampling is off"
     gpudash.start(sample_streams=True)
-    eventually(queries)
+    eventually(lambda: (lanes := gpudash.history().lanes) and lanes[0].mean[:2] == (None, 0))  # blank until now
+    assert queries()

@@ -4,6 +4,7 @@ import pynvml
 import pytest
 
 import gpudash
+from gpudash.backend import nvml
 from tests.cuda.helpers import block, let_every_job_run, part
 from tests.support import MIB, eventually
 
@@ -94,7 +95,9 @@ def test_a_lost_gpu_stays_listed_and_hides_no_other():
     let_every_job_run()
     os.environ["CUDASIM_NVML"] = "lost"
     eventually(lambda: "lost" in gpudash.telemetry(1).missing.get("power_watts", ""))
-    assert len(gpudash.devices()) == 2
+    listed = gpudash.devices()
+    nvml.inventory._scan()
+    assert gpudash.devices() == listed
     assert not gpudash.telemetry(0).missing
 
 
@@ -105,6 +108,14 @@ def test_one_hung_gpu_stalls_no_other():
     os.environ["CUDASIM_NVML"] = "hung"
     eventually(lambda: gpudash.telemetry(1).missing.get("power_watts") == "NVML is not answering")
     assert not gpudash.telemetry(0).missing
+    powers = [[watts for watts in gpudash.history(index).curves["power_watts"].mean if watts] for index in (0, 1)]
+    assert len(powers[1]) <= len(powers[0]) - 3  # no old reading is charted as a new one
+
+
+@pytest.mark.simulator(CUDASIM_NVML="hung", CUDASIM_NVML_DEVICE=1)
+def test_a_gpu_that_is_hung_from_the_start_hides_no_other():
+    assert not gpudash.telemetry(0).missing
+    assert gpudash.telemetry(1).missing["used_bytes"] == "NVML is not answering"
 
 
 @pytest.mark.simulator

@@ -84,6 +84,14 @@ def test_the_tap_stays_out_of_a_kernel_that_is_not_as_expected(surprise):
     assert printed(notebook.cells[2]) == "False True"
 
 
+def test_a_nested_cell_does_not_end_the_cell_that_showed_the_dashboard():
+    notebook = run_cells(
+        "import gpudash\nfrom gpudash.notebook.cells import cells\ngpudash.show()\n"
+        "get_ipython().run_cell('pass')\nprint(cells.are_running())"
+    )
+    assert printed(notebook.cells[0]) == "True"
+
+
 def test_a_wrong_magic_argument_is_one_line():
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("%load_ext gpudash\n%gpudash memroy")])
     NotebookClient(notebook, kernel_name="python3", allow_errors=True).execute(env=on_simulator())

@@ -80,9 +80,10 @@ function mount(host, shared) {
 
   return () => {
     unwatch();
+    link.listeners.delete(redrawIfSeen);
+    if (!link.listeners.size) link.leave();
     resizes.disconnect();
     themes.disconnect();
-    link.listeners.delete(redrawIfSeen);
     cancelAnimationFrame(frame);
     for (const section of sections) section.close?.();
   };

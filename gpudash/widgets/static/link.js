@@ -24,7 +24,8 @@ export class Link {
   #store;
   #unpack;
   #timer;
-  #leave = () => void this.#send({ do: "leave" });
+  /** Unlike a hidden page, one that has left is sent nothing even by a kernel that cannot hear it come back. */
+  leave = () => void this.#send({ do: "leave" });
 
   /**
    * @param {Model} model
@@ -40,7 +41,7 @@ export class Link {
     inbox.deliver = (content, buffers) => (this.#queue = this.#queue.then(() => this.#receive(content, buffers)));
     for (const message of inbox.early.splice(0)) inbox.deliver(...message);
     this.#timer = setInterval(() => this.#beat(), HEARTBEAT_MS);
-    addEventListener("pagehide", this.#leave);
+    addEventListener("pagehide", this.leave);
     this.#send({ do: "hide" }); // lets the kernel drop what it kept for the first paint
   }
 
@@ -80,7 +81,7 @@ export class Link {
 
   close() {
     clearInterval(this.#timer);
-    removeEventListener("pagehide", this.#leave);
+    removeEventListener("pagehide", this.leave);
   }
 
   /** @param {object} message */

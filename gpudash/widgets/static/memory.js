@@ -17,7 +17,8 @@ const COUNTERS = {
   "Pinned host memory": "pinned_host_bytes",
   Backend: "backend",
 };
-const CAPTION = "Sampled 10 times a second. A new peak between two samples is caught; a lower spike can be missed.";
+const CAPTION =
+  "Sampled 10 times a second. A spike between samples shows if it raises torch's peak counter; others can be missed.";
 
 /**
  * @param {Context} context

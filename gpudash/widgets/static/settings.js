@@ -45,9 +45,11 @@ export function settings(context) {
       const process = store.parts.get("origin")?.process;
       const lacksTorch = Boolean(process) && all.every(({ value }) => value === null);
       // A served page's kernel runs no code of the user's, so there is no import to wait for.
-      if (lacksTorch && options.offersDemo && !hasAskedForTorch) importTorch();
+      if (lacksTorch && document.body.dataset.voila && options.offersDemo && !hasAskedForTorch) importTorch();
       importButton.hidden = !lacksTorch || hasAskedForTorch;
-      const waiting = hasAskedForTorch ? (store.parts.get("torch_import_error") ?? "Importing torch…") : NOT_IMPORTED;
+      const waiting = hasAskedForTorch
+        ? (store.parts.get("torch_import_error") ?? "Importing torch, once no cell is running…")
+        : NOT_IMPORTED;
       const whose = process ? `Torch's settings in this kernel (${process}), live.` : "The settings as last seen.";
       setText(message, lacksTorch ? waiting : `${whose} A dot marks one that differs from its default.`);
     },
