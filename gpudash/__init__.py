@@ -11,9 +11,11 @@ from gpudash.model.errors import (
     GpudashError,
     InvalidArgumentError,
     MissingFileError,
+    ReadOnlyError,
     SamplerNotRunningError,
     UnavailableError,
     UnknownDeviceError,
+    UnknownJobError,
     UnknownSettingError,
 )
 from gpudash.model.version import __version__
@@ -21,11 +23,13 @@ from gpudash.model.version import __version__
 if TYPE_CHECKING:
     from gpudash.api.dashboard import load_ipython_extension, show
     from gpudash.api.gpus import devices, memory, streams, telemetry
+    from gpudash.api.jobs import jobs, publish, serve_metrics
     from gpudash.api.sampling import History, history, record, start, stop
     from gpudash.api.switches import settings
     from gpudash.live.recorder import Recorder
     from gpudash.model.feed import Mark
     from gpudash.model.gpu import Device, Memory, Process, Stream, Telemetry
+    from gpudash.model.job import Job
     from gpudash.model.settings import Setting
     from gpudash.model.timeline import Curve
     from gpudash.widgets.dashboard import Dashboard
@@ -40,10 +44,12 @@ __all__ = [
     "GpudashError",
     "History",
     "InvalidArgumentError",
+    "Job",
     "Mark",
     "Memory",
     "MissingFileError",
     "Process",
+    "ReadOnlyError",
     "Recorder",
     "SamplerNotRunningError",
     "Setting",
@@ -51,13 +57,17 @@ __all__ = [
     "Telemetry",
     "UnavailableError",
     "UnknownDeviceError",
+    "UnknownJobError",
     "UnknownSettingError",
     "__version__",
     "devices",
     "history",
+    "jobs",
     "load_ipython_extension",
     "memory",
+    "publish",
     "record",
+    "serve_metrics",
     "settings",
     "show",
     "start",
@@ -69,6 +79,8 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "api.dashboard": ("load_ipython_extension", "show"),
     "api.gpus": ("devices", "memory", "streams", "telemetry"),
+    "api.jobs": ("jobs", "publish", "serve_metrics"),
+    "model.job": ("Job",),
     "api.sampling": ("History", "history", "record", "start", "stop"),
     "api.switches": ("settings",),
     "live.recorder": ("Recorder",),

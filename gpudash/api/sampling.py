@@ -1,18 +1,22 @@
 """The sampler, its history, and recordings of it."""
 
+import contextlib
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeGuard
 
+from gpudash.analysis import csv_export
 from gpudash.backend import devices
 from gpudash.figures.history import figure
 from gpudash.live import lifecycle, recording, timelines
 from gpudash.live.recorder import Recorder
 from gpudash.live.replay import ReplaySource
-from gpudash.model.errors import InvalidArgumentError
+from gpudash.model.errors import InvalidArgumentError, file_error
 from gpudash.model.timeline import Timeline
 from gpudash.notebook.pump import pump
+from gpudash.remote.attachment import attach
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -35,6 +39,9 @@ class History(Timeline):
     def plot_streams(self) -> "Figure":
         return figure("streams", self)
 
+    def to_csv(self, path: PathLike, *, overwrite: bool = False) -> None:
+        write_csv(csv_export.timeline_rows(self), path, overwrite=overwrite)
+
 
 def start(*, sample_streams: bool | None = None) -> None:
     """Runs the sampler until `stop()`, with or without a dashboard.
@@ -52,14 +59,21 @@ def stop() -> None:
     pump.stop()
 
 
-def history(device: object = None, *, source: PathLike | None = None) -> History:
-    """What the sampler has seen of a device, or what the recording at `source` holds."""
-    if source is not None:
-        update = open_recording(source).update_since(None)
-        return History(**vars(timelines.of_recorded_device(update, device)))
-    sampler = lifecycle.require()
-    found = devices.resolve_for_cuda(device)
-    return History(**vars(timelines.of_device(sampler.history.update_since(None), found)))
+def history(device: object = None, *, source: PathLike | int | None = None, at: float | None = None) -> History:
+    """What the sampler has seen of a device: here, in the published process `source`, or in the recording `source`.
+
+    `at` is a Unix time in the recording, by default its end. The last five minutes before it have full detail.
+    """
+    if at is not None and (source is None or is_pid(source)):
+        raise InvalidArgumentError("at= picks a moment of a recording, so source= must be a recording's path.")
+    if source is None:
+        sampler = lifecycle.require()
+        found = devices.resolve_for_cuda(device)
+        return History(**vars(timelines.of_device(sampler.history.update_since(None), found)))
+    with contextlib.closing(attach(source) if is_pid(source) else open_recording(source)) as opened:
+        if at is not None:
+            opened.run({"do": "seek", "time": at})
+        return History(**vars(timelines.of_recorded_device(opened.update_since(None), device)))
 
 
 def record(path: PathLike, *, overwrite: bool = False) -> Recorder:
@@ -67,7 +81,19 @@ def record(path: PathLike, *, overwrite: bool = False) -> Recorder:
     return Recorder(_path(path), overwrite=overwrite)
 
 
-def open_recording(path: PathLike) -> ReplaySource:
+def write_csv(rows: Iterable[csv_export.Row], path: PathLike, *, overwrite: bool) -> None:
+    try:
+        with _path(path).open("w" if overwrite else "x", encoding="utf-8", errors="replace", newline="") as file:
+            csv_export.write(rows, file)
+    except OSError as error:
+        raise file_error("write", path, error) from None
+
+
+def is_pid(source: object) -> TypeGuard[int]:
+    return type(source) is int
+
+
+def open_recording(path: object) -> ReplaySource:
     return ReplaySource(recording.read(_path(path)))
 
 

@@ -1,7 +1,7 @@
 """Joins CUDA's devices with NVML's by UUID, and finds the one that a `device` argument means."""
 
 import functools
-import operator
+import numbers
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -91,12 +91,12 @@ def _cuda_index(argument: Any) -> int | None:
     """`None` for the current device. Parsed here because torch.device wraps "cuda:256" round to 0."""
     if argument is None:
         return None
-    if hasattr(argument, "__index__") and not isinstance(argument, bool):
-        return operator.index(argument)
+    if isinstance(argument, numbers.Integral) and not isinstance(argument, bool):
+        return int(argument)
     is_name = isinstance(argument, str) or type(argument).__name__ == "device"
     if is_name and (name := re.fullmatch(r"cuda(?::(\d+))?", str(argument))):
         return int(name[1]) if name[1] else None
-    raise UnknownDeviceError(f"{argument!r} is not a GPU. Pass an index, 'cuda:0', a torch.device, a UUID or None.")
+    raise UnknownDeviceError(f"{argument!r:.80} is not a GPU. Pass an index, 'cuda:0', a torch.device, a UUID or None.")
 
 
 def pick(argument: Any, known: Sequence[Device], current_index: Callable[[], int], why_none: str | None) -> Device:

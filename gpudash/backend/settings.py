@@ -9,6 +9,9 @@ from gpudash.model.errors import InvalidArgumentError, UnavailableError, Unknown
 from gpudash.model.settings import Setting, Value
 
 _LARGEST_NUMBER = 2**31 - 1  # a C int
+_AT_RECOMPILE_LIMIT = (
+    "A compiled function is near its recompile limit. Past it, it runs uncompiled, or raises under fullgraph."
+)
 _NOT_IN_BUILD = "this build of torch does not have it"
 
 
@@ -30,8 +33,13 @@ def read_all() -> dict[str, Value | None]:
     return {key: spec.access.read(torch) if torch else None for key, spec in SPECS.items()}
 
 
-def notes() -> list[str | None]:
-    return [spec.note() for spec in SPECS.values()] if torch_access.loaded() else []
+def circumstances() -> list[object]:
+    """What a description depends on, besides the values."""
+    return (
+        [torch_access.nears_recompile_limit(), *(spec.note() for spec in SPECS.values())]
+        if torch_access.loaded()
+        else []
+    )
 
 
 def check(key: str, value: object, others: Values) -> Value:
@@ -69,7 +77,9 @@ def write(key: str, value: object) -> None:
 
 
 def risk_of(key: str, value: Value, others: Values) -> str | None:
-    return spec_of(key).risk(value, {**others, key: value})
+    spec = spec_of(key)
+    at_limit = _AT_RECOMPILE_LIMIT if spec.recompiles and torch_access.nears_recompile_limit() else None
+    return spec.risk(value, {**others, key: value}) or at_limit
 
 
 def describe(key: str, values: Values, pending: Mapping[str, Value]) -> Setting:
@@ -83,7 +93,7 @@ def describe(key: str, values: Values, pending: Mapping[str, Value]) -> Setting:
         choices=spec.choices,
         group=spec.group,
         label=spec.label,
-        help=spec.help,
+        help=spec.help + " Compiled functions recompile." * spec.recompiles,
         risks=tuple((choice, risk) for choice, risk in risks if risk),
         note=None if value is None else spec.note(),
         pending=pending.get(key),

@@ -31,6 +31,8 @@ class Spec:
     """Empty for a whole number."""
     between_steps: bool = False
     """A checkpointed model raises if this changes between its forward and its backward pass."""
+    recompiles: bool = False
+    """A compiled function recompiles on its next call after this changes."""
     risk: Callable[[Value, Values], str | None] = lambda _value, _all_values: None
     """Why running code could raise with this value, given what all the settings would then be."""
     note: Callable[[], str | None] = lambda: None
@@ -135,6 +137,7 @@ _SPECS = (
         access=Access(lambda _: tf32.matmul_level(), lambda _, level: tf32.write(level, cudnn=tf32.cudnn_allowed())),
         choices=("highest", "high", "medium"),
         note=tf32.mixed_state_note,
+        recompiles=True,
     ),
     Spec(
         key="matmul.allow_fp16_reduced_precision_reduction",
@@ -143,6 +146,7 @@ _SPECS = (
         help="Lets a float16 matmul add up partial sums in float16: faster, but it can overflow.",
         default=True,
         access=_reduction("fp16"),
+        recompiles=True,
     ),
     Spec(
         key="matmul.allow_bf16_reduced_precision_reduction",
@@ -151,6 +155,7 @@ _SPECS = (
         help="Lets a bfloat16 matmul add up partial sums in bfloat16: faster, less exact.",
         default=True,
         access=_reduction("bf16"),
+        recompiles=True,
     ),
     _attention("flash", "Flash", "Fused attention for half precision, without arbitrary masks."),
     _attention("mem_efficient", "Memory-efficient", "Fused attention that also takes float32 and masks."),
@@ -168,6 +173,7 @@ _SPECS = (
             lambda torch, mode: torch.set_deterministic_debug_mode(_DETERMINISM_MODES.index(mode)),
         ),
         choices=_DETERMINISM_MODES,
+        recompiles=True,
         between_steps=True,  # it steers the choice of attention backend
         risk=lambda mode, _: "Any operator without a deterministic kernel will raise." if mode == "error" else None,
     ),

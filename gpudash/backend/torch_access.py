@@ -99,6 +99,12 @@ def in_backward() -> bool:
     return bool(load()._C._current_graph_task_id() != -1)
 
 
+def nears_recompile_limit() -> bool:
+    """Whether some compiled function has at most one recompile left. Past the limit, `fullgraph=True` raises."""
+    counts = getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COMPILE_COUNTER", None)
+    return bool(counts and max(list(counts.values())) >= sys.modules["torch._dynamo.config"].recompile_limit - 1)
+
+
 @contextlib.contextmanager
 def holding_off_compiles() -> Iterator[bool]:
     """Yields `False` if another thread is compiling. Dynamo would then undo half of a change when it ends."""

@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -23,17 +24,52 @@ def commands() -> None:
 @click.option("--port", type=click.IntRange(1, 65535), help="By default 8866, or the next that is free.")
 @click.option("--token", help="The secret that opens the page. By default a random one.")
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
-def serve(file: Path | None, port: int | None, token: str | None, no_browser: bool) -> None:
-    """Serve the dashboard on this machine's loopback address, or show the recording FILE."""
+@click.option("--read-only", is_flag=True, help="Refuse every change, to this page's kernel and to any job.")
+def serve(file: Path | None, port: int | None, token: str | None, no_browser: bool, read_only: bool) -> None:
+    """Serve the dashboard, or the recording FILE, on loopback."""
     from gpudash.cli import server  # noqa: PLC0415
 
-    server.serve(file, port=port, token=token, open_browser=not no_browser)
+    server.serve(file, port=port, token=token, open_browser=not no_browser, read_only=read_only)
+
+
+@commands.command(context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})
+@click.option("--record", type=click.Path(path_type=Path), help="Record to this file; ranks add .rankN to its name.")
+@click.option("--overwrite", is_flag=True, help="Replace an earlier recording of that name, and those of its ranks.")
+@click.option("--read-only", is_flag=True, help="Refuse every change from a viewer.")
+@click.option("--metrics-port", type=click.IntRange(1, 65535), help="Serve Prometheus metrics on it + the local rank.")
+@click.option("--metrics-host", default="127.0.0.1", show_default=True, help="The address for metrics.")
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def run(command: tuple[str, ...], record: Path | None, overwrite: bool, **options: Any) -> None:
+    """Run COMMAND so that it can be watched.
+
+    COMMAND is `train.py ARGS`, `-m package.module ARGS`, or a program such as `torchrun ARGS`.
+    """
+    if command[0].startswith("--"):
+        raise click.NoSuchOption(command[0])
+    from gpudash.cli import launch, watched  # noqa: PLC0415
+
+    path = str(record.expanduser().absolute()) if record else None
+    launch.run(command, watched.Options(record=path, **options), overwrite=overwrite)
+
+
+@commands.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("out", type=click.Path(path_type=Path))
+@click.option("--overwrite", is_flag=True, help="Replace OUT if it exists.")
+def export(file: Path, out: Path, overwrite: bool) -> None:
+    """Write every sample and mark of the recording FILE to OUT, as CSV."""
+    from gpudash.cli import export  # noqa: PLC0415
+
+    if flaw := export.export(file, out, overwrite=overwrite):
+        click.echo(
+            f"gpudash: {printable(str(file))} ends at its last whole record, because {printable(flaw)}.", err=True
+        )
 
 
 @commands.command()
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with sizes in bytes.")
 def status(as_json: bool) -> None:
-    """Print the GPUs, their load, versions, and what is wrong with the set-up."""
+    """Print the GPUs, jobs, versions and what is wrong."""
     from gpudash.cli import report  # noqa: PLC0415
 
     found = report.gather()
@@ -41,7 +77,7 @@ def status(as_json: bool) -> None:
 
 
 def _fail(message: str, status: int) -> None:
-    click.echo(f"gpudash: {printable(message)}", err=True)
+    click.echo(f"gpudash: {printable(message.replace('overwrite=True', '--overwrite'))}", err=True)
     sys.exit(status)
 
 

@@ -4,12 +4,17 @@ import json
 import platform
 from dataclasses import dataclass
 
+from gpudash.api.jobs import jobs
 from gpudash.backend import devices, diagnosis, nvml, telemetry
+from gpudash.model.errors import GpudashError
 from gpudash.model.feed import Notice
 from gpudash.model.gpu import Device, Telemetry
+from gpudash.model.job import Job
 from gpudash.model.result import table, to_plain
 from gpudash.model.units import format_field, printable
 from gpudash.model.version import __version__
+
+_JOB_HEADINGS = ["Published", "Rank", "Command", "GPUs", "Busy", "Reserved", "Stands out"]
 
 
 @dataclass(frozen=True)
@@ -17,6 +22,7 @@ class Report:
     versions: dict[str, str | None]
     gpus: list[tuple[Device, Telemetry]]
     notices: list[Notice]
+    jobs: list[Job]
 
 
 def gather() -> Report:
@@ -29,12 +35,19 @@ def gather() -> Report:
     versions = {"gpudash": __version__, "python": platform.python_version(), **installed}
     versions |= {"driver": inventory.driver_version, "driver_cuda": inventory.cuda_version}
     notices = diagnosis.notices(inventory, found) + diagnosis.installation_notices(installed, inventory)
-    return Report(versions, gpus, notices)
+    try:
+        published: list[Job] = jobs()
+    except GpudashError as error:
+        published, notices = [], [*notices, Notice(level="warning", text=str(error))]
+    return Report(versions, gpus, notices, published)
 
 
 def as_json(report: Report) -> str:
     gpus = [device.to_dict() | {"telemetry": reading} for device, reading in report.gpus]
-    return json.dumps(to_plain({"versions": report.versions, "devices": gpus, "notices": report.notices}), indent=2)
+    return json.dumps(
+        to_plain({"versions": report.versions, "devices": gpus, "jobs": report.jobs, "notices": report.notices}),
+        indent=2,
+    )
 
 
 def _label(device: Device) -> str:
@@ -72,6 +85,7 @@ def as_text(report: Report) -> str:
         printable(versions),
         gpus and table(gpus, ["GPU", "Name", "Busy", "Memory", "Power", "Temp", "Slowed by"]),
         processes and table(processes, ["GPU", "PID", "User", "Command", "Memory"]),
+        report.jobs and table([list(job.shown_fields().values()) for job in report.jobs], _JOB_HEADINGS),
         "\n".join(map(printable, remarks)),
     ]
     return "\n\n".join(str(section) for section in sections if section)

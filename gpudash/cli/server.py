@@ -39,9 +39,9 @@ def _free_port(wanted: int | None) -> int:
     raise UnavailableError(f"Cannot listen on port {port}: {reason}. Choose another with --port.")
 
 
-def _write_notebook(folder: Path, file: Path | None) -> Path:
-    arguments = "demo=True" if file is None else f"source={str(file.expanduser().resolve())!a}"
-    cell = nbformat.v4.new_code_cell(f"import gpudash\ngpudash.show({arguments})")
+def _write_notebook(folder: Path, file: Path | None, *, read_only: bool) -> Path:
+    arguments = "jobs=True, demo=True" if file is None else f"source={str(file.expanduser().resolve())!a}"
+    cell = nbformat.v4.new_code_cell(f"import gpudash\ngpudash.show({arguments}, read_only={read_only})")
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
     path = folder / "gpudash.ipynb"
     nbformat.write(nbformat.v4.new_notebook(cells=[cell], metadata={"kernelspec": kernel}), path)
@@ -73,7 +73,7 @@ def _open_in_browser(url: str, folder: Path) -> None:
     threading.Thread(target=webbrowser.open, args=[page.as_uri()], daemon=True).start()
 
 
-def serve(file: Path | None, *, port: int | None, token: str | None, open_browser: bool) -> None:
+def serve(file: Path | None, *, port: int | None, token: str | None, open_browser: bool, read_only: bool) -> None:
     if token == "":
         raise InvalidArgumentError("The token cannot be empty: every user of this machine could open the page.")
     if not any(Path(folder).is_dir() for folder in jupyter_path("voila", "templates", "gpudash")):
@@ -85,7 +85,7 @@ def serve(file: Path | None, *, port: int | None, token: str | None, open_browse
     logging.getLogger("tornado").setLevel(logging.ERROR)  # it warns of Jupyter's ping timeout on every page
     with tempfile.TemporaryDirectory(prefix="gpudash-") as folder:
         server = Voila(config=_configuration(port, token))
-        server.initialize([str(_write_notebook(Path(folder), file))])
+        server.initialize([str(_write_notebook(Path(folder), file, read_only=read_only))])
         # The loop starts once the port is open.
         IOLoop.current().add_callback(click.echo, f"gpudash is at {url}\nPress Ctrl-C to stop.")
         if open_browser:

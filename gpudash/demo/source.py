@@ -1,14 +1,15 @@
 """This process, with the demo on offer: the workload where there is a GPU, and its recording where there is none."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from gpudash.backend import devices
 from gpudash.demo.runner import Runner
 from gpudash.live import recording
 from gpudash.live.local import LocalSource
-from gpudash.live.replay import Loop, recorded_on
+from gpudash.live.replay import Loop
 from gpudash.model.errors import UnavailableError
-from gpudash.model.feed import Command, Cursor, Origin, Update
+from gpudash.model.feed import Command, Cursor, Update
 
 RECORDING = Path(__file__).with_name("demo.gpudash")
 _LIVE_DURING_REPLAY = ("setting/", "notices", "software", "torch_import_error")
@@ -20,7 +21,6 @@ class DemoSource(LocalSource):
         self._runner = Runner(self.sampler.history)
         self._loop: Loop | None = None
         self._local_cursor: Cursor | None = None
-        self._recorded_on = ""
         if offers_workload:
             self._commands |= {"start_demo": self._start_demo, "stop_demo": lambda _: self._runner.stop()}
 
@@ -28,24 +28,20 @@ class DemoSource(LocalSource):
         if not self.sampler.found_no_gpu:
             return super().update_since(cursor)
         if self._loop is None:
-            demo = recording.read(RECORDING)
-            self._loop = Loop(demo, skipped_parts=(*_LIVE_DURING_REPLAY, "origin"))
-            self._recorded_on = recorded_on(demo)
+            self._loop = Loop(recording.read(RECORDING), skipped_parts=(*_LIVE_DURING_REPLAY, "origin"))
         local = super().update_since(self._local_cursor)
         self._local_cursor = local.cursor
         for name, value in local.parts.items():
             if name.startswith(_LIVE_DURING_REPLAY):
                 self._loop.history.put(name, value)
             elif name == "origin":
-                self._loop.history.put(name, self._origin(value))
+                description = f"the demo workload, recorded on {self._loop.recorded_on}"
+                is_live = value.state == "live"
+                self._loop.history.put(
+                    name, replace(value, state="replay", description=description) if is_live else value
+                )
         self._loop.advance()
         return self._loop.history.update_since(cursor)
-
-    def _origin(self, local: Origin) -> Origin:
-        if local.state != "live":
-            return local
-        description = f"the demo workload, recorded on {self._recorded_on}"
-        return Origin(state="replay", description=description, process=local.process)
 
     def _start_demo(self, command: Command) -> None:
         device = devices.resolve_for_cuda(command.get("device"))

@@ -11,21 +11,22 @@ from gpudash.model.units import GIB
 
 Spec = dict[str, Any]
 
-_UNITS = {"bytes": (GIB, "%{y:.2f} GiB"), "percent": (1, "%{y:.0f}%"), "watts": (1, "%{y:.0f} W")}
+
+def _series(series: str, *, is_shade: bool) -> Spec:
+    meta = {"series": series, "divisor": GIB if series.endswith("_bytes") else 1, "is_shade": is_shade}
+    return {"type": "scatter", "mode": "lines", "meta": meta, "legendgroup": series}
 
 
-def _line(series: str, name: str, meaning: str, *, fill: float = 0.0, dash: str = "solid", **more: Any) -> Spec:
-    divisor, hover = _UNITS[series.rpartition("_")[2]]
-    return {
-        "type": "scatter",
-        "mode": "lines",
-        "name": name,
-        "meta": {"series": series, "divisor": divisor},
-        "line": {"color": COLORS[meaning], "width": 1.4 if dash == "solid" else 1, "dash": dash},
-        "hovertemplate": hover,
-        **({"fill": "tozeroy", "fillcolor": translucent(meaning, fill)} if fill else {}),
-        **more,
-    }
+def _line(series: str, name: str, meaning: str, *, dash: str = "solid", **more: Any) -> Spec:
+    line = {"color": COLORS[meaning], "width": 1.4 if dash == "solid" else 1, "dash": dash}
+    return _series(series, is_shade=False) | {"name": name, "line": line, "hovertemplate": "%{text}"} | more
+
+
+def _area(series: str, name: str, meaning: str, opacity: float, **more: Any) -> list[Spec]:
+    """Plotly fills straight across a gap in a line. So the shade is a trace of its own, which drops to zero there."""
+    fill = {"fill": "tozeroy", "fillcolor": translucent(meaning, opacity), "line": {"width": 0}}
+    shade = _series(series, is_shade=True) | fill | {"showlegend": False, "hoverinfo": "skip"} | more
+    return [shade, _line(series, name, meaning, **more)]
 
 
 def _marks(kind: str, name: str, color: str, symbol: str) -> Spec:
@@ -51,10 +52,10 @@ def _layout(height: int, time_axis: Spec | None = None, **more: Any) -> Spec:
     spike = {"spikethickness": 1, "spikedash": "dot", "spikecolor": COLORS["driver"]}
     return {
         "height": height,
-        "margin": {"l": 76, "r": 12, "t": 34, "b": 36},
+        "margin": {"l": 76, "r": 12, "t": 34, "b": 42},
         "hovermode": "x unified",
-        "legend": {"orientation": "h", "x": 0, "y": 1.015, "yanchor": "bottom"},
-        "xaxis": {"type": "date", "hoverformat": "%H:%M:%S.%L", **spike, **(time_axis or {})},
+        "legend": {"orientation": "h", "x": 0, "y": 1.015, "yanchor": "bottom", "traceorder": "normal"},
+        "xaxis": {"type": "date", "ticklabelstandoff": 5, "hoverformat": "%H:%M:%S.%L", **spike, **(time_axis or {})},
         **more,
     }
 
@@ -62,15 +63,16 @@ def _layout(height: int, time_axis: Spec | None = None, **more: Any) -> Spec:
 _MARK_AXIS = {"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True}
 _MARKS = [
     _marks("oom", "Out of memory", COLORS["trouble"], "x"),
+    _marks("crash", "Uncaught error", COLORS["trouble"], "triangle-down"),
     _marks("setting", "Setting changed", COLORS["driver"], "diamond"),
 ]
 
 OVERVIEW: Spec = {
     "data": [
-        _line("utilization_percent", "Utilization", "busy", fill=0.15),
-        _line("used_bytes", "Used, all processes", "driver", fill=0.15, yaxis="y2"),
+        *_area("utilization_percent", "Utilization", "busy", 0.15),
+        *_area("used_bytes", "Used, all processes", "driver", 0.15, yaxis="y2"),
         _line("reserved_bytes", "Reserved here", "reserved", yaxis="y2"),
-        _line("power_watts", "Power", "power", fill=0.15, yaxis="y3"),
+        *_area("power_watts", "Power", "power", 0.15, yaxis="y3"),
         _line("power_limit_watts", "Power limit", "power", dash="dash", yaxis="y3", showlegend=False),
         *_MARKS,
     ],
@@ -87,10 +89,10 @@ OVERVIEW: Spec = {
 MEMORY: Spec = {
     "data": [
         _line("total_bytes", "Capacity", "driver", dash="dash"),
-        _line("used_bytes", "Driver, all processes", "driver", fill=0.1),
-        _line("reserved_bytes", "Reserved", "reserved", fill=0.15),
+        *_area("used_bytes", "Driver, all processes", "driver", 0.1),
+        *_area("reserved_bytes", "Reserved", "reserved", 0.15),
         _line("peak_allocated_bytes", "Peak allocated", "allocated", dash="dot"),
-        _line("allocated_bytes", "Allocated", "allocated", fill=0.3),
+        *_area("allocated_bytes", "Allocated", "allocated", 0.3),
         *_MARKS,
     ],
     "layout": _layout(380, yaxis=_value_axis("Memory", " GiB", nticks=8), yaxis9=_MARK_AXIS),
@@ -114,7 +116,7 @@ STREAMS: Spec = {
         200,
         {"showgrid": False},
         hovermode="closest",
-        margin={"l": 76, "r": 12, "t": 8, "b": 36},
+        margin={"l": 76, "r": 12, "t": 8, "b": 42},
         yaxis={"type": "category", "autorange": "reversed", "fixedrange": True, "showgrid": False, "automargin": True},
     ),
 }

@@ -1,27 +1,43 @@
 """Fills the dashboard's charts with a timeline, as plotly figures."""
 
 import bisect
+import itertools
+from collections.abc import Iterator
 from datetime import datetime
 from typing import TYPE_CHECKING
 
 from gpudash.figures.charts import CHARTS, Spec
 from gpudash.model.timeline import Curve, Timeline
+from gpudash.model.units import format_field
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
+
+_Point = tuple[float, float | None]
 
 
 def _local(time: float) -> datetime:
     return datetime.fromtimestamp(time)  # noqa: DTZ006 - plotly has no time zones
 
 
-def _line(curve: Curve | None, divisor: float) -> Spec:
+def _grounded(points: list[_Point]) -> Iterator[_Point]:
+    """Drops to zero on both sides of each gap."""
+    for is_gap, group in itertools.groupby(points, lambda point: point[1] is None):
+        if not is_gap:
+            stretch = list(group)
+            yield from [(stretch[0][0], 0), *stretch, (stretch[-1][0], 0)]
+
+
+def _line(curve: Curve | None, meta: Spec) -> Spec:
     """A bucket is drawn through its minimum and its maximum."""
     rows = zip(curve.times, curve.minimum, curve.maximum, strict=True) if curve else ()
     points = [(time, value) for time, low, high in rows for value in dict.fromkeys((low, high))]
+    if meta["is_shade"]:
+        points = list(_grounded(points))
     return {
         "x": [_local(time) for time, _ in points],
-        "y": [None if value is None else value / divisor for _, value in points],
+        "y": [None if value is None else value / meta["divisor"] for _, value in points],
+        "text": None if meta["is_shade"] else [format_field(meta["series"], value) for _, value in points],
     }
 
 
@@ -52,7 +68,7 @@ def _escape(text: str) -> str:
 def _filled(trace: Spec, timeline: Timeline) -> Spec:
     meta = trace["meta"]
     if "series" in meta:
-        return trace | _line(timeline.curves.get(meta["series"]), meta["divisor"])
+        return trace | _line(timeline.curves.get(meta["series"]), meta)
     return trace | (_marks(timeline, meta["marks"]) if "marks" in meta else _lanes(timeline))
 
 

@@ -46,6 +46,7 @@ class AllocatorWatch:
         if self._oom_count is not None and (new := count - self._oom_count) > 0:
             text = "Out of memory" + (f", {new} times" if new > 1 else "")
             self._history.mark(Mark(time=now, kind="oom", text=text, device_key=self.device.key))
+            self.publish(now)
         self._oom_count = count
 
     def publish(self, now: float) -> None:

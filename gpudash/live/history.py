@@ -1,5 +1,8 @@
 """Everything a source knows, numbered by revision so that a reader can ask for what it has not seen."""
 
+import bisect
+import itertools
+import math
 import secrets
 import threading
 import time
@@ -7,6 +10,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
+from gpudash.live.records import Frame
 from gpudash.live.series import Series
 from gpudash.model.feed import Cursor, Mark, Update
 
@@ -37,6 +41,11 @@ class History:
             self._revision += 1
             self._series[name].append(self._revision, when, value)
 
+    def add_gap(self, when: float) -> None:
+        """Breaks every line, so that none is drawn across time in which nothing was sampled."""
+        for name in list(self._series):
+            self.add(name, when, None)
+
     def put(self, name: str, value: Any) -> None:
         with self._lock:
             if name not in self._parts or self._parts[name][1] != value:
@@ -48,13 +57,45 @@ class History:
             self._revision += 1
             self._marks[mark.kind].append((self._revision, mark))
 
+    def absorb(self, frame: Frame) -> None:
+        """Adds what another history gained. A mark that it has already is skipped."""
+        with self._lock:
+            self._revision += 1
+            for name, tiers in frame.buckets.items():
+                for width, cells in tiers.items():
+                    self._series[name].add_buckets(self._revision, width, cells)
+            for name, cells in frame.samples.items():
+                for when, value in zip(cells[::2], cells[1::2], strict=True):
+                    self._series[name].append(self._revision, when, value)
+            for mark in frame.marks:
+                if not self._has(mark):
+                    self._marks[mark.kind].append((self._revision, mark))
+            self._parts |= {name: (self._revision, value) for name, value in frame.parts.items()}
+
+    def _has(self, mark: Mark) -> bool:
+        newest_first = (old for _, old in reversed(self._marks.get(mark.kind, ())))
+        return mark in itertools.takewhile(lambda old: old.time >= mark.time, newest_first)
+
+    def parts(self) -> dict[str, Any]:
+        with self._lock:
+            return {name: value for name, (_, value) in self._parts.items()}
+
+    def recent(self, name: str, seconds: float) -> list[float]:
+        """The known values among a series' last samples."""
+        with self._lock:
+            samples = self._series.get(name, Series()).samples
+            first = bisect.bisect_left(samples.times, self.clock() - seconds)
+            return [value for value in samples.values[0][first:] if not math.isnan(value)]
+
     def update_since(self, cursor: Cursor | None) -> Update:
         with self._lock:
             after = cursor.revision if cursor and cursor.timeline == self._timeline else 0
             samples, buckets = {}, {}
             for name, series in self._series.items():
-                if rows := series.samples.rows_after(after):
-                    samples[name] = rows
+                # Buckets close as samples arrive. Only a first update can have a series that is all buckets.
+                if (rows := series.samples.rows_after(after)) or after == 0:
+                    if rows:
+                        samples[name] = rows
                     tiers = {width: new for width, table in series.buckets.items() if (new := table.rows_after(after))}
                     if tiers:
                         buckets[name] = tiers

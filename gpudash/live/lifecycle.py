@@ -2,18 +2,23 @@
 
 import atexit
 import os
+import sys
 import threading
+import traceback
 from collections.abc import Callable
 
 from gpudash.backend import worker
 from gpudash.live.sampler import Sampler
 from gpudash.model.errors import SamplerNotRunningError
+from gpudash.model.feed import Mark, Notice
 
 NOT_RUNNING = "the sampler is not running; call gpudash.start() or gpudash.show()"
+_CRASH_CHARACTERS = 400
 
 _lock = threading.RLock()
 _sampler: Sampler | None = None
 _holders: dict[object, Callable[[], None] | None] = {}
+_followers: dict[object, Callable[[], None]] = {}
 
 
 def current() -> Sampler | None:
@@ -40,15 +45,28 @@ def hold(holder: object, on_stop: Callable[[], None] | None = None, *, sample_st
         return sampler
 
 
+def call_on_stop(owner: object, on_stop: Callable[[], None]) -> None:
+    """For what needs no sampler and yet must end with `stop()`. `release` cancels it."""
+    with _lock:
+        _followers[owner] = on_stop
+
+
 def release(holder: object) -> None:
     with _lock:
+        _followers.pop(holder, None)
         if holder in _holders:
             del _holders[holder]
             if not _holders:
-                stop()
+                _stop_sampler()
 
 
 def stop() -> None:
+    _stop_sampler()
+    while _followers:
+        _followers.popitem()[1]()
+
+
+def _stop_sampler() -> None:
     global _sampler
     with _lock:
         sampler, _sampler = _sampler, None
@@ -68,8 +86,19 @@ def _forget_in_child() -> None:
         _sampler.switchboard.abandon()
     _lock, _sampler = threading.RLock(), None
     _holders.clear()
+    _followers.clear()
 
 
-atexit.register(stop)  # a thread that is inside torch while Python shuts down can abort the process
+def _at_exit() -> None:
+    """A thread that is inside torch while Python shuts down can abort the process."""
+    error = getattr(sys, "last_value", None)
+    if _sampler and error is not None and not hasattr(sys, "ps1"):  # a prompt, IPython's too, survives errors
+        text = traceback.format_exception_only(error)[-1].strip()[:_CRASH_CHARACTERS]
+        _sampler.history.mark(Mark(time=_sampler.history.clock(), kind="crash", text=text))
+        _sampler.history.put("crash_notice", Notice(level="warning", text=f"The process ended with {text}"))
+    stop()
+
+
+atexit.register(_at_exit)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_in_child)

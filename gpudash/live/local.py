@@ -17,14 +17,14 @@ class LocalSource:
         }
 
     def update_since(self, cursor: Cursor | None) -> Update:
-        return self.sampler.history.update_since(cursor)
+        return self.sampler.history.update_since(cursor).with_origin(commands=tuple(self._commands))
 
     def run(self, command: Command) -> None:
         name = command.get("do")
         if not isinstance(name, str) or name not in self._commands:
             raise InvalidArgumentError(f"There is no command {name!r}.")
         if lifecycle.current() is not self.sampler:
-            raise SamplerNotRunningError("gpudash was stopped. Call gpudash.show() again.")
+            raise SamplerNotRunningError("gpudash was stopped. Start it again.")
         self._commands[name](command)
 
     def close(self) -> None:

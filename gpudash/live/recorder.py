@@ -1,17 +1,42 @@
 """Appends what the sampler sees to a file, once a second."""
 
+import logging
 import threading
 from pathlib import Path
 from typing import Any, Self
 
 from gpudash.live import lifecycle
+from gpudash.live.history import History
 from gpudash.live.recording import Encoder
-from gpudash.model.errors import ExistingFileError, FileAccessError, MissingFileError
+from gpudash.model.errors import file_error
 from gpudash.model.feed import Cursor, Notice
 from gpudash.model.version import __version__
 
 _FRAME_SECONDS = 1.0
-_FRAMES_PER_MEMBER = 60
+_FRAMES_PER_CHAPTER = 60
+
+
+class Scribe:
+    """Turns what a history gains into the next bytes of a recording."""
+
+    def __init__(self) -> None:
+        self.encoder = Encoder()
+        self._cursor: Cursor | None = None
+        self._summary_cursor: Cursor | None = None
+        self._parts: dict[str, Any] = {}
+        self._frame_count = 0
+
+    def next_bytes(self, history: History) -> bytes:
+        starts_chapter, summary = self._frame_count % _FRAMES_PER_CHAPTER == 0, b""
+        if starts_chapter:
+            since = history.update_since(self._summary_cursor)
+            self._summary_cursor, summary = since.cursor, self.encoder.summary(since)
+        update = history.update_since(self._cursor)
+        self._cursor = update.cursor
+        self._parts |= update.parts
+        self._frame_count += 1
+        # Each chapter starts with every part, so that it can be read without those before it.
+        return summary + self.encoder.frame(update, self._parts if starts_chapter else update.parts)
 
 
 class Recorder:
@@ -21,25 +46,20 @@ class Recorder:
         self.path = path
         self.error: str | None = None
         """Why the recording stopped by itself, such as a full disk."""
-        self._encoder = Encoder()
         try:
             # Unbuffered, so that a forked child has nothing of ours to flush.
             self._file = path.open("wb" if overwrite else "xb", buffering=0)
-            self._write(self._encoder.header({"gpudash": __version__}))
-        except FileExistsError:
-            raise ExistingFileError(f"{path} exists. Choose another name, or pass overwrite=True.") from None
         except OSError as error:
-            kind = MissingFileError if isinstance(error, FileNotFoundError) else FileAccessError
-            raise kind(f"Cannot write {path}: {error.strerror}.") from None
-        self._cursor: Cursor | None = None
-        self._parts: dict[str, Any] = {}
-        self._frame_count = 0
+            raise file_error("write", path, error) from None
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._loop, name="gpudash-recorder", daemon=True)
-        self._history = lifecycle.hold(self, on_stop=self._finish).history
+        self._sampler = lifecycle.hold(self, on_stop=self._finish)
+        self._history = self._sampler.history
         self._thread.start()
 
     def stop(self) -> None:
+        if self._thread.is_alive():
+            self._sampler.look_now()
         self._finish()
         lifecycle.release(self)
 
@@ -61,25 +81,15 @@ class Recorder:
         while data:
             data = data[self._file.write(data) :]
 
-    def _write_frame(self) -> None:
-        update = self._history.update_since(self._cursor)
-        self._cursor = update.cursor
-        self._parts |= update.parts
-        # Each member starts with every part, so that it can be read without those before it.
-        starts_member = self._frame_count % _FRAMES_PER_MEMBER == 0
-        if starts_member and self._frame_count:
-            self._write(self._encoder.end_member())
-        self._write(self._encoder.frame(update, self._parts if starts_member else update.parts))
-        self._frame_count += 1
-
     def _loop(self) -> None:
+        scribe = Scribe()
         try:
             with self._file:
-                self._write_frame()
+                self._write(scribe.encoder.header({"gpudash": __version__}) + scribe.next_bytes(self._history))
                 while not self._stopping.wait(_FRAME_SECONDS):
-                    self._write_frame()
-                self._write_frame()
-                self._write(self._encoder.end(self._history.clock()))
+                    self._write(scribe.next_bytes(self._history))
+                self._write(scribe.next_bytes(self._history) + scribe.encoder.end(self._history.clock()))
         except OSError as error:
-            self.error = f"Recording to {self.path.name} stopped: {error.strerror}."
+            self.error = f"Recording to {self.path} stopped: {error.strerror}."
             self._history.put("recorder_notice", Notice(level="warning", text=self.error))
+            logging.getLogger("gpudash").warning("gpudash: %s", self.error)  # a script may have no page to show it

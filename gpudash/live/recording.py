@@ -1,25 +1,26 @@
 """The recording format: gzipped JSON lines, flushed record by record. See docs/recording-format.md."""
 
-import json
-import math
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-from gpudash.model.errors import FileAccessError, FileFormatError, MissingFileError
-from gpudash.model.feed import Mark, Update
+from gpudash.live import records
+from gpudash.live.records import Frame
+from gpudash.model.errors import FileFormatError, file_error
+from gpudash.model.feed import Update
 from gpudash.model.result import to_json
 
 FORMAT = "gpudash-recording"
 VERSION = 1
 
 _GZIP = zlib.MAX_WBITS | 16
-_READ_BYTES = 1 << 16
+_READ_BYTES = 1 << 14
 _MAX_MEMBER_BYTES = 256 << 20  # a minute of eight GPUs unpacks to about 2 MiB
-_MAX_UNPACKED_BYTES = 8 << 30  # and a day of one GPU to about 300 MiB
-_LATEST_TIME = 1e11
+_MAX_UNPACKED_BYTES = 16 << 30  # and a day of one GPU to about 200 MiB
+_DAMAGE = (zlib.error, *records.MALFORMED)
+_NOT_CLOSED = "it was not closed: the process was killed or is still recording"
 
 
 class Encoder:
@@ -31,110 +32,95 @@ class Encoder:
     def _record(self, record: Mapping[str, Any]) -> bytes:
         return self._member.compress(to_json(record) + b"\n") + self._member.flush(zlib.Z_SYNC_FLUSH)
 
+    def _end_member(self) -> bytes:
+        finished, self._member = self._member, zlib.compressobj(wbits=_GZIP)
+        return finished.flush()
+
     def header(self, about: Mapping[str, str]) -> bytes:
-        return self._record({"format": FORMAT, "version": VERSION, **about}) + self.end_member()
+        return self._record({"format": FORMAT, "version": VERSION, **about})
+
+    def summary(self, update: Update) -> bytes:
+        """Starts a member. `update` is since the last summary."""
+        record = {"kind": "summary", "time": update.now, "buckets": update.buckets, "marks": update.marks}
+        return self._end_member() + self._record(record)
 
     def frame(self, update: Update, parts: Mapping[str, Any]) -> bytes:
         record = {"kind": "frame", "time": update.now, "samples": update.samples, "marks": update.marks, "parts": parts}
         return self._record(record)
 
     def end(self, time: float) -> bytes:
-        return self._record({"kind": "end", "time": time}) + self.end_member()
+        return self._record({"kind": "end", "time": time}) + self._end_member()
 
-    def end_member(self) -> bytes:
-        """Writes the checksum of all since the last call."""
-        finished, self._member = self._member, zlib.compressobj(wbits=_GZIP)
-        return finished.flush()
+
+def _lines(text: bytes) -> list[bytes]:
+    return text.split(b"\n")[:-1]  # what follows the last newline is a record cut short
 
 
 @dataclass(frozen=True)
-class Frame:
-    time: float
-    samples: dict[str, list[Any]]
-    marks: list[Mark]
-    parts: dict[str, Any]
+class Chapter:
+    """A summary of what came before, and about a minute of frames, which stay packed until they are wanted."""
+
+    summary: Frame | None
+    members: list[bytes]
+
+    def read(self) -> tuple[list[Frame], str | None]:
+        """Its frames, and why the recording would stop short if it ended here."""
+        frames, flaw = [], _NOT_CLOSED
+        try:
+            for member in self.members:
+                for record in map(records.parse, _lines(zlib.decompressobj(_GZIP).decompress(member))):
+                    if record.get("kind") == "frame":  # other kinds are left for later versions to add
+                        frames.append(records.frame_of(record))
+                    elif record.get("kind") == "end":
+                        return frames, None
+        except _DAMAGE as error:
+            flaw = _damaged(error)
+        return frames, flaw
 
 
-@dataclass
+def _damaged(error: Exception) -> str:
+    return f"the rest of the file is damaged ({error})"
+
+
+@dataclass(frozen=True)
 class Recording:
     name: str
-    header: dict[str, Any]
-    frames: list[Frame] = field(default_factory=list)
-    flaw: str | None = "it was not closed: the process was killed or is still recording"
+    chapters: list[Chapter]
+    start: float
+    end: float
+    flaw: str | None
     """Why the recording stops where it does, unless it was closed properly."""
 
 
-def _members(path: Path) -> Iterator[bytes]:
-    """Each member once its checksum has passed, and the last one as far as it was written."""
+class _TooLargeError(Exception):
+    pass
+
+
+def _members(file: BinaryIO) -> Iterator[tuple[bytes, bytes | None]]:
+    """Each member, packed, with its first line. The last is given as far as it was written."""
     total = 0
-    with path.open("rb") as file:
-        member, text = zlib.decompressobj(_GZIP), bytearray()
-        while packed := member.unused_data or file.read(_READ_BYTES):
-            if member.eof:
-                member = zlib.decompressobj(_GZIP)
-            text += member.decompress(packed)
-            if len(text) > _MAX_MEMBER_BYTES or total + len(text) > _MAX_UNPACKED_BYTES:
-                raise FileFormatError(f"{path} unpacks to far more than any recording does.")
-            if member.eof:
-                total += len(text)
-                yield bytes(text)
-                text.clear()
-        yield bytes(text)
+    member, packed, text = zlib.decompressobj(_GZIP), bytearray(), bytearray()
+    while piece := member.unused_data or file.read(_READ_BYTES):
+        if member.eof:
+            member, packed, text, total = zlib.decompressobj(_GZIP), bytearray(), bytearray(), total + len(text)
+        text += member.decompress(piece)
+        packed += piece[: len(piece) - len(member.unused_data)]
+        if len(text) > _MAX_MEMBER_BYTES or total + len(text) > _MAX_UNPACKED_BYTES:
+            raise _TooLargeError
+        if member.eof:
+            yield bytes(packed), _first_line(text)
+    if not member.eof:
+        yield bytes(packed), _first_line(text)
 
 
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text[:20]} is not a finite number")
-    return number
+def _first_line(text: bytearray) -> bytes | None:
+    return bytes(text[:end]) if (end := text.find(b"\n")) >= 0 else None
 
 
-def _records(path: Path) -> Iterator[dict[str, Any]]:
-    decode = json.JSONDecoder(parse_constant=_finite, parse_float=_finite).decode
-    for member in _members(path):
-        for line in member.split(b"\n")[:-1]:  # what follows the last newline is a record cut short
-            yield _expect(decode(line.decode()), dict, "a record")
-
-
-def _expect(value: Any, kind: Any, what: str) -> Any:
-    if not isinstance(value, kind):
-        raise ValueError(f"{what} has the wrong type")  # noqa: TRY004 - it is the file that is wrong
-    return value
-
-
-def _time(value: Any) -> float:
-    if not 0 <= _expect(value, int | float, "a time") < _LATEST_TIME:
-        raise ValueError("a time is out of range")
-    return float(value)
-
-
-def _frame(record: dict[str, Any]) -> Frame:
-    samples = _expect(record.get("samples"), dict, "samples")
-    for rows in samples.values():
-        times, values = _expect(rows, list, "a series")[::2], rows[1::2]
-        if len(times) != len(values) or not math.isfinite(
-            sum(map(_time, times)) + sum(v for v in values if v is not None)
-        ):
-            raise ValueError("a series is malformed")
-    marks = [
-        Mark(
-            time=_time(_expect(mark, dict, "a mark").get("time")),
-            kind=_expect(mark.get("kind"), str, "a mark's kind"),
-            text=_expect(mark.get("text"), str, "a mark's text"),
-            device_key=_expect(mark.get("device_key"), str | None, "a mark's device"),
-        )
-        for mark in _expect(record.get("marks"), list, "marks")
-    ]
-    return Frame(_time(record.get("time")), samples, marks, _expect(record.get("parts"), dict, "parts"))
-
-
-_DAMAGE = (zlib.error, ValueError, TypeError, OverflowError, RecursionError)
-
-
-def _header(records: Iterator[dict[str, Any]], path: Path) -> dict[str, Any]:
+def _first_chapter(members: Iterator[tuple[bytes, bytes | None]], path: Path) -> Chapter:
     try:
-        header = next(records, {})
-    except FileFormatError:
-        raise
+        packed, line = next(members, (b"", None))
+        header = records.parse(line or b"{}")
     except _DAMAGE:
         header = {}
     if header.get("format") != FORMAT:
@@ -143,31 +129,36 @@ def _header(records: Iterator[dict[str, Any]], path: Path) -> dict[str, Any]:
         raise FileFormatError(
             f"{path} has format version {header.get('version')!r}, and this gpudash reads {VERSION}. Upgrade gpudash."
         )
-    return header
+    return Chapter(None, [packed])
 
 
-def _read(path: Path) -> Recording:
-    records = _records(path)
-    recording = Recording(path.name, _header(records, path))
+def _read(file: BinaryIO, path: Path) -> Recording:
+    members, damage = _members(file), None
+    chapters = [_first_chapter(members, path)]
     try:
-        for record in records:  # other kinds are left for later versions to add
-            if record.get("kind") == "frame":
-                recording.frames.append(_frame(record))
-            elif record.get("kind") == "end":
-                recording.flaw = None
-    except FileFormatError:
-        raise
+        for packed, line in members:
+            if line and (first := records.parse(line)).get("kind") == "summary":
+                chapters.append(Chapter(records.frame_of(first), []))
+            chapters[-1].members.append(packed)
     except _DAMAGE as error:
-        recording.flaw = f"the rest of the file is damaged ({error})"
-    if not recording.frames:
-        raise FileFormatError(f"{path} has no samples: {recording.flaw or 'none were recorded'}.")
-    return recording
+        damage = _damaged(error)
+    last_frames, flaw = chapters[-1].read()
+    flaw = damage or flaw
+    while not last_frames and len(chapters) > 1:
+        chapters.pop()
+        last_frames, _ = chapters[-1].read()
+    if not last_frames:
+        raise FileFormatError(f"{path} has no samples: {flaw or 'none were recorded'}.")
+    start = next(frames[0].time for chapter in chapters if (frames := chapter.read()[0]))
+    return Recording(path.name, chapters, min(start, last_frames[-1].time), last_frames[-1].time, flaw)
 
 
 def read(path: Path) -> Recording:
     """Everything up to the last whole record."""
     try:
-        return _read(path)
+        with path.open("rb") as file:
+            return _read(file, path)
+    except _TooLargeError:
+        raise FileFormatError(f"{path} unpacks to far more than any recording does.") from None
     except OSError as error:
-        kind = MissingFileError if isinstance(error, FileNotFoundError) else FileAccessError
-        raise kind(f"Cannot read {path}: {error.strerror}.") from None
+        raise file_error("read", path, error) from None

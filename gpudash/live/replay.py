@@ -1,76 +1,115 @@
 """A recording as a source."""
 
+import bisect
 import threading
 import time
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
+from typing import Any
 
 from gpudash.live.history import History
-from gpudash.live.recording import Frame, Recording
-from gpudash.model.errors import UnavailableError
-from gpudash.model.feed import Command, Cursor, Notice, Origin, Update
+from gpudash.live.recording import Recording
+from gpudash.live.records import Frame
+from gpudash.model.errors import InvalidArgumentError, ReadOnlyError
+from gpudash.model.feed import DETAIL_SECONDS, TIERS, Command, Cursor, Notice, Origin, Update
 
 _LOOP_HEAD_START_SECONDS = 60.0  # fills the first screen
 _LOOP_CATCH_UP_SECONDS = 300.0  # a page that was hidden for hours need not wait for all of them to be played
 
 
-def recorded_on(recording: Recording) -> str:
+def frames_of(recording: Recording) -> Iterator[Frame]:
+    for chapter in recording.chapters:
+        yield from chapter.read()[0]
+
+
+def recorded_on(parts: Mapping[str, Any], when: float) -> str:
     """Such as "NVIDIA H100, torch 2.11.0, 2026-01-31"."""
-    parts = {name: value for frame in recording.frames for name, value in frame.parts.items()}
     devices, software = parts.get("devices"), parts.get("software")
-    names = (
-        [str(device.get("name")) for device in devices if isinstance(device, dict)] if isinstance(devices, list) else []
-    )
-    versions = (
-        [f"{name} {version}" for name, version in software.items() if version] if isinstance(software, dict) else []
-    )
-    day = datetime.fromtimestamp(recording.frames[0].time, UTC).date().isoformat()
+    names = [str(gpu.get("name")) for gpu in devices if isinstance(gpu, dict)] if isinstance(devices, list) else []
+    versions = [f"{name} {number}" for name, number in software.items() if number] if isinstance(software, dict) else []
+    day = datetime.fromtimestamp(when, UTC).date().isoformat()
     return ", ".join([*(dict.fromkeys(names) or ["no GPU"]), *versions, day])
 
 
-def _feed(history: History, frame: Frame, shift: float, skipped_parts: tuple[str, ...]) -> None:
-    for name, rows in frame.samples.items():
-        for when, value in zip(rows[::2], rows[1::2], strict=True):
-            history.add(name, round(when + shift, 3), value)
-    for mark in frame.marks:
-        history.mark(replace(mark, time=mark.time + shift))
-    for name, value in frame.parts.items():
-        if not name.startswith(skipped_parts):
-            history.put(name, value)
+def _still_kept(summary: Frame, moment: float) -> Frame:
+    """Without the tiers that would only be trimmed again."""
+    widths = {tier.bucket_seconds for tier in TIERS if summary.time > moment - tier.kept_seconds - DETAIL_SECONDS}
+    kept = {name: {width: tiers[width] for width in tiers.keys() & widths} for name, tiers in summary.buckets.items()}
+    return replace(summary, buckets=kept)
+
+
+def history_at(recording: Recording, moment: float) -> History:
+    """What the sampler's history held then: summaries for the distant past, and frames for the last minutes."""
+    history, chapters = History(lambda: moment), recording.chapters
+    starts = [chapter.summary.time if chapter.summary else 0.0 for chapter in chapters]
+    first = max(0, bisect.bisect_right(starts, moment - DETAIL_SECONDS) - 1)
+    flaw = recording.flaw
+    for index, chapter in enumerate(chapters[: bisect.bisect_right(starts, moment)]):
+        if chapter.summary:
+            history.absorb(_still_kept(chapter.summary, moment))
+        if index >= first:
+            frames, damage = chapter.read()
+            flaw = flaw or (damage if damage and "damaged" in damage else None)
+            for frame in frames:
+                if frame.time <= moment:
+                    history.absorb(frame)
+    description = f"{recording.name}, recorded on {recorded_on(history.parts(), recording.start)}"
+    history.put("origin", Origin(state="replay", description=description, commands=("seek",)))
+    history.put("span", {"start": recording.start, "end": recording.end})
+    remarks = [f"This recording ends at its last whole record, because {flaw}."] if flaw else []
+    if moment - recording.start > TIERS[-1].kept_seconds:
+        remarks.append("It is longer than the 24 hours that are shown up to the chosen moment.")
+    history.put("source_notice", Notice(level="warning", text=" ".join(remarks)) if remarks else None)
+    return history
 
 
 class ReplaySource:
-    """A whole recording, as of its last moment."""
+    """A recording as of one moment: its last, until the page seeks another."""
 
     def __init__(self, recording: Recording) -> None:
-        end = recording.frames[-1].time
-        self._history = History(lambda: end)
-        for frame in recording.frames:
-            _feed(self._history, frame, 0.0, ())
-        description = f"{recording.name}, recorded on {recorded_on(recording)}"
-        self._history.put("origin", Origin(state="replay", description=description))
-        if recording.flaw:
-            text = f"This recording ends at its last whole record, because {recording.flaw}."
-            self._history.put("recorder_notice", Notice(level="warning", text=text))
+        self._recording = recording
+        self._history = history_at(recording, recording.end)
 
     def update_since(self, cursor: Cursor | None) -> Update:
         return self._history.update_since(cursor)
 
-    def run(self, command: Command) -> None:  # noqa: ARG002
-        raise UnavailableError("This is a recording, so nothing in it can be changed.")
+    def run(self, command: Command) -> None:
+        if command.get("do") != "seek":
+            raise ReadOnlyError("This is a recording, so nothing in it can be changed.")
+        moment, start, end = command.get("time"), self._recording.start, self._recording.end
+        if not isinstance(moment, int | float) or not start <= moment <= end:
+            raise InvalidArgumentError(
+                f"The recording runs from Unix time {start} to {end}, so {moment!r} is not in it."
+            )
+        self._history = history_at(self._recording, moment)
 
     def close(self) -> None:
         pass
+
+
+def _shifted(frame: Frame, shift: float, skipped_parts: tuple[str, ...]) -> Frame:
+    return Frame(
+        time=frame.time + shift,
+        samples={
+            name: [cell if index % 2 else round(cell + shift, 3) for index, cell in enumerate(cells)]
+            for name, cells in frame.samples.items()
+        },
+        buckets={},
+        marks=[replace(mark, time=mark.time + shift) for mark in frame.marks],
+        parts={name: value for name, value in frame.parts.items() if not name.startswith(skipped_parts)},
+    )
 
 
 class Loop:
     """Plays a recording into a history at its own pace, over and over. It moves only when asked to."""
 
     def __init__(self, recording: Recording, skipped_parts: tuple[str, ...]) -> None:
-        self._frames = recording.frames
+        self._frames = list(frames_of(recording))
+        self.recorded_on = recorded_on(history_at(recording, recording.end).parts(), recording.start)
         self._skipped_parts = skipped_parts
-        self._length = self._frames[-1].time - self._frames[0].time
-        self._position = self._frames[0].time + _LOOP_HEAD_START_SECONDS
+        self._length = recording.end - recording.start
+        self._position = recording.start + _LOOP_HEAD_START_SECONDS
         self._advanced_at = time.monotonic()
         self._played = 0
         self._lock = threading.Lock()
@@ -87,5 +126,5 @@ class Loop:
                 # One frame ahead, since a frame holds the second before it. The page draws only up to `now`.
                 if frame.time + shift > self._position + 1.0:
                     return
-                _feed(self.history, frame, shift, self._skipped_parts)
+                self.history.absorb(_shifted(frame, shift, self._skipped_parts))
                 self._played += 1

@@ -1,5 +1,6 @@
 """The thread that reads the backend on a schedule and fills a history."""
 
+import contextlib
 import os
 import random
 import threading
@@ -28,6 +29,7 @@ _CHARTED_TELEMETRY = (
     "power_limit_watts",
     "temperature_celsius",
 )
+_STALL_SECONDS = 2.0
 _STOP_SECONDS = 2.0
 
 
@@ -68,13 +70,15 @@ class Sampler:
         ]
         self._stream_polls_per_sample = _MOST_STREAM_POLLS_PER_SAMPLE
         self._cpu_seconds = 0.0
+        self._ran_at = self.history.clock()
+        self._sampling = threading.Lock()
         self._telemetry_charted_at = time.monotonic()
         self._running = threading.Lock()  # released to stop; cheaper to wait on than an Event
         self._thread = threading.Thread(target=self._loop, name="gpudash-sampler", daemon=True)
 
     def start(self) -> None:
         process = f"pid {os.getpid()}"
-        self.history.put("origin", Origin(state="live", description=process, process=process))
+        self.history.put("origin", Origin(state="live", description=f"This kernel, {process}", process=process))
         self._survey()
         self.switchboard.poll()
         self._running.acquire()
@@ -95,16 +99,30 @@ class Sampler:
         started = time.monotonic()
         slot, width = 0.0, _ALLOCATOR_SECONDS
         while True:
-            self._run_jobs(slot)
+            with self._sampling:
+                self._run_jobs(slot)
             # One wake-up at a random moment of each slot, so that no periodic workload can hide between them.
             elapsed = time.monotonic() - started
             slot = max(slot + width, elapsed - width)
             width = _ALLOCATOR_SECONDS / (self._stream_polls_per_sample if self.streams.has_work else 1)
             if self._running.acquire(timeout=max(0.0, slot + width * jitter.random() - elapsed)):
-                return
+                break
+        self.look_now()
+
+    def look_now(self) -> None:
+        """For the end of a recording or a process: after an OOM, either is gone before the next sample is due."""
+        with self._sampling, contextlib.suppress(Exception):
+            now = self.history.clock()
+            self._survey()
+            self._sample_allocators(now)
+            self._publish_allocators(now)
+            self.switchboard.poll()
 
     def _run_jobs(self, slot: float) -> None:
-        now = self.history.clock()
+        before, now = self._ran_at, self.history.clock()
+        self._ran_at = now
+        if now - before > _STALL_SECONDS:  # a call held the GIL, or the process was stopped
+            self.history.add_gap(before + 0.001)
         for job in self._jobs:
             if slot + 1e-6 >= job.due:
                 job.due = max(job.due + job.period_seconds, slot + job.period_seconds / 2)

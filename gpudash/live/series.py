@@ -65,6 +65,15 @@ class Series:
         if time >= self._next_fold:
             self._fold(revision, time)
 
+    def add_buckets(self, revision: int, width: int, cells: Sequence[float | None]) -> None:
+        """Takes buckets that were closed elsewhere, unless it has them already."""
+        table = self.buckets[width]
+        for at in range(0, len(cells), 4):
+            start, *values = (math.nan if cell is None else cell for cell in cells[at : at + 4])
+            if not table.times or start > table.times[-1]:
+                table.append(revision, start, *values)
+        table.trim()
+
     def _fold(self, revision: int, now: float) -> None:
         """Closes every bucket that ended by `now`, and only then drops old rows."""
         finer = self.samples

@@ -1,6 +1,7 @@
 """Shows the settings as they really are, and makes a page's changes when they cannot hurt running code."""
 
 import threading
+from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -13,6 +14,7 @@ from gpudash.model.feed import Mark
 from gpudash.model.settings import Value
 
 _UNTIL_STEP = "the next optimizer step or the end of the cell"
+_FLICKER_CHANGES, _FLICKER_SECONDS = 6, 60.0
 _UNTIL_COMPILED = "the end of the compile"
 
 
@@ -26,6 +28,7 @@ class Switchboard:
         self._failures: dict[str, str] = {}
         self._published: tuple[Any, ...] = ()
         self._values: dict[str, Value | None] = {}
+        self._changes: dict[str, deque[float]] = {key: deque(maxlen=_FLICKER_CHANGES) for key in SPECS}
         self._step_hook: Any = None
 
     def request(self, key: object, value: object, *, confirmed: bool) -> None:
@@ -67,23 +70,32 @@ class Switchboard:
                 if between_steps or not SPECS[key].between_steps:
                     try:
                         settings.write(key, self._pending.pop(key))
+                        self._changes[key].clear()
                     except GpudashError as error:
                         self._failures[key] = str(error)
 
     def _publish(self) -> None:
         values = settings.read_all()
-        state = (values, dict(self._pending), dict(self._failures), settings.notes())
+        state = (values, dict(self._pending), dict(self._failures), settings.circumstances())
         if state == self._published:
             return
         self._published = state
         for key, value in values.items():
             if self._values.get(key) not in (None, value):
-                self._history.mark(Mark(time=self._history.clock(), kind="setting", text=f"{key} = {value!r}"))
+                self._mark(key, value)
             setting = settings.describe(key, values, self._pending)
             until = (_UNTIL_STEP if SPECS[key].between_steps else _UNTIL_COMPILED) if key in self._pending else None
             note = self._failures.get(key, setting.note)
             self._history.put(f"setting/{key}", replace(setting, pending_until=until, note=note))
         self._values = values
+
+    def _mark(self, key: str, value: Value | None) -> None:
+        """Code that flips a setting on every step, as `sdpa_kernel` does, gets only its first few marks."""
+        now, changes = self._history.clock(), self._changes[key]
+        is_flickering = len(changes) == changes.maxlen and now - changes[0] < _FLICKER_SECONDS
+        changes.append(now)
+        if not is_flickering:
+            self._history.mark(Mark(time=now, kind="setting", text=f"{key} = {value!r}"))
 
     def close(self) -> None:
         with self._lock:

@@ -23,7 +23,7 @@ def _stream_names(update: Update, device: Device) -> dict[str, str]:
 
 def of_device(update: Update, device: Device) -> Timeline:
     curves, lanes, listed = {}, {}, _stream_names(update, device)
-    for series in update.samples:
+    for series in {**update.samples, **update.buckets}:
         match series.split("/"):
             case [device.key, field]:
                 curves[field] = curve_of(update, series)
@@ -33,7 +33,7 @@ def of_device(update: Update, device: Device) -> Timeline:
     reason = "this process's allocator was not in use while it was sampled"
     missing = {} if "allocated_bytes" in curves else {"allocated_bytes": reason}
     names = {handle: listed.get(str(handle), f"stream {handle:#x}") for handle in lanes}
-    notice = to_plain(update.parts.get("recorder_notice"))
+    notice = to_plain(update.parts.get("source_notice"))
     note = str(notice.get("text")) if isinstance(notice, dict) else None
     return Timeline(
         device=device, curves=curves, lanes=lanes, stream_names=names, marks=marks, note=note, missing=missing
@@ -56,4 +56,4 @@ def of_recorded_device(update: Update, argument: object) -> Timeline:
     known = [_recorded_device(fields) for fields in _dicts(update.parts.get("devices"))]
     used = (device for device in known if any(update.samples.get(f"{device.key}/reserved_bytes", [])[1::2]))
     current = next((device.index for device in used), None) or 0
-    return of_device(update, devices.pick(argument, known, lambda: current, "the recording has no GPU"))
+    return of_device(update, devices.pick(argument, known, lambda: current, "that process had no GPU"))

@@ -28,6 +28,14 @@ class SamplerNotRunningError(UnavailableError):
     """The call needs `gpudash.start()` or an open dashboard."""
 
 
+class ReadOnlyError(UnavailableError):
+    """A change to something that may only be watched."""
+
+
+class UnknownJobError(GpudashError, LookupError):
+    """No process of this user is published under that pid."""
+
+
 class FileAccessError(GpudashError, OSError):
     """A file could not be read or written."""
 
@@ -42,3 +50,11 @@ class ExistingFileError(FileAccessError, FileExistsError):
 
 class FileFormatError(GpudashError, ValueError):
     """A file is foreign, damaged, too large or from a later version."""
+
+
+def file_error(verb: str, path: object, error: OSError) -> FileAccessError:
+    """Ours, for the system's."""
+    if isinstance(error, FileExistsError):
+        return ExistingFileError(f"{path} exists. Choose another name, or pass overwrite=True.")
+    kind = MissingFileError if isinstance(error, FileNotFoundError) else FileAccessError
+    return kind(f"Cannot {verb} {path}: {error.strerror}.")

@@ -1,7 +1,7 @@
 """What flows between a source and whoever watches it. docs/recording-format.md has the JSON."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Protocol
 
 from gpudash.model.result import Result
@@ -12,6 +12,8 @@ class Tier(NamedTuple):
     kept_seconds: int
 
 
+TICK_SECONDS = 0.44
+"""How often watchers are sent an update: just over twice a second, since each costs a millisecond."""
 DETAIL_SECONDS = 5 * 60
 """How long a history keeps every sample. After that it has only buckets."""
 TIERS = (Tier(5, 60 * 60), Tier(60, 24 * 60 * 60))
@@ -49,7 +51,9 @@ class Origin(Result):
     state: Literal["live", "replay", "ended"]
     description: str
     process: str | None = None
-    """The process whose settings can be changed, if there is one."""
+    """The running process whose settings are shown, if there is one."""
+    commands: tuple[str, ...] = ()
+    """What the source accepts."""
 
 
 @dataclass(frozen=True)
@@ -72,13 +76,23 @@ class Update:
     def cursor(self) -> Cursor:
         return Cursor(self.timeline, self.upto)
 
+    def with_origin(self, **changes: Any) -> "Update":
+        """Changes a running process's origin, if this update has it."""
+        origin = self.parts.get("origin")
+        if origin is None or origin.process is None:
+            return self
+        return replace(self, parts={**self.parts, "origin": replace(origin, **changes)})
+
 
 Command = Mapping[str, Any]
 """`{"do": name, ...}`. It comes from a browser, so its receiver checks every field."""
 
+LOOKING_COMMANDS = ("open", "seek")
+"""Those that only choose what a page shows."""
+
 
 class Source(Protocol):
-    """What a dashboard shows: this process or a recording."""
+    """What a dashboard shows: this process, another one, or a recording."""
 
     def update_since(self, cursor: Cursor | None) -> Update:
         """What is new since `cursor`; everything, if that is `None` or from another timeline."""

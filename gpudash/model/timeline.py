@@ -40,11 +40,11 @@ def _adds_nothing(bucket: _Row, width: int, finer: list[_Row]) -> bool:
 
 def curve_of(update: Update, series: str) -> Curve:
     """The finest rows that there are for each stretch of time."""
-    samples: list[Any] = update.samples[series]
+    samples: list[Any] = update.samples.get(series, [])
     rows: list[_Row] = [(time, value, value, value) for time, value in zip(samples[::2], samples[1::2], strict=True)]
     for width, cells in sorted(update.buckets.get(series, {}).items()):
         buckets: list[Any] = list(zip(*(cells[column::4] for column in range(4)), strict=True))
-        older = [bucket for bucket in buckets if bucket[0] < rows[0][0]]
+        older = [bucket for bucket in buckets if not rows or bucket[0] < rows[0][0]]
         if len(older) != 1 or not _adds_nothing(older[0], width, rows):  # or a young series would start too early
             rows = older + rows
     times, minimum, maximum, mean = zip(*rows, strict=True)

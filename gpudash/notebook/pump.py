@@ -7,10 +7,10 @@ import threading
 import time
 from typing import Any, Protocol
 
+from gpudash.model.feed import TICK_SECONDS
 from gpudash.notebook.cells import cells, current_shell
 from gpudash.notebook.tap import Job, Receiver, Tap
 
-TICK_SECONDS = 0.44  # just over two a second: each send costs a millisecond
 _STOP_SECONDS = 2.0
 
 

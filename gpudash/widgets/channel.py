@@ -123,7 +123,7 @@ class Channel:
         except Exception as error:
             self._send(content | {"failure": str(error)}, [])
             return
-        if only_news and (update.cursor, update.now) == (self._cursors[-1], self._sent_as_of):
+        if only_news and not update.parts and (update.cursor, update.now) == (self._cursors[-1], self._sent_as_of):
             return
         self._cursors.append(update.cursor)
         self._sent_as_of = update.now

@@ -11,7 +11,7 @@ from gpudash.model.feed import Source
 from gpudash.notebook.pump import pump
 from gpudash.widgets import wire
 from gpudash.widgets.channel import Channel
-from gpudash.widgets.display import EarlyDisplay, display_view
+from gpudash.widgets.display import EarlyDisplay
 
 PANELS = ("overview", "memory", "streams", "settings")
 
@@ -32,14 +32,14 @@ class Dashboard(anywidget.AnyWidget):
     _carriers: ClassVar["weakref.WeakSet[Dashboard]"] = weakref.WeakSet()
     _a_page_has_assets: ClassVar[bool] = False
 
-    def __init__(self, source: Source, panels: Sequence[str], *, offers_demo: bool) -> None:
+    def __init__(self, source: Source, panels: Sequence[str]) -> None:
         self._source: Source | None = source
         self._early_display: EarlyDisplay | None = None
         self._ticks = 0
         self._channel = Channel(source, self.send)
         carries_assets = not (Dashboard._a_page_has_assets and pump.hears_during_cells)
         super().__init__(
-            _options={"panels": list(panels), "offersDemo": offers_demo, "assetsId": wire.assets_id()},
+            _options={"panels": list(panels), "assetsId": wire.assets_id()},
             _assets=wire.assets() if carries_assets else b"",
             _backlog=self._channel.backlog(),
         )
@@ -82,5 +82,5 @@ class Dashboard(anywidget.AnyWidget):
         return "<gpudash dashboard, closed>" if self._source is None else "<gpudash dashboard: run the cell to see it>"
 
     def _ipython_display_(self) -> None:
-        if self._source is not None and not (self._early_display and self._early_display.stands_in):
-            display_view(self)
+        if self._source is not None and self._early_display:
+            self._early_display.display_again()

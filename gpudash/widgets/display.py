@@ -15,7 +15,7 @@ def _has_parent(widget: Any) -> bool:
     )
 
 
-def display_view(widget: Any, **options: Any) -> Any:
+def _display_view(widget: Any, **options: Any) -> Any:
     data, metadata = widget._repr_mimebundle_()
     return display(data, metadata=metadata, raw=True, **options)
 
@@ -27,19 +27,23 @@ class EarlyDisplay:
         self._widget = widget
         self._handle = None
         if hasattr(current_shell(), "kernel"):
-            self._handle = display_view(widget, display_id=True)
+            self._handle = _display_view(widget, display_id=True)
             cells.subscribe(self, on_end=self.settle)
 
-    @property
-    def stands_in(self) -> bool:
-        """Whether to skip displaying the widget again, as the cell's value or in `display(show())`."""
-        return self._handle is not None
+    def display_again(self) -> None:
+        """As the cell's value it is on show already. Otherwise it moves: `clear_output` may have come first."""
+        if self._handle is None or not current_shell().displayhook.is_active:
+            self._withdraw()
+            _display_view(self._widget)
 
     def yield_to_container(self) -> None:
         """Withdraws the early display if the widget has been put in a `VBox` or the like."""
-        handle = self._handle
-        if handle is not None and _has_parent(self._widget):
-            self._handle = None
+        if self._handle is not None and _has_parent(self._widget):
+            self._withdraw()
+
+    def _withdraw(self) -> None:
+        handle, self._handle = self._handle, None
+        if handle is not None:
             handle.update({"text/plain": ""}, raw=True)
 
     def settle(self) -> None:

@@ -1,8 +1,9 @@
 // Fills one of the charts in `figures/charts.py` with the rows in view.
 
 import { make } from "./dom.js";
+import { formatField } from "./format.js";
 import { plotlyTemplate } from "./theme.js";
-import { columnEdges, thinLane, thinLine } from "./thin.js";
+import { columnEdges, grounded, thinLane, thinLine } from "./thin.js";
 
 /** @import {Context, Range, Result} from "./types" */
 
@@ -91,17 +92,19 @@ export class Chart {
   }
 
   /**
-   * @param {{series?: string, divisor: number, marks?: string}} meta
+   * @param {{series?: string, divisor: number, is_shade: boolean, marks?: string}} meta
    * @param {Result} device
    * @param {Range} range
    * @param {number} width
    */
-  #trace({ series, divisor, marks }, device, range, width) {
+  #trace({ series, divisor, is_shade, marks }, device, range, width) {
     const { store } = this.#context;
     if (series) {
       const rows = this.hiddenSeries.has(series) ? [] : store.rows(`${device.key}/${series}`);
-      const points = thinLine(rows, range, width / PIXELS_PER_COLUMN);
+      const line = thinLine(rows, range, width / PIXELS_PER_COLUMN);
+      const points = is_shade ? grounded(line) : line;
       return {
+        text: is_shade ? null : points.map(([, value]) => formatField({ [series]: value }, series)),
         x: points.map(([time]) => 1000 * time),
         y: points.map(([, value]) => (value === null ? null : value / divisor)),
       };

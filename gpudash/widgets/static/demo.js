@@ -29,11 +29,13 @@ export function demo({ store, link, view }) {
     /** @param {Result | undefined} device */
     draw(device) {
       const origin = store.parts.get("origin");
-      element.hidden = origin?.state !== "live" || !device;
+      const isHome = store.parts.get("jobs")?.opened === null;
+      element.hidden = origin?.state !== "live" || !device || !(link.accepts("start_demo") || isHome);
       if (!origin || !device) return;
       const whose = `The allocator, streams and settings are those of this page's own kernel (${origin.process})`;
       setText(text, `Load, power and processes are the whole machine's. ${whose}, not of your other jobs.`);
       setText(toggle, LABELS.get(state()) ?? `Start demo on ${deviceLabel(device)}`);
+      if (!link.accepts("start_demo") || (device.index === null && state() === "stopped")) toggle.hidden = true;
       setText(error, refusal ?? store.parts.get("demo")?.error);
     },
   };

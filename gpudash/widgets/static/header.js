@@ -1,10 +1,12 @@
 // Whose figures these are, the time controls, and notices.
 
+import { downloadCsv } from "./csv.js";
 import { button, make, setChildren, setText } from "./dom.js";
 
 /** @import {Context} from "./types" */
 
 const WINDOWS = { "1 min": 60, "5 min": 300, "15 min": 900, "1 h": 3600, "6 h": 21600, "24 h": 86400, All: Infinity };
+const NOTICE_PARTS = ["source_notice", "crash_notice", "recorder_notice"];
 const SILENCE = "The kernel has gone quiet. It may be inside a call that holds the GIL, or it may have ended.";
 
 /** @param {Context} context */
@@ -22,7 +24,11 @@ export function header({ store, link, view }) {
   const togglePause = redrawing(() => view.togglePause());
   const resetZoom = redrawing(() => (view.zoom = null));
   const [pause, unzoom] = [button("Pause", togglePause), button("Reset zoom", resetZoom)];
-  const controls = make("span", { class: "gd-controls" }, unzoom, windows, pause);
+  const csv = Object.assign(
+    button("CSV", () => downloadCsv(store)),
+    { title: "Download the history" },
+  );
+  const controls = make("span", { class: "gd-controls" }, unzoom, windows, pause, csv);
   const notices = make("div", { class: "gd-notices" });
   const bar = make("div", { class: "gd-bar" }, make("h2", {}, "gpudash"), state, description, controls);
 
@@ -33,12 +39,16 @@ export function header({ store, link, view }) {
       const stateName = view.isPaused ? "paused" : link.isSilent ? "no signal" : (origin?.state ?? "connecting");
       setText(state, stateName);
       state.dataset.state = stateName;
-      setText(description, origin?.state === "live" ? `This kernel, ${origin.description}` : origin?.description);
+      setText(description, origin?.description);
       if (document.activeElement !== windows) windows.value = String(view.window);
-      setText(pause, link.isFinished && !view.isPaused ? null : view.isPaused ? "Resume" : "Pause");
+      setText(pause, !origin?.process && !view.isPaused ? null : view.isPaused ? "Resume" : "Pause");
       unzoom.hidden = !view.zoom;
       const own = [link.failure, link.isSilent && SILENCE].map((text) => text && { level: "warning", text });
-      const all = [...own, store.parts.get("recorder_notice"), ...(store.parts.get("notices") ?? [])].filter(Boolean);
+      const all = [
+        ...own,
+        ...NOTICE_PARTS.map((name) => store.parts.get(name)),
+        ...(store.parts.get("notices") ?? []),
+      ].filter(Boolean);
       const paragraphs = all.map(({ level, text }) => make("p", { "data-level": String(level) }, String(text)));
       setChildren(notices, paragraphs);
     },

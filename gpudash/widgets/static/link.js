@@ -47,7 +47,12 @@ export class Link {
 
   /** Whether the source has nothing more to say: a file, or a sampler that was stopped. */
   get isFinished() {
-    return !this.#store.hasGap && !this.#store.parts.get("origin")?.process;
+    return !this.#store.hasGap && !this.#store.parts.get("origin")?.process && !this.#store.parts.has("jobs");
+  }
+
+  /** @param {string} command */
+  accepts(command) {
+    return Boolean(this.#store.parts.get("origin")?.commands.includes(command));
   }
 
   /** Whether updates are due and have stopped coming. */

@@ -39,9 +39,10 @@ export function overview(context) {
       /** @type {Result[]} */
       const listed = telemetry?.processes ?? [];
       const whyEmpty = telemetry?.missing?.processes ?? (telemetry ? "no process is using this GPU" : "not read yet");
+      const isLive = context.store.parts.get("origin")?.state === "live";
       processes.draw(
         listed.map((process) => [
-          process.is_self ? `${process.name} (this one)` : [process, "name"],
+          process.is_self && isLive ? `${process.name} (this one)` : [process, "name"],
           [process, "pid"],
           [process, "user"],
           [process, "used_bytes"],

@@ -117,7 +117,7 @@ export class SettingControl {
   #draw() {
     const [setting, input, sent] = [this.#setting, this.#input, this.#sent];
     const awaitsAnswer = sent !== null && performance.now() - sent.at < ANSWER_MS;
-    input.disabled = setting.value === null || !this.#context.store.parts.get("origin")?.process;
+    input.disabled = setting.value === null || !this.#context.link.accepts("set");
     if (!awaitsAnswer && !this.#isTyping) {
       if (input.type === "checkbox")
         Object.assign(input, { checked: setting.value === true, indeterminate: setting.value === null });
@@ -129,7 +129,7 @@ export class SettingControl {
     const remark =
       this.#refusal ?? setting.note ?? (reason && !reason.includes("not imported") ? sentence(reason) : null);
     setText(this.#status, waiting === null ? remark : `Pending: ${spoken(waiting)}, at ${until}.`);
-    this.#withdraw.hidden = waiting === null;
+    this.#withdraw.hidden = waiting === null || input.disabled;
     setText(this.#risk, this.#question?.risk);
     this.#confirmation.hidden = !this.#question;
     this.element.classList.toggle("gd-changed", setting.value !== null && setting.value !== setting.default);

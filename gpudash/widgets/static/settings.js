@@ -13,7 +13,7 @@ const NOT_IMPORTED =
  * @returns {Panel}
  */
 export function settings(context) {
-  const { store, link, options } = context;
+  const { store, link } = context;
   /** @type {Map<string, SettingControl>} */
   const controls = new Map();
   /** @type {Map<string, HTMLElement>} */
@@ -45,12 +45,14 @@ export function settings(context) {
       const process = store.parts.get("origin")?.process;
       const lacksTorch = Boolean(process) && all.every(({ value }) => value === null);
       // A served page's kernel runs no code of the user's, so there is no import to wait for.
-      if (lacksTorch && document.body.dataset.voila && options.offersDemo && !hasAskedForTorch) importTorch();
-      importButton.hidden = !lacksTorch || hasAskedForTorch;
-      const waiting = hasAskedForTorch
-        ? (store.parts.get("torch_import_error") ?? "Importing torch, once no cell is running…")
-        : NOT_IMPORTED;
-      const whose = process ? `Torch's settings in this kernel (${process}), live.` : "The settings as last seen.";
+      if (lacksTorch && document.body.dataset.voila && link.accepts("start_demo") && !hasAskedForTorch) importTorch();
+      importButton.hidden = !lacksTorch || hasAskedForTorch || !link.accepts("import_torch");
+      const waiting =
+        hasAskedForTorch && link.accepts("import_torch")
+          ? (store.parts.get("torch_import_error") ?? "Importing torch, once no cell is running…")
+          : NOT_IMPORTED;
+      const access = link.accepts("set") ? "live" : "read-only";
+      const whose = process ? `Torch's settings in ${process}, ${access}.` : "The settings as last seen.";
       setText(message, lacksTorch ? waiting : `${whose} A dot marks one that differs from its default.`);
     },
   };

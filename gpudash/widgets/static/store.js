@@ -97,6 +97,7 @@ export class Store {
   #extend(name, width, cells, overlaps) {
     const tiers = this.#series.get(name) ?? new Map();
     const [kept, fresh] = [tiers.get(width) ?? [], rowsOf(cells, width)];
+    if (!fresh.length) return;
     const first = indexAt(kept, fresh[fresh.length - 1].time - this.#keptSeconds[width]);
     const older = kept.slice(first, overlaps ? indexAt(kept, fresh[0].time) : kept.length);
     this.#series.set(name, tiers.set(width, older.concat(fresh)));
@@ -127,8 +128,12 @@ export class Store {
     return rows;
   }
 
+  get seriesNames() {
+    return [...this.#series.keys()];
+  }
+
   /** The time of the oldest row. */
   get start() {
-    return Math.min(this.now, ...[...this.#series.keys()].map((name) => this.rows(name)[0].time));
+    return Math.min(this.now, ...this.seriesNames.map((name) => this.rows(name)[0].time));
   }
 }

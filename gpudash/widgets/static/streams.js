@@ -63,11 +63,11 @@ export function streams(context) {
         items.map((stream) => Object.values(COLUMNS).map((field) => [stream, field])),
         note && sentence(note),
       );
-      const isLive = store.parts.get("origin")?.state === "live";
+      const canChange = store.parts.get("origin")?.state === "live" && link.accepts("sample_streams");
       const isStale = items[0]?.memory_age_seconds > FRESH_SECONDS;
       setText(age, isStale ? `Memory as of ${formatField(items[0], "memory_age_seconds")} ago.` : null);
-      refresh.hidden = !isLive || !items.length || !(note || isStale);
-      samplingLabel.hidden = !isLive;
+      refresh.hidden = !canChange || !items.length || !(note || isStale);
+      samplingLabel.hidden = !canChange;
       if (!unanswered) sampling.checked = store.parts.get("stream_sampling") === true;
     },
     close: () => chart.close(),

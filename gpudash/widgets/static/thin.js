@@ -49,6 +49,19 @@ export function thinLine(rows, range, columnCount) {
 }
 
 /**
+ * The same line, dropping to zero on both sides of each gap.
+ * @param {[number, Cell][]} points
+ * @returns {[number, Cell][]}
+ */
+export function grounded(points) {
+  return points.flatMap((point, index) => {
+    if (point[1] !== null) return [point];
+    const beside = [points[index - 1], points[index + 1]].filter(Boolean);
+    return beside.map(([time]) => /** @type {[number, Cell]} */ ([time, 0]));
+  });
+}
+
+/**
  * Equal columns that cover a range, as their edges.
  * @param {Range} range
  * @param {number} columnCount

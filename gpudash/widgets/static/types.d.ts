@@ -23,7 +23,6 @@ export interface Assets {
 
 export interface Options {
   panels: string[];
-  offersDemo: boolean;
 }
 
 export type Cell = number | null;

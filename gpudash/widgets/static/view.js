@@ -29,6 +29,12 @@ export class View {
     return this.#frozen !== null;
   }
 
+  /** For another source. */
+  reset() {
+    this.zoom = this.chosenDeviceKey = this.#frozen = null;
+    this.redraw();
+  }
+
   togglePause() {
     this.#frozen = this.#frozen ? null : { now: this.#store.now, parts: new Map(this.#store.parts) };
   }

@@ -1,0 +1,1 @@
+"""Pure functions over data. Nothing here touches torch."""

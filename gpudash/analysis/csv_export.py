@@ -1,0 +1,48 @@
+"""A history as CSV: one row for each sample, bucket or mark."""
+
+import csv
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TextIO
+
+from gpudash.model.feed import Mark
+from gpudash.model.timeline import Timeline
+
+COLUMNS = ("unix_time", "gpu", "series", "minimum", "maximum", "mean", "text")
+Row = tuple[Any, ...]
+
+
+def _text(text: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _number(value: float | None) -> float | None:
+    return int(value) if value is not None and value == int(value) else value
+
+
+def mark_rows(marks: Iterable[Mark]) -> Iterator[Row]:
+    for mark in marks:
+        yield mark.time, _text(mark.device_key or ""), _text(f"mark/{mark.kind}"), None, None, None, _text(mark.text)
+
+
+def sample_rows(samples: Mapping[str, list[Any]]) -> Iterator[Row]:
+    for name, cells in samples.items():
+        gpu, _, series = map(_text, name.partition("/"))
+        for time, value in zip(cells[::2], map(_number, cells[1::2]), strict=True):
+            yield time, gpu, series, value, value, value, None
+
+
+def timeline_rows(timeline: Timeline) -> list[Row]:
+    curves = {**timeline.curves, **{f"busy_share/{handle}": curve for handle, curve in timeline.lanes.items()}}
+    rows = [
+        (time, _text(timeline.device.key), _text(series), *map(_number, values), None)
+        for series, curve in curves.items()
+        for time, *values in zip(curve.times, curve.minimum, curve.maximum, curve.mean, strict=True)
+    ]
+    return sorted([*rows, *mark_rows(timeline.marks)], key=lambda row: row[0])
+
+
+def write(rows: Iterable[Row], file: TextIO) -> None:
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(COLUMNS)
+    writer.writerows(rows)

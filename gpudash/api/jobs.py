@@ -1,0 +1,47 @@
+"""Other processes: being watched by them, and finding them."""
+
+from typing import TYPE_CHECKING
+
+from gpudash.model.errors import InvalidArgumentError
+from gpudash.model.job import Job
+from gpudash.model.result import Results
+from gpudash.notebook.cells import current_shell
+from gpudash.notebook.source import follow_cells
+from gpudash.remote import publisher
+from gpudash.remote.roster import Roster
+
+if TYPE_CHECKING:
+    from gpudash.remote.metrics import MetricsServer
+
+
+def publish(*, read_only: bool = False) -> None:
+    """Lets this user's other processes watch this one, and change its settings unless `read_only`, until `stop()`."""
+    published = publisher.publish(read_only=bool(read_only))
+    if current_shell():
+        follow_cells(published.sampler, publish)
+
+
+def jobs() -> Results[Job]:
+    """This user's published processes on this machine. The ranks of a run are together, with their oddities."""
+    roster = Roster()
+    try:
+        roster.scan()
+        roster.wait_for_all()
+        found = roster.jobs()
+        silent = ", ".join(str(pid) for pid, each in roster.attachments.items() if not each.job and not each.ending)
+    finally:
+        roster.close()
+    if silent:
+        return Results(found, f"Published but not answering: pid {silent}.")
+    return Results(found, None if found else "No process is published. Call gpudash.publish(), or use `gpudash run`.")
+
+
+def serve_metrics(port: int, *, host: str = "127.0.0.1") -> "MetricsServer":
+    """Serves Prometheus metrics on `port` plus this process's local rank. Needs prometheus-client."""
+    if type(port) is not int or not isinstance(host, str) or not host:
+        raise InvalidArgumentError(
+            f"Metrics need a port number and a host's name or address, not {port!r} and {host!r}."
+        )
+    from gpudash.remote.metrics import MetricsServer  # noqa: PLC0415 - an optional dependency
+
+    return MetricsServer(port, host)

@@ -1,0 +1,48 @@
+"""Which rank of which run this process is."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+
+from gpudash.backend import torch_access
+from gpudash.model.job import Job
+
+_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
+_LOCAL_RANK_VARIABLES = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
+_COMMAND_CHARACTERS = 300
+
+
+def _first_number(names: tuple[str, ...]) -> int | None:
+    return next((int(text) for name in names if (text := os.environ.get(name, "")).isdecimal()), None)
+
+
+def rank() -> int | None:
+    """`torch.multiprocessing.spawn` sets no variable, so there it is known only once the process group is."""
+    torch = torch_access.loaded()
+    if torch and torch.distributed.is_available() and torch.distributed.is_initialized():
+        return int(torch.distributed.get_rank())
+    return _first_number(_RANK_VARIABLES)
+
+
+def local_rank() -> int | None:
+    return _first_number(_LOCAL_RANK_VARIABLES)
+
+
+def _group() -> str:
+    if port := os.environ.get("MASTER_PORT"):
+        return f"{os.environ.get('MASTER_ADDR', '')}:{port}"
+    return f"children of {os.getppid()}"
+
+
+def _command() -> str:
+    if "ipykernel" in sys.modules and (notebook := os.environ.get("JPY_SESSION_NAME")):
+        return Path(notebook).name
+    words = sys.argv if "--multiprocessing-fork" in sys.orig_argv else sys.orig_argv[1:]
+    return shlex.join(["python", *words])[:_COMMAND_CHARACTERS]
+
+
+def this_job(*, read_only: bool) -> Job:
+    known_rank = rank()
+    group = None if known_rank is None else _group()
+    return Job(pid=os.getpid(), command=_command(), rank=known_rank, group=group, read_only=read_only)

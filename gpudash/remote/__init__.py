@@ -1,0 +1,1 @@
+"""Other processes: publishing this one, attaching to one, and metrics for Prometheus."""

@@ -1,0 +1,163 @@
+"""Another process as a source. It keeps a copy of that process's history, which therefore outlives it."""
+
+import contextlib
+import itertools
+import queue
+import socket
+import threading
+import time
+from typing import Any
+
+from gpudash.live import records
+from gpudash.live.history import History
+from gpudash.live.records import Frame
+from gpudash.model.errors import InvalidArgumentError, UnavailableError, UnknownJobError
+from gpudash.model.feed import Command, Cursor, Notice, Origin, Update
+from gpudash.model.job import Job
+from gpudash.model.result import to_json
+from gpudash.remote import sockets
+
+_COMMANDS = ("set", "sample_streams", "refresh_streams")
+_MAX_LINE_BYTES = 64 << 20
+_PATIENCE_SECONDS = 5.0
+_COASTING_SECONDS = 1.0  # how far the clock runs past the last frame, so that charts scroll evenly
+_LABEL_CHARACTERS = 60
+
+
+def _job_of(record: dict[str, Any]) -> Job:
+    return Job(
+        pid=records.expect(record.get("pid"), int, "a pid"),
+        command=records.expect(record.get("command"), str, "a command"),
+        rank=records.expect(record.get("rank"), int | None, "a rank"),
+        group=records.expect(record.get("group"), str | None, "a group"),
+        read_only=record.get("read_only") is not False,
+    )
+
+
+class Attachment:
+    def __init__(self, pid: int, connection: socket.socket) -> None:
+        self.pid = pid
+        self.job: Job | None = None
+        """Known from the first frame on."""
+        self.ending: str | None = None
+        """Why there will be no more frames."""
+        self.history = History(self._now)
+        self._connection = connection
+        self._announced: Job | None = None
+        self._stopped_by_itself = False
+        self._last_frame = (0.0, time.monotonic())
+        self._settled = threading.Event()
+        self._replies: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+        self._command_lock = threading.Lock()
+        self._command_ids = itertools.count()
+        self._thread = threading.Thread(target=self._listen, name=f"gpudash-attached-{pid}", daemon=True)
+        self._thread.start()
+
+    def wait_for_history(self, seconds: float = _PATIENCE_SECONDS) -> None:
+        self._settled.wait(seconds)
+
+    def _now(self) -> float:
+        when, received_at = self._last_frame
+        return when if self.ending else round(when + min(time.monotonic() - received_at, _COASTING_SECONDS), 3)
+
+    def _listen(self) -> None:
+        ending = "The process has ended without a word: it was killed, or it crashed"
+        try:
+            with self._connection, self._connection.makefile("rb") as lines:
+                while (line := lines.readline(_MAX_LINE_BYTES)).endswith(b"\n"):
+                    self._take(records.parse(line))
+        except OSError:
+            pass
+        except records.MALFORMED as error:
+            ending = f"The process cannot be understood: {error}"
+        self.ending = "The process has ended, or stopped gpudash" if self._stopped_by_itself else ending
+        if self.job:
+            self._put_origin(self.job)
+        self._settled.set()
+        self._replies.put({})
+
+    def _take(self, record: dict[str, Any]) -> None:
+        match record.get("kind"):
+            case "job" if record.get("protocol") != sockets.PROTOCOL:
+                raise ValueError("it runs a version of gpudash with another protocol")
+            case "job":
+                self._announced = _job_of(record)
+            case "rows":
+                self.history.absorb(records.frame_of(record))
+            case "frame" if self._announced:
+                self._take_frame(records.frame_of(record), self._announced)
+            case "reply":
+                self._replies.put(record)
+
+    def _take_frame(self, frame: Frame, job: Job) -> None:
+        origin = frame.parts.pop("origin", None)
+        self._stopped_by_itself |= isinstance(origin, dict) and origin.get("state") == "ended"
+        self._last_frame = (frame.time, time.monotonic())
+        self.history.absorb(frame)
+        if job != self.job:
+            self._put_origin(job)
+            self.job = job
+            self._settled.set()
+
+    def _put_origin(self, job: Job) -> None:
+        command = job.command[:_LABEL_CHARACTERS] + "…" * (len(job.command) > _LABEL_CHARACTERS)
+        description = f"{command}, {'' if job.rank is None else f'rank {job.rank}, '}pid {self.pid}"
+        origin = Origin(state="ended", description=description)
+        if not self.ending:
+            commands = () if job.read_only else _COMMANDS
+            origin = Origin(state="live", description=description, process=f"pid {self.pid}", commands=commands)
+        self.history.put("origin", origin)
+
+    def update_since(self, cursor: Cursor | None) -> Update:
+        notice = None
+        if self.ending:
+            level: Any = "info" if self._stopped_by_itself else "warning"
+            notice = Notice(level=level, text=f"{self.ending}. This is its history up to then.")
+        elif time.monotonic() - self._last_frame[1] > _PATIENCE_SECONDS:
+            notice = Notice(
+                level="warning", text="The process is not answering. It may be stopped, or holding the GIL."
+            )
+        self.history.put("source_notice", notice)
+        return self.history.update_since(cursor)
+
+    def run(self, command: Command) -> None:
+        with self._command_lock:
+            command_id = next(self._command_ids)
+            line = to_json({**command, "id": command_id}) + b"\n"
+            if len(line) > sockets.MAX_COMMAND_BYTES:
+                raise InvalidArgumentError(f"A command can have at most {sockets.MAX_COMMAND_BYTES} bytes.")
+            with contextlib.suppress(OSError):  # then the listener has ended too, or the wait below will
+                self._connection.send(line, sockets.SEND_FLAGS | socket.MSG_DONTWAIT)
+            reply: dict[str, Any] = {}
+            while not self.ending and reply.get("id") != command_id:
+                try:
+                    reply = self._replies.get(timeout=_PATIENCE_SECONDS / 2)
+                except queue.Empty:
+                    raise UnavailableError("The process is not answering. It will act on this if it resumes.") from None
+        if reply.get("id") != command_id:
+            raise UnavailableError(f"{self.ending}.")
+        if reply.get("refusal"):
+            raise UnavailableError(str(reply["refusal"]))
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._connection.shutdown(socket.SHUT_RDWR)
+        self._thread.join(_PATIENCE_SECONDS)
+
+
+def attach(pid: int) -> Attachment:
+    """With the history so far."""
+    connection = sockets.connect(pid)
+    if connection is None:
+        others = ", ".join(map(str, sockets.listed_pids())) or "none"
+        raise UnknownJobError(
+            f"No process {pid} of this user is published (published now: {others}). "
+            "Call gpudash.publish() in it, or start it with `gpudash run`."
+        )
+    attachment = Attachment(pid, connection)
+    attachment.wait_for_history()
+    if attachment.job is None:
+        reason = attachment.ending or "It is not answering; it may be stopped, or holding the GIL"
+        attachment.close()
+        raise UnavailableError(f"Cannot attach to process {pid}. {reason}.")
+    return attachment

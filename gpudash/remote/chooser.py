@@ -1,0 +1,83 @@
+"""A source that lists published processes, and shows the one that the page opens."""
+
+import os
+import time
+from dataclasses import replace
+from typing import Any
+
+from gpudash.live import lifecycle
+from gpudash.model.errors import GpudashError, UnknownJobError
+from gpudash.model.feed import Command, Cursor, Source, Update
+from gpudash.remote.attachment import Attachment, attach
+from gpudash.remote.roster import Roster
+
+_SCAN_SECONDS = 1.0
+
+
+class Chooser:
+    """With a `home` source it lists every process. With only a pid it lists the ranks of that run."""
+
+    def __init__(self, *, home: Source | None = None, pid: int | None = None) -> None:
+        self._home = home
+        self._roster = Roster()
+        self._opened: Attachment | None = None
+        self._listing: dict[str, Any] = {}
+        self._listed_at = -_SCAN_SECONDS
+        self._last_cursor: Cursor | None = None
+        self._is_closed = False
+        if pid is not None:
+            self._opened = self._roster.attachments[pid] = attach(pid)
+        lifecycle.call_on_stop(self, self._roster_off)
+
+    @property
+    def _shown(self) -> Source:
+        shown = self._opened or self._home
+        assert shown is not None
+        return shown
+
+    def _list(self) -> dict[str, Any]:
+        opened, note = self._opened, None
+        try:
+            if not self._is_closed:
+                self._roster.scan()
+        except GpudashError as error:
+            note = str(error)
+        self._roster.forget_ended(but=[opened.pid] if opened else [])
+        jobs = self._roster.jobs()
+        if self._home:
+            jobs = [job for job in jobs if job.pid != os.getpid()]
+        elif opened and opened.job:
+            jobs = [job for job in jobs if job.pid == opened.pid or (job.group and job.group == opened.job.group)]
+        return {"items": jobs, "note": note, "opened": opened and opened.pid, "has_home": self._home is not None}
+
+    def update_since(self, cursor: Cursor | None) -> Update:
+        before = self._listing
+        if time.monotonic() - self._listed_at >= _SCAN_SECONDS:
+            self._listing, self._listed_at = self._list(), time.monotonic()
+        update = self._shown.update_since(cursor)
+        is_known = self._listing == before and cursor == self._last_cursor and update.after > 0
+        self._last_cursor = update.cursor
+        return update if is_known else replace(update, parts={**update.parts, "jobs": self._listing})
+
+    def run(self, command: Command) -> None:
+        if command.get("do") != "open":
+            self._shown.run(command)
+            return
+        pid = command.get("pid")
+        if pid is None and self._home:
+            self._opened = None
+        elif type(pid) is int and (found := self._roster.attachments.get(pid)) and found.job:
+            self._opened = found
+        else:
+            raise UnknownJobError(f"Process {pid!r} is not on the list.")
+        self._listed_at = -_SCAN_SECONDS
+
+    def _roster_off(self) -> None:
+        self._is_closed = True
+        self._roster.close()
+
+    def close(self) -> None:
+        lifecycle.release(self)
+        self._roster_off()
+        if self._home:
+            self._home.close()

@@ -1,0 +1,141 @@
+"""Prometheus metrics. A scrape reads what the sampler last saw, so it touches neither torch nor NVML."""
+
+import os
+import weakref
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
+
+from gpudash.backend import identity
+from gpudash.live import lifecycle
+from gpudash.live.history import History
+from gpudash.model.errors import InvalidArgumentError, UnavailableError
+from gpudash.model.gpu import Device
+
+try:
+    import prometheus_client
+    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+except ImportError:
+    raise UnavailableError("Metrics need prometheus-client. Install it with: pip install prometheus-client") from None
+
+
+class _Spec(NamedTuple):
+    name: str
+    field: str
+    help: str
+    scale: float = 1
+
+
+_ALLOCATOR = (
+    _Spec("allocator_allocated_bytes", "allocated_bytes", "Memory in blocks that tensors hold."),
+    _Spec("allocator_requested_bytes", "requested_bytes", "Memory that tensors asked for, before rounding."),
+    _Spec("allocator_active_bytes", "active_bytes", "Allocated memory, and freed memory that a stream still uses."),
+    _Spec("allocator_reserved_bytes", "reserved_bytes", "Memory that the allocator holds, cached or in use."),
+    _Spec("allocator_peak_allocated_bytes", "peak_allocated_bytes", "The most allocated since torch's last reset."),
+    _Spec("allocator_peak_reserved_bytes", "peak_reserved_bytes", "The most reserved since torch's last reset."),
+    _Spec("allocator_ooms_total", "oom_count", "Out-of-memory errors, caught ones included."),
+    _Spec("allocator_retries_total", "retry_count", "Allocations that had to free the cache and try again."),
+    _Spec("allocator_cuda_mallocs_total", "cuda_malloc_count", "Times that memory was taken from the driver."),
+    _Spec("allocator_cuda_frees_total", "cuda_free_count", "Times that memory was given back to the driver."),
+)
+_GPU = (
+    _Spec("gpu_utilization_ratio", "utilization_percent", "The share of time in which a kernel was running.", 0.01),
+    _Spec("gpu_memory_used_bytes", "used_bytes", "Memory in use by all processes."),
+    _Spec("gpu_memory_capacity_bytes", "total_bytes", "The GPU's memory."),
+    _Spec("gpu_power_watts", "power_watts", "Power draw."),
+    _Spec("gpu_power_limit_watts", "power_limit_watts", "The enforced power limit."),
+    _Spec("gpu_temperature_celsius", "temperature_celsius", "The GPU's temperature."),
+    _Spec("gpu_sm_clock_hertz", "sm_clock_mhz", "The clock of the multiprocessors.", 1e6),
+    _Spec("gpu_memory_clock_hertz", "memory_clock_mhz", "The clock of the memory.", 1e6),
+)
+_STREAM = (
+    _Spec("stream_busy_ratio", "busy_share", "The share of samples in the last 5 s that found work queued."),
+    _Spec("stream_allocated_bytes", "allocated_bytes", "Allocated memory that the stream owns."),
+    _Spec("stream_reserved_bytes", "reserved_bytes", "Reserved memory that the stream owns."),
+)
+_LABELS = ["gpu_uuid", "rank"]
+
+
+def _family(spec: _Spec, labels: list[str], results: list[tuple[list[str], Any]]) -> Metric:
+    """A figure that cannot be had has no sample."""
+    kind = CounterMetricFamily if spec.name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"gpudash_{spec.name}", spec.help, labels=labels)
+    for values, result in results:
+        if (value := getattr(result, spec.field, None)) is not None:
+            family.add_metric(values, round(value * spec.scale, 6))
+    return family
+
+
+class _Collector(prometheus_client.registry.Collector):
+    def __init__(self, history: History) -> None:
+        self._history = history
+
+    def collect(self) -> Iterator[Metric]:
+        parts, rank = self._history.parts(), str(identity.rank() or 0)
+        gpus: list[Device] = [gpu for gpu in parts["devices"] if gpu.index is not None and gpu.uuid]
+
+        def of(prefix: str) -> list[tuple[list[str], Any]]:
+            return [([str(gpu.uuid), rank], part) for gpu in gpus if (part := parts.get(f"{prefix}/{gpu.key}"))]
+
+        streams = [([*labels, stream.name], stream) for labels, part in of("streams") for stream in part["items"]]
+        yield from (_family(spec, _LABELS, of("memory")) for spec in _ALLOCATOR)
+        yield from (_family(spec, _LABELS, of("telemetry")) for spec in _GPU)
+        yield from (_family(spec, [*_LABELS, "stream"], streams) for spec in _STREAM)
+
+        throttled = GaugeMetricFamily("gpudash_gpu_throttled", "1 while it slows the GPU.", labels=[*_LABELS, "reason"])
+        for labels, reading in of("telemetry"):
+            for reason in reading.throttle_reasons or ():
+                throttled.add_metric([*labels, reason], 1)
+        yield throttled
+        info = GaugeMetricFamily("gpudash_gpu_info", "The GPU's model.", labels=[*_LABELS, "model"])
+        for gpu in gpus:
+            info.add_metric([str(gpu.uuid), rank, gpu.name or ""], 1)
+        yield info
+
+
+class MetricsServer:
+    """It ends with `stop()`, a `with` block, `gpudash.stop()` or the process."""
+
+    def __init__(self, first_port: int, host: str) -> None:
+        self.port = first_port + (identity.local_rank() or 0)
+        if not 0 < self.port < 1 << 16:
+            raise InvalidArgumentError(f"{self.port} is not a port: ports run from 1 to 65535.")
+        # A registry of our own, so that the job's own Prometheus metrics are left alone.
+        registry = prometheus_client.CollectorRegistry()
+        try:
+            self._server, self._thread = prometheus_client.start_http_server(self.port, host, registry)
+        except (OSError, UnicodeError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise UnavailableError(f"Cannot serve metrics on {host}:{self.port}: {reason}.") from None
+        self._thread.name = "gpudash-metrics"
+        self._server.handle_error = lambda *_: None  # type: ignore[method-assign]  # it would print in the job's output
+        registry.register(_Collector(lifecycle.hold(self, on_stop=self.stop).history))
+        _servers.add(self)
+
+    def stop(self) -> None:
+        if self._thread.is_alive():
+            self._server.shutdown()
+            self._thread.join()
+        self._server.server_close()
+        lifecycle.release(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def __repr__(self) -> str:
+        return f"<MetricsServer on port {self.port}>"
+
+
+_servers: "weakref.WeakSet[MetricsServer]" = weakref.WeakSet()
+
+
+def _close_in_child() -> None:
+    """Or a DataLoader worker that outlived the job would keep the port from its restart."""
+    for server in _servers:
+        server._server.socket.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_close_in_child)

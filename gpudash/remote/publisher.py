@@ -1,0 +1,232 @@
+"""Lets this user's other processes watch this one. docs/jobs.md has the protocol.
+
+One thread serves every viewer and never blocks on any. A viewer that does not read is simply not written to.
+"""
+
+import contextlib
+import os
+import selectors
+import socket
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpudash.backend import identity
+from gpudash.live import lifecycle, records
+from gpudash.live.local import LocalSource
+from gpudash.live.read_only import ReadOnly
+from gpudash.model.errors import GpudashError
+from gpudash.model.feed import TICK_SECONDS, Cursor, Source, Update
+from gpudash.model.result import to_json
+from gpudash.remote import sockets
+
+_MAX_VIEWERS = 32
+_COMMANDS_PER_TICK = 16
+_CHORE_TICKS = 5
+_STOP_SECONDS = 2.0
+
+
+def _line(record: dict[str, Any]) -> bytes:
+    return to_json(record) + b"\n"
+
+
+def _lines_of(update: Update) -> Iterator[bytes]:
+    """A long backlog goes series by series, because encoding holds the GIL."""
+    samples, buckets = update.samples, update.buckets
+    if update.after == 0:
+        for name, rows in samples.items():
+            yield _line(
+                {"kind": "rows", "time": update.now, "samples": {name: rows}, "buckets": {name: buckets.get(name, {})}}
+            )
+        samples, buckets = {}, {}
+    fields = {"samples": samples, "buckets": buckets, "marks": update.marks, "parts": update.parts}
+    yield _line({"kind": "frame", "time": update.now, **fields})
+
+
+@dataclass(eq=False)
+class _Viewer:
+    connection: socket.socket
+    cursor: Cursor | None = None
+    unsent: bytearray = field(default_factory=bytearray)
+    unread: bytes = b""
+    commands: deque[bytes] = field(default_factory=deque)
+    allowance: int = _COMMANDS_PER_TICK
+    events: int = 0
+
+
+class Publisher:
+    def __init__(self, *, read_only: bool) -> None:
+        self._listener, self._path = sockets.listen()
+        self._local = LocalSource()
+        self.sampler = lifecycle.hold(self, on_stop=self.close)
+        self.read_only = read_only
+        self._viewers: list[_Viewer] = []
+        self._job_line = b""
+        self._selector = selectors.PollSelector()  # unlike epoll, it shares nothing with a forked child
+        self._alarm, self._stopper = socket.socketpair()
+        self._is_open = True
+        self._thread = threading.Thread(target=self._loop, name="gpudash-publisher", daemon=True)
+        self._thread.start()
+
+    @property
+    def _source(self) -> Source:
+        return ReadOnly(self._local, "The job was published") if self.read_only else self._local
+
+    @property
+    def is_open(self) -> bool:
+        return self._is_open
+
+    def close(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            self._stopper.shutdown(socket.SHUT_WR)
+            self._thread.join(_STOP_SECONDS)
+            self._local.close()
+            lifecycle.release(self)
+
+    def close_sockets(self) -> None:
+        """In a forked child too: while a DataLoader worker held them, viewers would not see the job die."""
+        self._is_open = False
+        for each in (self._listener, self._alarm, self._stopper, *(viewer.connection for viewer in self._viewers)):
+            each.close()
+
+    def _loop(self) -> None:
+        self._selector.register(self._listener, selectors.EVENT_READ)
+        self._selector.register(self._alarm, selectors.EVENT_READ)
+        due, ticks = time.monotonic(), 0
+        while self._is_open:
+            with contextlib.suppress(Exception):  # whatever goes wrong here, the job's output is not the place for it
+                if time.monotonic() >= due:
+                    due, ticks = max(due + TICK_SECONDS, time.monotonic() + TICK_SECONDS / 2), ticks + 1
+                    if ticks % _CHORE_TICKS == 1:
+                        self._do_chores()
+                    self._tick()
+            for key, events in self._selector.select(max(0.0, due - time.monotonic())):
+                if key.fileobj is self._listener:
+                    self._accept()
+                elif key.data in self._viewers:
+                    self._serve(key.data, events)
+        with contextlib.suppress(Exception):
+            self._path.unlink(missing_ok=True)
+            self._tick()
+        self.close_sockets()
+
+    def _do_chores(self) -> None:
+        job = identity.this_job(read_only=self.read_only)
+        line = _line({"kind": "job", "protocol": sockets.PROTOCOL, **vars(job)})
+        if line != self._job_line:
+            self._job_line = line
+            for viewer in self._viewers:
+                viewer.unsent += line
+        if not self._path.exists():  # cleaners empty /tmp under a job that runs for weeks
+            self._listen_again()
+
+    def _listen_again(self) -> None:
+        old, (self._listener, self._path) = self._listener, sockets.listen()
+        self._selector.register(self._listener, selectors.EVENT_READ)
+        with contextlib.suppress(KeyError):
+            self._selector.unregister(old)
+        old.close()
+
+    def _accept(self) -> None:
+        try:
+            connection, _ = self._listener.accept()
+        except OSError:  # such as no descriptor left
+            time.sleep(TICK_SECONDS)
+            return
+        if len(self._viewers) >= _MAX_VIEWERS or not sockets.is_from_this_user(connection):
+            connection.close()
+            return
+        connection.setblocking(False)
+        self._viewers.append(_Viewer(connection, unsent=bytearray(self._job_line)))
+        self._serve(self._viewers[-1], selectors.EVENT_WRITE)
+
+    def _tick(self) -> None:
+        encoded: dict[Cursor | None, tuple[Cursor, bytes]] = {}  # viewers that keep up share one encoding
+        for viewer in list(self._viewers):
+            if not viewer.unsent:
+                if viewer.cursor not in encoded:
+                    update = self._local.update_since(viewer.cursor)
+                    encoded[viewer.cursor] = update.cursor, b"".join(_lines_of(update))
+                viewer.cursor, lines = encoded[viewer.cursor]
+                viewer.unsent += lines
+            viewer.allowance = _COMMANDS_PER_TICK
+            self._serve(viewer, selectors.EVENT_WRITE)
+
+    def _serve(self, viewer: _Viewer, events: int) -> None:
+        try:
+            if events & selectors.EVENT_READ and viewer.events & selectors.EVENT_READ:
+                self._read(viewer)
+            self._flush(viewer)
+            while viewer.commands and viewer.allowance and not viewer.unsent:
+                viewer.allowance -= 1
+                self._answer(viewer, records.parse(viewer.commands.popleft()))
+                self._flush(viewer)
+        except Exception:  # it has gone, or it is no viewer of ours
+            self._watch(viewer, 0)
+            self._viewers.remove(viewer)
+            viewer.connection.close()
+        else:
+            reading = selectors.EVENT_READ if viewer.allowance and not viewer.commands else 0
+            self._watch(viewer, reading | (selectors.EVENT_WRITE if viewer.unsent else 0))
+
+    def _watch(self, viewer: _Viewer, events: int) -> None:
+        if events != viewer.events:
+            if viewer.events:
+                self._selector.unregister(viewer.connection)
+            if events:
+                self._selector.register(viewer.connection, events, viewer)
+            viewer.events = events
+
+    def _read(self, viewer: _Viewer) -> None:
+        with contextlib.suppress(BlockingIOError):
+            received = viewer.connection.recv(sockets.MAX_COMMAND_BYTES)
+            *lines, viewer.unread = (viewer.unread + received).split(b"\n")
+            if not received or max(map(len, [*lines, viewer.unread])) > sockets.MAX_COMMAND_BYTES:
+                raise ConnectionError
+            viewer.commands += lines
+
+    def _flush(self, viewer: _Viewer) -> None:
+        if viewer.unsent:
+            with contextlib.suppress(BlockingIOError):
+                del viewer.unsent[: viewer.connection.send(viewer.unsent, sockets.SEND_FLAGS)]
+
+    def _answer(self, viewer: _Viewer, command: dict[str, Any]) -> None:
+        reply = {"kind": "reply", "id": records.expect(command.get("id"), int, "an id"), "refusal": None}
+        try:
+            self._source.run(command)
+        except GpudashError as error:
+            reply["refusal"] = str(error)
+        if viewer.cursor:  # the change comes first, so that it is there when the reply is
+            update = self._local.update_since(viewer.cursor)
+            viewer.cursor = update.cursor
+            viewer.unsent += b"".join(_lines_of(update))
+        viewer.unsent += _line(reply)
+
+
+_lock = threading.Lock()
+_publisher: Publisher | None = None
+
+
+def publish(*, read_only: bool) -> Publisher:
+    """The process's one publisher. Once read-only it stays so, whatever a later call says."""
+    global _publisher  # noqa: PLW0603
+    with _lock:
+        if _publisher is None or not _publisher.is_open:
+            _publisher = Publisher(read_only=read_only)
+        _publisher.read_only |= read_only
+        return _publisher
+
+
+def _forget_in_child() -> None:
+    global _lock, _publisher
+    if _publisher:
+        _publisher.close_sockets()
+    _lock, _publisher = threading.Lock(), None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_in_child)

@@ -1,0 +1,87 @@
+"""This user's published processes, followed as they come and go."""
+
+import statistics
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from gpudash.analysis import ranks
+from gpudash.live.history import History
+from gpudash.model.job import Job
+from gpudash.model.settings import Value
+from gpudash.remote import sockets
+from gpudash.remote.attachment import Attachment
+
+_UTILIZATION_SECONDS = 10.0
+_GREETING_SECONDS = 3.0
+
+
+def _total(values: Iterable[Any]) -> int | None:
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None
+
+
+def _measured(job: Job, history: History) -> Job:
+    parts = history.parts()
+    used = [gpu for gpu in parts.get("devices", []) if parts.get(f"memory/{gpu['key']}", {}).get("peak_reserved_bytes")]
+    memories = [parts[f"memory/{gpu['key']}"] for gpu in used]
+    loads = [load for gpu in used for load in history.recent(f"{gpu['key']}/utilization_percent", _UTILIZATION_SECONDS)]
+    throttles = (parts.get(f"telemetry/{gpu['key']}", {}).get("throttle_reasons") or () for gpu in used)
+    figures: dict[str, Any] = {
+        name: _total(memory[name] for memory in memories) for name in ("allocated_bytes", "reserved_bytes", "oom_count")
+    }
+    figures["utilization_percent"] = round(statistics.fmean(loads)) if loads else None
+    reason = "the driver or the allocator does not report it" if used else "it has not allocated on a GPU"
+    return replace(
+        job,
+        gpus=tuple(gpu["index"] if gpu["nvml_index"] is None else gpu["nvml_index"] for gpu in used),
+        throttle_reasons=tuple(sorted({reason for reasons in throttles for reason in reasons})),
+        missing={name: reason for name, value in figures.items() if value is None},
+        **figures,
+    )
+
+
+def _settings(history: History) -> dict[str, Value]:
+    settings = (part for name, part in history.parts().items() if name.startswith("setting/"))
+    return {setting["key"]: setting["value"] for setting in settings if setting["value"] is not None}
+
+
+class Roster:
+    """Attached to all of them, so that any can still be opened after it has died."""
+
+    def __init__(self) -> None:
+        self.attachments: dict[int, Attachment] = {}
+
+    def scan(self) -> None:
+        for pid in sockets.listed_pids():
+            known = self.attachments.get(pid)
+            if (known is None or known.ending) and (connection := sockets.connect(pid)):
+                self.attachments[pid] = Attachment(pid, connection)
+
+    def wait_for_all(self) -> None:
+        deadline = time.monotonic() + _GREETING_SECONDS
+        for attachment in self.attachments.values():
+            attachment.wait_for_history(max(0.0, deadline - time.monotonic()))
+
+    def forget_ended(self, but: Iterable[int]) -> None:
+        """A rank that has ended stays while its run goes on, or while one of its run is kept."""
+        kept = set(but)
+        groups = {
+            each.job.group for pid, each in self.attachments.items() if each.job and (pid in kept or not each.ending)
+        }
+        for pid, each in list(self.attachments.items()):
+            if each.ending and pid not in kept and not (each.job and each.job.group and each.job.group in groups):
+                del self.attachments[pid]
+
+    def jobs(self) -> list[Job]:
+        found = {pid: (each.job, each) for pid, each in self.attachments.items() if each.job}
+        measured = [
+            _measured(replace(job, pid=pid, ended=bool(each.ending)), each.history)
+            for pid, (job, each) in found.items()
+        ]
+        return ranks.compare(measured, {pid: _settings(each.history) for pid, (_, each) in found.items()})
+
+    def close(self) -> None:
+        for attachment in self.attachments.values():
+            attachment.close()
