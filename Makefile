@@ -30,6 +30,8 @@ format: .venv/installed-dev node_modules
 bench: .venv/installed-dev .venv/has-chromium
 	$(SIMULATED) $(BIN)/python -m benchmarks.sampler
 	$(SIMULATED) $(BIN)/python -m benchmarks.dashboard
+	$(SIMULATED) $(BIN)/python -m benchmarks.published
+	$(BIN)/python -m benchmarks.day_recording
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -10,7 +10,7 @@ DAY_SECONDS = 24 * 60 * 60
 _noise = random.Random(0)
 
 # The seconds between samples, and a value that compresses no better than a real one.
-_SERIES = {
+SERIES = {
     "allocated_bytes": (0.1, lambda: 512 * _noise.randrange(1 << 27)),
     "reserved_bytes": (0.1, lambda: (2 << 20) * _noise.randrange(30000, 30100)),
     "peak_allocated_bytes": (0.5, lambda: 1 << 36),
@@ -20,14 +20,14 @@ _SERIES = {
     "power_watts": (1, lambda: _noise.randrange(700_000) / 1000),
     "power_limit_watts": (1, lambda: 700),
     "temperature_celsius": (1, lambda: _noise.randrange(60, 80)),
-} | {f"busy_share/{handle}": (0.4, lambda: _noise.randrange(13) / 12) for handle in range(4)}
+} | {f"busy_share/{handle}": (0.4, lambda: round(_noise.randrange(13) / 12, 2)) for handle in range(4)}
 
 
 def fill_history():
     history = lifecycle.require().history
     now = history.clock()
     for index, _ in enumerate(gpudash.devices()[:2]):
-        for name, (period, value) in _SERIES.items():
+        for name, (period, value) in SERIES.items():
             age = DAY_SECONDS
             while age > 0:
                 history.add(f"day-{index}/{name}", round(now - age, 3), value())

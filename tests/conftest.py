@@ -1,5 +1,8 @@
 import collections
+import tempfile
+from pathlib import Path
 
+import pytest
 from hypothesis import settings
 
 
@@ -13,3 +16,11 @@ def pytest_terminal_summary(terminalreporter):
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def sockets_folder(monkeypatch):
+    """Keeps tests away from the developer's own jobs. Not under tmp_path, which is too long for a socket's name."""
+    with tempfile.TemporaryDirectory() as folder:
+        monkeypatch.setenv("GPUDASH_RUNTIME_DIR", folder)
+        yield Path(folder)

@@ -73,8 +73,9 @@ def test_keyboard_theme_and_width(tab, lab):
     page.keyboard.press("ArrowRight")
     expect(page.get_by_text("No allocator figures: torch is not imported yet")).to_be_visible()
     page.keyboard.press("End")
+    expect(page.get_by_role("button", name="Import torch now")).to_be_visible()
     page.keyboard.press("Tab")
-    page.keyboard.press("Enter")  # on "Import torch now"
+    page.keyboard.press("Enter")
     switch = page.locator('[data-setting="cudnn.benchmark"]')
     expect(switch).to_be_enabled(timeout=90_000)
     switch.press("Space")
@@ -97,17 +98,18 @@ def test_keyboard_theme_and_width(tab, lab):
 
 def test_a_dashboard_is_displayed_once_however_it_is_used(tab, lab):
     cells = [
-        "import gpudash, ipywidgets\ngpudash.show()",
+        "import gpudash, ipywidgets\nfrom IPython.display import clear_output\ngpudash.show()",
         "display(gpudash.show('memory'))",
         "kept = gpudash.show('streams')",
         "kept",
         "ipywidgets.VBox([gpudash.show('memory'), gpudash.show('settings')])",
+        "again = gpudash.show('memory')\nfor _ in range(3):\n    clear_output()\n    display(again)",
         "print('done')",
     ]
     tab.page.set_viewport_size({"width": 1280, "height": 4000})
     tab.open_notebook(lab, *cells)
     tab.page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
-    for index, count in enumerate([1, 1, 1, 1, 2]):
+    for index, count in enumerate([1, 1, 1, 1, 2, 1]):
         expect(tab.page.locator(".jp-Cell").nth(index).locator(".gpudash")).to_have_count(count)
 
 

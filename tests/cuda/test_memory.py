@@ -1,3 +1,5 @@
+import ctypes
+
 import pytest
 
 import gpudash
@@ -86,6 +88,14 @@ def test_a_peak_from_before_the_sampler_is_not_drawn_as_new():
     let_every_job_run()
     assert highest_allocated() == 0
     assert gpudash.history().curves["peak_allocated_bytes"].maximum[-1] == 700 * MIB
+
+
+def test_a_stall_breaks_the_line():
+    block(1)
+    gpudash.start()
+    let_every_job_run()
+    ctypes.PyDLL(None).sleep(3)  # holds the GIL
+    eventually(lambda: None in gpudash.history().curves["allocated_bytes"].maximum)
 
 
 def test_an_oom_leaves_a_mark():

@@ -168,3 +168,19 @@ def test_a_toggle_during_a_compile_waits_for_its_end():
     assert (shown[0].value, shown[0].pending) == ("highest", "high")
     eventually(lambda: torch.get_float32_matmul_precision() == "high")
     assert torch.backends.cuda.matmul.allow_tf32
+
+
+def test_a_change_that_would_pass_the_recompile_limit_asks_first():
+    import torch
+
+    source = LocalSource()
+    compiled = torch.compile(lambda tensor: tensor + 1, backend="eager", fullgraph=True, dynamic=False)
+    compiled(torch.ones(1))
+    request(source, "matmul.precision", "high")
+    for size in range(2, 9):
+        compiled(torch.ones(size))
+    with pytest.raises(gpudash.InvalidArgumentError, match="recompile limit"):
+        request(source, "matmul.precision", "highest")
+    request(source, "matmul.precision", "highest", confirmed=True)
+    with pytest.raises(torch._dynamo.exc.FailOnRecompileLimitHit):
+        compiled(torch.ones(8))

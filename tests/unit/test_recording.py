@@ -12,6 +12,7 @@ import gpudash
 from gpudash.demo.source import RECORDING
 from gpudash.live import recording
 from gpudash.live.recording import Encoder
+from gpudash.live.replay import frames_of
 from gpudash.model.feed import Update
 from tests.support import MIB, eventually, on_simulator
 
@@ -38,8 +39,9 @@ def test_a_file_cut_anywhere_opens_up_to_its_last_whole_record(tmp_path_factory,
     path = tmp_path_factory.mktemp("cut") / "cut"
     path.write_bytes(b"".join(pieces[: whole + 1]) + rest)
     opened = recording.read(path)
-    assert len(opened.frames) in (whole, whole + 1)  # a piece ends with padding
-    assert [frame.samples for frame in opened.frames] == [{"x": [n, n * 7]} for n in range(len(opened.frames))]
+    frames = list(frames_of(opened))
+    assert len(frames) in (whole, whole + 1)  # a piece ends with padding
+    assert [frame.samples for frame in frames] == [{"x": [n, n * 7]} for n in range(len(frames))]
     assert "not closed" in opened.flaw
 
 
@@ -86,10 +88,21 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, cause):
         gpudash.history(source=tmp_path / "bad")
 
 
+def test_a_recording_that_ends_in_an_oom_has_it(tmp_path):
+    script = (
+        "import gpudash, sys, time, torch\ngpudash.start()\nkept = [torch.empty(1, device='cuda')]\ntime.sleep(0.5)\n"
+        "with gpudash.record(sys.argv[1]):\n    while True: kept.append(torch.empty(1 << 28, device='cuda'))"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path / "run"], env=on_simulator(), check=False)
+    history = gpudash.history(source=tmp_path / "run")
+    assert [mark.kind for mark in history.marks] == ["oom"]
+    assert history.curves["peak_allocated_bytes"].maximum[-1] > 7000 * MIB
+
+
 def test_damage_costs_only_what_follows_it_and_unknown_kinds_are_skipped(tmp_path):
     (tmp_path / "file").write_bytes(packed(HEADER, FRAME, {"kind": "new"}, FRAME) + b"garbage")
     opened = recording.read(tmp_path / "file")
-    assert (len(opened.frames), "damaged" in opened.flaw) == (2, True)
+    assert (len(list(frames_of(opened))), "damaged" in opened.flaw) == (2, True)
 
 
 def test_an_existing_file_is_kept_and_bad_paths_are_named(tmp_path):
@@ -101,7 +114,7 @@ def test_an_existing_file_is_kept_and_bad_paths_are_named(tmp_path):
         with pytest.raises(FileNotFoundError, match="No such file"):
             call(tmp_path / "nowhere" / "file")
         with pytest.raises(gpudash.InvalidArgumentError, match="not a file's path"):
-            call(3)
+            call(0.5)
 
 
 def test_the_bundled_recording_is_whole_and_fills_every_figure():

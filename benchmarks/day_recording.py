@@ -1,0 +1,80 @@
+"""The size of a day's recording of one GPU, and the time to open it.
+
+The day is made up, at the sampler's rates, with every figure that moves in training drawn at random.
+"""
+
+import gzip
+import random
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.full_day import DAY_SECONDS, SERIES
+from gpudash.api.sampling import open_recording
+from gpudash.demo.source import RECORDING
+from gpudash.live.history import History
+from gpudash.live.recorder import Scribe
+from gpudash.widgets.wire import pack
+
+noise = random.Random(0)
+
+
+def write_day(path):
+    parts = dict(open_recording(RECORDING).update_since(None).parts)
+    key, now = parts["devices"][0]["key"], 1.8e9
+    history, scribe = History(lambda: now), Scribe()
+    for name, part in parts.items():
+        history.put(name, part)
+    memory, telemetry, streams = (parts[f"{kind}/{key}"] for kind in ("memory", "telemetry", "streams"))
+    with path.open("wb") as file:
+        file.write(scribe.encoder.header({}))
+        for tenth in range(10 * DAY_SECONDS):
+            now, values = round(1.8e9 + (tenth + noise.random()) / 10, 3), {}
+            for name, (period, value) in SERIES.items():
+                if tenth % round(10 * period) == 0:
+                    history.add(f"{key}/{name}", now, values.setdefault(name, value()))
+            if tenth % 10 == 0:
+                allocated, reserved = values["allocated_bytes"], values["reserved_bytes"]
+                moving = {
+                    f"{kind}_bytes": allocated - 512 * noise.randrange(9999)
+                    for kind in ("requested", "large_pool_allocated")
+                }
+                history.put(
+                    f"memory/{key}",
+                    memory
+                    | moving
+                    | {"allocated_bytes": allocated, "active_bytes": allocated, "reserved_bytes": reserved},
+                )
+                history.put(
+                    f"telemetry/{key}", telemetry | {name: values[name] for name in telemetry.keys() & values.keys()}
+                )
+                items = [
+                    stream | {"busy_share": noise.randrange(51) / 50, "allocated_bytes": SERIES["allocated_bytes"][1]()}
+                    for stream in streams["items"]
+                ]
+                history.put(f"streams/{key}", streams | {"items": items})
+                file.write(scribe.next_bytes(history))
+        file.write(scribe.encoder.end(now))
+
+
+def seconds_for(action):
+    start = time.perf_counter()
+    result = action()
+    return time.perf_counter() - start, result
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "day.gpudash")
+        write_day(path)
+        print(f"a day's recording: {path.stat().st_size / 1e6:.1f} MB (budget 50)")
+        unzipping, _ = seconds_for(lambda: sum(map(len, gzip.open(path))))  # noqa: SIM115
+        reading, source = seconds_for(lambda: open_recording(path))
+        opening = reading + seconds_for(lambda: pack(source.update_since(None)))[0]
+        print(f"opening it for a page: {opening:.2f} s (budget 5), {opening / unzipping:.1f} times unzipping it")
+        seeking, _ = seconds_for(lambda: source.run({"do": "seek", "time": 1.8e9 + DAY_SECONDS / 2}))
+        print(f"seeking to its middle: {seeking:.2f} s")
+
+
+if __name__ == "__main__":
+    main()

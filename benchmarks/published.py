@@ -1,0 +1,36 @@
+"""What a published job pays with five viewers attached, a recording, and one more viewer that never reads."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import gpudash
+from benchmarks.training import core_shares, make_step, steps_per_second
+from gpudash.remote import sockets
+
+VIEWER = "import gpudash, sys; gpudash.show(source=int(sys.argv[1])); print(flush=True); sys.stdin.read()"
+
+
+def report(title, step):
+    shares = core_shares(lambda: steps_per_second(step, 30))
+    print(f"{title}: {sum(shares.values()):.2%} of a core (budget 1%)")
+    print("  " + ", ".join(f"{name} {share:.2%}" for name, share in shares.items()))
+
+
+def main():
+    gpudash.publish()
+    step, command = make_step(), [sys.executable, "-c", VIEWER, str(os.getpid())]
+    viewers = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in range(5)]
+    assert all(viewer.stdout.readline() for viewer in viewers)
+    steps_per_second(step, 5)
+    report("published, five viewers", step)
+    with tempfile.TemporaryDirectory() as folder, gpudash.record(Path(folder, "run")), sockets.connect(os.getpid()):
+        report("and recording, and a sixth that never reads", step)
+    for viewer in viewers:
+        viewer.communicate()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,140 @@
+import contextlib
+import json
+import pickle
+import socket
+import stat
+import subprocess
+import sys
+
+import pytest
+
+import gpudash
+from gpudash.live.read_only import ReadOnly
+from gpudash.remote import sockets
+from gpudash.remote.attachment import attach
+from gpudash.remote.chooser import Chooser
+from tests.jobs.running import SCRIPT, Running
+from tests.support import eventually
+
+BENCHMARK_ON = {"do": "set", "key": "cudnn.benchmark", "value": True}
+
+
+@pytest.fixture
+def job(tmp_path):
+    with Running(tmp_path, SCRIPT, "--lr", "0.1") as running:
+        running.training_jobs()
+        yield running
+
+
+def parts(source):
+    return source.update_since(None).parts
+
+
+def reply_to(connection, command):
+    connection.sendall(json.dumps(command | {"id": 1}).encode() + b"\n")
+    return next(record for record in map(json.loads, connection.makefile("rb")) if record["kind"] == "reply")
+
+
+def is_dropped(connection):
+    connection.settimeout(20)
+    with contextlib.suppress(ConnectionResetError):
+        while connection.recv(1 << 16):
+            pass
+    return True
+
+
+def test_a_viewer_gets_the_history_so_far_and_changes_settings_without_torch(job):
+    history = gpudash.history(source=job.pid)
+    assert history.curves["power_watts"].times[0] < history.curves["allocated_bytes"].times[0]
+    eventually(lambda: len(gpudash.history(source=job.pid).lanes) == 2)
+    with contextlib.closing(attach(job.pid)) as source:
+        source.run(BENCHMARK_ON)
+        assert parts(source)["setting/cudnn.benchmark"]["value"] is True
+        assert job.evaluate("torch.backends.cudnn.benchmark")
+        source.run({"do": "set", "key": "attention.flash", "value": False})
+        eventually(lambda: not job.evaluate("torch.backends.cuda.flash_sdp_enabled()"))
+        with pytest.raises(gpudash.GpudashError, match="takes False or True"):
+            source.run(BENCHMARK_ON | {"value": "__import__('os')"})
+    watch = f"import gpudash, sys; gpudash.show(source={job.pid}); gpudash.jobs(); print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", watch], text=True) == "False\n"
+
+
+def test_the_socket_is_private_and_there_is_no_port(job, sockets_folder):
+    assert stat.S_IMODE((sockets_folder / f"{job.pid}.sock").stat().st_mode) == 0o600
+    assert job.process.net_connections("inet") == []
+    sockets_folder.chmod(0o755)
+    with pytest.raises(gpudash.UnavailableError, match="only this user"):
+        gpudash.jobs()
+
+
+def test_bad_viewers_are_dropped_or_refused_and_the_job_goes_on(job, sockets_folder):
+    job.execute("import signal; signal.signal(signal.SIGPIPE, signal.SIG_DFL)")
+    for junk in (pickle.dumps(BENCHMARK_ON) + b"\n", b"x" * 10_000, b"[" * 4000 + b"\n", b'{"id": "x"}\n'):
+        with sockets.connect(job.pid) as connection:
+            connection.sendall(junk)
+            assert is_dropped(connection)
+    for name in ("import_torch", "start_demo", "exec", ["set"]):
+        with sockets.connect(job.pid) as connection:
+            assert "There is no command" in reply_to(connection, {"do": name})["refusal"]
+    with sockets.connect(job.pid) as half_closed:
+        half_closed.shutdown(socket.SHUT_RD)
+        (sockets_folder / f"{job.pid}.sock").unlink()  # as a cleaner of /tmp would
+        eventually(gpudash.jobs)
+    assert job.log.read_text() == ""
+    assert job.evaluate("step") > 0
+
+
+def test_a_viewer_that_never_reads_holds_up_nobody_and_takes_bounded_memory(job):
+    job.execute(
+        "from gpudash.live import lifecycle\nfrom gpudash.remote import publisher\n"
+        "lifecycle.current().history.put('ballast', 'x' * 2_000_000)"
+    )
+    with sockets.connect(job.pid) as stuck, contextlib.closing(attach(job.pid)) as source:
+        stuck.sendall(b'{"id": 1, "do": "refresh_streams"}\n' * 100)
+        queued = "max(len(viewer.unsent) for viewer in publisher._publisher._viewers)"
+        before = eventually(lambda: (size := job.evaluate(queued)) > 1_000_000 and size)
+        start = source.update_since(None).now
+        eventually(lambda: source.update_since(None).now > start + 3)
+        assert job.evaluate(queued) <= before
+
+
+def test_read_only_is_enforced_at_either_end(tmp_path, job):
+    with contextlib.closing(ReadOnly(Chooser(pid=job.pid), "This dashboard was opened")) as source:
+        assert parts(source)["origin"].commands == ()
+        with pytest.raises(gpudash.ReadOnlyError):
+            source.run(BENCHMARK_ON)
+    (tmp_path / "locked").mkdir()
+    with Running(tmp_path / "locked", "--read-only", SCRIPT) as locked:
+        locked.execute("import gpudash; gpudash.publish()")
+        for command in (BENCHMARK_ON, {"do": "sample_streams", "on": False}, {"do": "refresh_streams"}):
+            with sockets.connect(locked.pid) as connection:
+                assert "read-only" in reply_to(connection, command)["refusal"]
+        assert not locked.evaluate("torch.backends.cudnn.benchmark")
+    assert not job.evaluate("torch.backends.cudnn.benchmark")
+
+
+def test_after_kill_9_the_history_stays_although_a_worker_lives_on(job, sockets_folder):
+    job.execute("if not os.fork(): time.sleep(60); os._exit(0)")
+    [worker] = job.process.children()
+    with contextlib.closing(Chooser(pid=job.pid)) as source:
+        job.process.kill()
+        eventually(lambda: parts(source)["origin"].state == "ended")
+        worker.kill()
+        assert "killed" in parts(source)["source_notice"].text
+        assert any(name.endswith("/allocated_bytes") for name in source.update_since(None).samples)
+        with pytest.raises(gpudash.UnavailableError, match="has ended"):
+            source.run(BENCHMARK_ON)
+    assert gpudash.jobs() == list(sockets_folder.iterdir()) == []
+    with pytest.raises(gpudash.UnknownJobError, match="gpudash run"):
+        gpudash.show(source=job.pid)
+
+
+def test_a_stopped_job_is_reported_and_a_clean_end_is_not_called_a_crash(job):
+    with contextlib.closing(attach(job.pid)) as source:
+        job.process.suspend()
+        assert "not answering" in eventually(lambda: parts(source)["source_notice"]).text
+        assert f"not answering: pid {job.pid}" in gpudash.jobs().note
+        job.process.resume()
+        job.order("raise SystemExit")
+        eventually(lambda: source.ending)
+        assert parts(source)["source_notice"].level == "info"

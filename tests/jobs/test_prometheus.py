@@ -1,0 +1,87 @@
+"""A real Prometheus, given the configuration and the queries in the manual, against two simulated ranks."""
+
+import json
+import re
+import shutil
+import socket
+import subprocess
+import urllib.request
+from urllib.parse import urlencode
+
+import psutil
+import pytest
+
+import gpudash
+from tests.browser.servers import Server, free_port
+from tests.jobs.running import SCRIPT, Running
+from tests.support import ROOT, cannot_run, eventually
+
+MANUAL = (ROOT / "docs/prometheus.md").read_text()
+GIB = 1 << 30
+
+
+def get(url):
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as response:
+        return response.read()
+
+
+def two_free_ports():
+    port = free_port()
+    with socket.socket() as probe:
+        return port if probe.connect_ex(("127.0.0.1", port + 1)) else two_free_ports()
+
+
+def test_prometheus_scrapes_two_ranks(tmp_path):
+    if not (shutil.which("prometheus") and shutil.which("promtool")):
+        cannot_run("Prometheus is not installed")
+    port = two_free_ports()
+    configuration = re.search(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)[1].replace("15s", "1s")
+    for offset in (0, 1):
+        configuration = configuration.replace(f"127.0.0.1:{9470 + offset}", f"127.0.0.1:{port + offset}")
+    (tmp_path / "prometheus.yml").write_text(configuration)
+    prometheus = [shutil.which("prometheus"), "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
+
+    with (
+        Running(tmp_path, "--metrics-port", port, "torchrun", "--standalone", "--nproc-per-node=2", SCRIPT) as job,
+        Server([*prometheus, "--web.listen-address=127.0.0.1:{port}"], tmp_path, {}) as server,
+    ):
+
+        def query(expression):
+            answer = json.loads(get(f"{server.url}/api/v1/query?{urlencode({'query': expression})}"))
+            return [(row["metric"], float(row["value"][1])) for row in answer["data"]["result"]]
+
+        ranks = job.training_jobs(2)
+        for rank in ranks:
+            listening = [link.laddr for link in psutil.Process(rank.pid).net_connections() if link.status == "LISTEN"]
+            assert listening == [("127.0.0.1", port + rank.rank)]
+            text = get(f"http://127.0.0.1:{port + rank.rank}/metrics")
+            subprocess.run(["promtool", "check", "metrics"], input=text, check=True)
+            assert all(name in MANUAL for name in re.findall(r"# TYPE gpudash_(\w+)", text.decode()))
+
+        eventually(lambda: len(query("gpudash_allocator_ooms_total")) == 4, seconds=60)
+        job.execute("kept.append(torch.empty(1 << 30, device='cuda'))", rank=1)
+        job.execute("try: torch.empty(1 << 40, device='cuda')\nexcept torch.OutOfMemoryError: pass", rank=1)
+        [(labels, _)] = eventually(lambda: query("gpudash_allocator_ooms_total == 1"))
+        uuid = job.evaluate("str(torch.cuda.get_device_properties(1).uuid)", rank=1)
+        assert (labels["rank"], labels["gpu_uuid"]) == ("1", f"GPU-{uuid}")
+        [(_, allocated)] = query(f"gpudash_allocator_allocated_bytes > {GIB}")
+        assert 4 * GIB < allocated < 4.5 * GIB
+        eventually(lambda: len(query('gpudash_stream_busy_ratio{stream="stream 0"} > 0')) == 2)
+        documented = [
+            line
+            for line in re.search(r"```promql\n(.*?)```", MANUAL, re.DOTALL)[1].splitlines()
+            if line and line[0] != "#"
+        ]
+        assert len(documented) >= 5
+        for expression in documented:
+            eventually(lambda expression=expression: query(expression))
+
+
+def test_a_taken_port_is_an_error_for_a_call_and_one_line_for_a_job(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        with pytest.raises(gpudash.UnavailableError, match="already in use"):
+            gpudash.serve_metrics(port)
+        with Running(tmp_path, "--metrics-port", port, "-c", "print('trained')") as job:
+            assert job.process.wait(60) == 0
+    assert re.fullmatch(r"gpudash: Cannot serve metrics .* The job goes on.\ntrained\n", job.log.read_text())

@@ -1,0 +1,64 @@
+import csv
+import subprocess
+import sys
+
+import pytest
+
+import gpudash
+from gpudash.live.history import History
+from gpudash.live.recorder import Scribe
+from gpudash.model.feed import Mark
+from gpudash.model.gpu import Device
+from gpudash.model.timeline import curve_of
+
+START, SECONDS, SPIKE_AT = 1_700_000_000.5, 7200, 1000
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    """Two hours, and the curve that the live history had at two moments."""
+    path, now, live = tmp_path_factory.mktemp("replay") / "run.gpudash", START, {}
+    history, scribe = History(lambda: now), Scribe()
+    history.put("devices", [Device(index=0, nvml_index=0, name="GPU", uuid="GPU-a", key="a")])
+    with path.open("wb") as file:
+        file.write(scribe.encoder.header({}))
+        for second in range(SECONDS):
+            now = START + second
+            history.add("a/allocated_bytes", now, 9999 if second == SPIKE_AT else second % 17)
+            history.put("step", second)
+            if second in (SPIKE_AT, SECONDS - 100):
+                history.mark(Mark(time=now, kind="oom", text="=cmd, 'x'"))
+            file.write(scribe.next_bytes(history))
+            if second in (SPIKE_AT + 30, SECONDS - 1):
+                live[now] = curve_of(history.update_since(None), "a/allocated_bytes")
+        file.write(scribe.encoder.end(now))
+    return path, live
+
+
+def test_any_moment_of_a_recording_is_what_the_live_history_held_then(recorded):
+    path, live = recorded
+    for (moment, curve), mark_count in zip(live.items(), (1, 2), strict=True):
+        replayed = gpudash.history(source=path, at=moment)
+        ours = replayed.curves["allocated_bytes"]
+        assert (ours.times[-300:], ours.maximum[-300:]) == (curve.times[-300:], curve.maximum[-300:])
+        assert (ours.times[:40], ours.mean[:40]) == (curve.times[:40], curve.mean[:40])
+        assert (max(ours.maximum), len(replayed.marks), replayed.note) == (9999, mark_count, None)
+    assert not gpudash.history(source=path, at=START + SPIKE_AT - 1).marks
+    with pytest.raises(gpudash.InvalidArgumentError, match="not in it"):
+        gpudash.history(source=path, at=5)
+
+
+def test_csv_has_the_history_and_export_has_every_sample(recorded, tmp_path):
+    def rows(name):
+        with (tmp_path / name).open() as file:
+            return list(csv.DictReader(file))
+
+    history = gpudash.history(source=recorded[0])
+    history.to_csv(tmp_path / "history.csv")
+    assert len(rows("history.csv")) == len(history.curves["allocated_bytes"].times) + 2
+    with pytest.raises(FileExistsError):
+        history.to_csv(tmp_path / "history.csv")
+    subprocess.run([sys.executable, "-m", "gpudash", "export", recorded[0], tmp_path / "all.csv"], check=True)
+    assert len(rows("all.csv")) == SECONDS + 2
+    spike, mark = rows("all.csv")[SPIKE_AT : SPIKE_AT + 2]
+    assert (spike["series"], spike["maximum"], mark["text"]) == ("allocated_bytes", "9999", "'=cmd, 'x'")
