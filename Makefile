@@ -30,7 +30,8 @@ format: .venv/installed-dev node_modules
 bench: .venv/installed-dev .venv/has-chromium
 	$(SIMULATED) $(BIN)/python -m benchmarks.sampler
 	$(SIMULATED) $(BIN)/python -m benchmarks.dashboard
-	$(SIMULATED) $(BIN)/python -m benchmarks.published
+	$(SIMULATED) $(BIN)/python -m benchmarks.published 2
+	CUDASIM_DEVICES=8 $(SIMULATED) $(BIN)/python -m benchmarks.published 1
 	$(BIN)/python -m benchmarks.day_recording
 
 $(BIN)/python:

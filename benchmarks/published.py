@@ -1,4 +1,7 @@
-"""What a published job pays with five viewers attached, a recording, and one more viewer that never reads."""
+"""What a published job pays with five viewers attached, a recording, and one more viewer that never reads.
+
+The argument is how many GPUs it trains on.
+"""
 
 import os
 import subprocess
@@ -21,11 +24,11 @@ def report(title, step):
 
 def main():
     gpudash.publish()
-    step, command = make_step(), [sys.executable, "-c", VIEWER, str(os.getpid())]
+    step, command = make_step(int(sys.argv[1])), [sys.executable, "-c", VIEWER, str(os.getpid())]
     viewers = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in range(5)]
     assert all(viewer.stdout.readline() for viewer in viewers)
     steps_per_second(step, 5)
-    report("published, five viewers", step)
+    report(f"published, on {sys.argv[1]} of {len(gpudash.devices())} GPUs, five viewers", step)
     with tempfile.TemporaryDirectory() as folder, gpudash.record(Path(folder, "run")), sockets.connect(os.getpid()):
         report("and recording, and a sixth that never reads", step)
     for viewer in viewers:

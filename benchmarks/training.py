@@ -6,10 +6,10 @@ import time
 import torch
 
 
-def make_step():
+def make_step(gpu_count=2):
     """Tiny kernels on every GPU, with a side stream on each, so that the host is the bottleneck."""
     replicas = []
-    for index in range(min(2, torch.cuda.device_count())):
+    for index in range(min(gpu_count, torch.cuda.device_count())):
         model = torch.nn.Sequential(*(torch.nn.Linear(64, 64) for _ in range(12))).cuda(index)
         replicas.append((index, model, torch.optim.SGD(model.parameters(), lr=1e-3), torch.cuda.Stream(index)))
 

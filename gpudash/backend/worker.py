@@ -6,7 +6,7 @@ import time
 import weakref
 from collections.abc import Callable
 
-_LINGER_SECONDS = 3.0  # outlasts the sampler's period, so that polling reuses one thread
+_LINGER_SECONDS = 5.0  # outlasts the sampler's period, so that polling reuses one thread
 _DISMISS_SECONDS = 0.1
 
 _workers: "weakref.WeakSet[Worker]" = weakref.WeakSet()

@@ -3,6 +3,7 @@
 import atexit
 import os
 import sys
+import textwrap
 import threading
 import traceback
 from collections.abc import Callable
@@ -93,7 +94,7 @@ def _at_exit() -> None:
     """A thread that is inside torch while Python shuts down can abort the process."""
     error = getattr(sys, "last_value", None)
     if _sampler and error is not None and not hasattr(sys, "ps1"):  # a prompt, IPython's too, survives errors
-        text = traceback.format_exception_only(error)[-1].strip()[:_CRASH_CHARACTERS]
+        text = textwrap.shorten("".join(traceback.format_exception_only(error)), _CRASH_CHARACTERS, placeholder="…")
         _sampler.history.mark(Mark(time=_sampler.history.clock(), kind="crash", text=text))
         _sampler.history.put("crash_notice", Notice(level="warning", text=f"The process ended with {text}"))
     stop()

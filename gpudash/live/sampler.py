@@ -8,27 +8,22 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gpudash.backend import devices, diagnosis, nvml, telemetry, torch_access, worker
+from gpudash.backend import devices, diagnosis, nvml, torch_access, worker
 from gpudash.backend.capture_gate import gate
 from gpudash.live.allocator_watch import AllocatorWatch
 from gpudash.live.history import History, steady_clock
 from gpudash.live.lanes import INTERVAL_SECONDS
 from gpudash.live.stream_watch import StreamWatch
 from gpudash.live.switchboard import Switchboard
+from gpudash.live.telemetry_watch import TelemetryWatch
 from gpudash.model.feed import Notice, Origin
 from gpudash.model.gpu import Device
 
 _ALLOCATOR_SECONDS = 0.1
 _MOST_STREAM_POLLS_PER_SAMPLE = 3
 _SHARE_OF_A_CORE = 0.005  # half of gpudash's budget; NVML and the page have the rest
-_CHARTED_TELEMETRY = (
-    "utilization_percent",
-    "used_bytes",
-    "total_bytes",
-    "power_watts",
-    "power_limit_watts",
-    "temperature_celsius",
-)
+_PACE_SECONDS = 2.0
+_DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 _STALL_SECONDS = 2.0
 _STOP_SECONDS = 2.0
 
@@ -40,6 +35,7 @@ class _Job:
     period_seconds: float
     due: float = 0.0
     """In seconds from the sampler's start."""
+    can_wait: bool = False
 
 
 class Sampler:
@@ -52,27 +48,33 @@ class Sampler:
         self.devices: list[Device] = []
         self.found_no_gpu = False
         self._allocators: dict[str, AllocatorWatch] = {}
+        self._used: list[Device] = []
+        """Those on which the process has a context."""
+        self._unused: list[Device] = []
+        driver = TelemetryWatch(self.history)
         self._surveyed: tuple[object, ...] = ()
         self._failures: dict[str, str] = {}
         self._jobs = [
             _Job("streams", self.streams.poll, 0.0),
             _Job("the device list", lambda _: self._survey(), 0.5),
-            _Job("the allocator", self._sample_allocators, _ALLOCATOR_SECONDS),
+            _Job("the allocator", self._sample_used_allocators, _ALLOCATOR_SECONDS),
+            _Job("idle allocators", lambda now: self._look_at_allocators(now, self._unused), 3.0),
             _Job("stream lanes", self.streams.close_interval, INTERVAL_SECONDS),
-            _Job("the stream pool", self.streams.sweep, 0.5),
-            _Job("allocator counters", self._publish_allocators, 0.5),
-            _Job("settings", lambda _: self.switchboard.poll(), 0.5),
-            _Job("memory by stream", lambda _: self.streams.publish(self.devices), 1.0),
-            _Job("NVML", self._request_telemetry, 1.0, due=0.1),
-            _Job("telemetry", self._publish_telemetry, 1.0, due=0.3),
-            _Job("the set-up", self._publish_notices, 1.0, due=0.1),
-            _Job("our own cost", self._pace, 1.0, due=1.0),
+            _Job("the stream pool", self.streams.sweep, 0.5, can_wait=True),
+            _Job("allocator counters", self._publish_used_allocators, 0.5, can_wait=True),
+            _Job("settings", lambda _: self.switchboard.poll(), 0.5, can_wait=True),
+            _Job("memory by stream", lambda _: self.streams.publish(self.devices, self._used), 1.0, can_wait=True),
+            _Job("NVML", lambda _: driver.ask(self._used, self._unused), 1.0, due=0.1),
+            _Job("telemetry", driver.collect, 1.0, due=0.3),
+            _Job("the set-up", self._publish_notices, 1.0, due=0.1, can_wait=True),
+            _Job("our own cost", self._pace, _PACE_SECONDS, due=_PACE_SECONDS),
         ]
+        self.is_thrifty = False
+        """Whether it is over its budget, so that what can wait runs half as often."""
         self._stream_polls_per_sample = _MOST_STREAM_POLLS_PER_SAMPLE
         self._cpu_seconds = 0.0
         self._ran_at = self.history.clock()
         self._sampling = threading.Lock()
-        self._telemetry_charted_at = time.monotonic()
         self._running = threading.Lock()  # released to stop; cheaper to wait on than an Event
         self._thread = threading.Thread(target=self._loop, name="gpudash-sampler", daemon=True)
 
@@ -112,10 +114,8 @@ class Sampler:
     def look_now(self) -> None:
         """For the end of a recording or a process: after an OOM, either is gone before the next sample is due."""
         with self._sampling, contextlib.suppress(Exception):
-            now = self.history.clock()
             self._survey()
-            self._sample_allocators(now)
-            self._publish_allocators(now)
+            self._look_at_allocators(self.history.clock(), self._used)
             self.switchboard.poll()
 
     def _run_jobs(self, slot: float) -> None:
@@ -125,7 +125,8 @@ class Sampler:
             self.history.add_gap(before + 0.001)
         for job in self._jobs:
             if slot + 1e-6 >= job.due:
-                job.due = max(job.due + job.period_seconds, slot + job.period_seconds / 2)
+                period = job.period_seconds * (2 if job.can_wait and self.is_thrifty else 1)
+                job.due = max(job.due + period, slot + period / 2)
                 try:
                     job.run(now)
                     self._failures.pop(job.name, None)
@@ -134,49 +135,47 @@ class Sampler:
 
     def _pace(self, _now: float) -> None:
         """Waking is most of the cost, and it is dearer while training contends for the GIL. Streams yield first."""
-        used, self._cpu_seconds = time.thread_time() - self._cpu_seconds, time.thread_time()
-        polls = self._stream_polls_per_sample
-        if used > _SHARE_OF_A_CORE:
-            self._stream_polls_per_sample = max(1, polls - 1)
-        elif used < 0.8 * _SHARE_OF_A_CORE:
-            self._stream_polls_per_sample = min(_MOST_STREAM_POLLS_PER_SAMPLE, polls + 1)
+        share = (time.thread_time() - self._cpu_seconds) / _PACE_SECONDS
+        self._cpu_seconds, polls = time.thread_time(), self._stream_polls_per_sample
+        if share > _SHARE_OF_A_CORE:
+            self._stream_polls_per_sample, self.is_thrifty = max(1, polls - 1), polls == 1
+        elif share < 0.8 * _SHARE_OF_A_CORE:
+            self._stream_polls_per_sample = min(_MOST_STREAM_POLLS_PER_SAMPLE, polls + (not self.is_thrifty))
+            self.is_thrifty = False
 
     def _survey(self) -> None:
         """Follows the device list, which changes as NVML answers, the user sets the mask, and CUDA starts."""
-        inventory, started = nvml.inventory.peek(), torch_access.cuda_started()
-        if not started or self._surveyed != (inventory, started):
-            self._surveyed = (inventory, started)
+        inventory, why_off = nvml.inventory.peek(), torch_access.why_cuda_is_off()
+        state = (inventory, why_off, *map(os.environ.get, _DEVICE_VARIABLES))
+        if state != self._surveyed:
+            self._surveyed = state
             self.devices = devices.join(inventory)
             self.found_no_gpu = inventory.no_gpu and not self.devices
             self.history.put("devices", self.devices)
             for device in self.devices:
                 self._allocators.setdefault(device.key, AllocatorWatch(self.history, device)).device = device
-        if started:
+            self._look_at_allocators(self.history.clock(), self.devices)
+        self._used = [each for each in self.devices if each.index is not None and torch_access.has_context(each.index)]
+        self._unused = [each for each in self.devices if not any(each is used for used in self._used)]
+        if why_off is None:
             gate.install()
-            self.streams.follow(self.devices)
+            self.streams.follow(self._used)
 
-    def _sample_allocators(self, now: float) -> None:
-        if not self.streams.has_work:  # until then, CUDA may start at any moment
+    def _sample_used_allocators(self, now: float) -> None:
+        if not self._used:  # CUDA may start at any moment
             self._survey()
-        for device in self.devices:
+            now = self.history.clock()
+        for device in self._used:
             self._allocators[device.key].sample(now)
 
-    def _publish_allocators(self, now: float) -> None:
-        for device in self.devices:
+    def _publish_used_allocators(self, now: float) -> None:
+        for device in self._used:
             self._allocators[device.key].publish(now)
 
-    def _request_telemetry(self, _now: float) -> None:
-        for device in self.devices:
-            telemetry.request(device)
-
-    def _publish_telemetry(self, now: float) -> None:
-        since, self._telemetry_charted_at = self._telemetry_charted_at, time.monotonic()
-        for device in self.devices:
-            reading, fresh = telemetry.latest(device), telemetry.fields_answered_since(device, since)
-            self.history.put(f"telemetry/{device.key}", reading)
-            for name in _CHARTED_TELEMETRY:
-                if name in fresh or name in reading.missing:
-                    self.history.add(f"{device.key}/{name}", now, getattr(reading, name))
+    def _look_at_allocators(self, now: float, chosen: list[Device]) -> None:
+        for device in chosen:
+            self._allocators[device.key].sample(now)
+            self._allocators[device.key].publish(now)
 
     def _publish_notices(self, _now: float) -> None:
         failures = [Notice(level="warning", text=f"Reading {job} failed: {why}") for job, why in self._failures.items()]

@@ -2,9 +2,9 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
-from gpudash.backend import devices, streams, torch_access
+from gpudash.backend import devices, streams
 from gpudash.backend.capture_gate import gate
 from gpudash.backend.stream_probe import DriverError
 from gpudash.live.history import History
@@ -12,6 +12,7 @@ from gpudash.live.lanes import Lanes
 from gpudash.model.gpu import Device, Stream
 from gpudash.model.result import Results
 
+_PUBLICATIONS_PER_IDLE_ONE = 3
 _SNAPSHOT_SHARE_OF_A_CORE = 0.002  # a snapshot's cost grows with the live blocks, so costly ones are spaced out
 
 
@@ -23,6 +24,7 @@ class StreamWatch:
         self._failures: dict[int, str] = {}
         self._ownership: streams.Ownership | None = None
         self._next_snapshot = 0.0
+        self._publications = 0
 
     def set_sampling(self, *, on: bool) -> None:
         with gate:  # waits for a query in progress, so that none follows this call
@@ -33,10 +35,10 @@ class StreamWatch:
     def has_work(self) -> bool:
         return self._sampling and bool(self._lanes)
 
-    def follow(self, known: Iterable[Device]) -> None:
-        """Opens lanes on the devices where the user has made a context."""
-        for device in known:
-            if device.index is not None and device.index not in self._lanes and torch_access.has_context(device.index):
+    def follow(self, used: Iterable[Device]) -> None:
+        """The devices must have a context already, or querying them would make one."""
+        for device in used:
+            if device.index is not None and device.index not in self._lanes:
                 self._lanes[device.index] = Lanes(self._history, device.key, device.index)
 
     def _query_each(self, query: Callable[[Lanes], None]) -> None:
@@ -65,12 +67,13 @@ class StreamWatch:
         self._ownership = streams.read_ownership()
         self._next_snapshot = time.monotonic() + (time.thread_time() - started) / _SNAPSHOT_SHARE_OF_A_CORE
 
-    def publish(self, known: Iterable[Device]) -> None:
+    def publish(self, known: Iterable[Device], used: Sequence[Device]) -> None:
         if time.monotonic() >= self._next_snapshot and not streams.snapshot_leaves_a_trace():
             self.read_memory()
         for index, lanes in self._lanes.items():
             lanes.adopt(self._ownership.by_device.get(index, ()) if self._ownership else ())
-        for device in known:
+        self._publications += 1
+        for device in used if used and self._publications % _PUBLICATIONS_PER_IDLE_ONE else known:
             found = self.describe(device)
             self._history.put(f"streams/{device.key}", {"items": list(found), "note": found.note})
 

@@ -100,7 +100,8 @@ class Publisher:
         while self._is_open:
             with contextlib.suppress(Exception):  # whatever goes wrong here, the job's output is not the place for it
                 if time.monotonic() >= due:
-                    due, ticks = max(due + TICK_SECONDS, time.monotonic() + TICK_SECONDS / 2), ticks + 1
+                    period = TICK_SECONDS * (2 if self.sampler.is_thrifty or not self._viewers else 1)
+                    due, ticks = max(due + period, time.monotonic() + period / 2), ticks + 1
                     if ticks % _CHORE_TICKS == 1:
                         self._do_chores()
                     self._tick()
@@ -142,7 +143,9 @@ class Publisher:
             return
         connection.setblocking(False)
         self._viewers.append(_Viewer(connection, unsent=bytearray(self._job_line)))
-        self._serve(self._viewers[-1], selectors.EVENT_WRITE)
+        with contextlib.suppress(Exception):
+            self._serve(self._viewers[-1], selectors.EVENT_WRITE)
+            self._tick()
 
     def _tick(self) -> None:
         encoded: dict[Cursor | None, tuple[Cursor, bytes]] = {}  # viewers that keep up share one encoding

@@ -6,7 +6,6 @@ import { make, setText } from "./dom.js";
 import { header } from "./header.js";
 import { jobs } from "./jobs.js";
 import { Link } from "./link.js";
-import { scrubber } from "./scrubber.js";
 import { Store } from "./store.js";
 import { tabs } from "./tabs.js";
 import { followTheme } from "./theme.js";
@@ -46,7 +45,7 @@ function mount(host, shared) {
   const context = { ...shared, view: new View(store, redraw) };
   const showsGpus = options.panels.some((name) => name !== "settings");
   /** @type {Panel[]} */
-  const sections = [header, scrubber, jobs, demo, ...(showsGpus ? [cards] : []), tabs].map((build) => build(context));
+  const sections = [header, jobs, demo, ...(showsGpus ? [cards] : []), tabs].map((build) => build(context));
   const failure = make("p", { class: "gd-error", role: "alert", hidden: "" });
   // Without that attribute, JupyterLab takes keys pressed here as commands for the cell.
   const root = make("div", { class: "gpudash", "data-lm-suppress-shortcuts": "true" }, failure);

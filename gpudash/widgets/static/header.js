@@ -2,6 +2,7 @@
 
 import { downloadCsv } from "./csv.js";
 import { button, make, setChildren, setText } from "./dom.js";
+import { scrubber } from "./scrubber.js";
 
 /** @import {Context} from "./types" */
 
@@ -10,7 +11,9 @@ const NOTICE_PARTS = ["source_notice", "crash_notice", "recorder_notice"];
 const SILENCE = "The kernel has gone quiet. It may be inside a call that holds the GIL, or it may have ended.";
 
 /** @param {Context} context */
-export function header({ store, link, view }) {
+export function header(context) {
+  const { store, link, view } = context;
+  const moment = scrubber(context); // above the notices, which come and go as it moves
   /** @param {() => void} change */
   const redrawing = (change) => () => {
     change();
@@ -33,8 +36,9 @@ export function header({ store, link, view }) {
   const bar = make("div", { class: "gd-bar" }, make("h2", {}, "gpudash"), state, description, controls);
 
   return {
-    element: make("header", {}, bar, notices),
+    element: make("header", {}, bar, moment.element, notices),
     draw() {
+      moment.draw();
       const origin = store.parts.get("origin");
       const stateName = view.isPaused ? "paused" : link.isSilent ? "no signal" : (origin?.state ?? "connecting");
       setText(state, stateName);

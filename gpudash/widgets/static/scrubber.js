@@ -42,7 +42,10 @@ export function scrubber({ store, link, view }) {
       if (!span) return;
       slider.min = String(Math.floor(span.start - span.end));
       if (!isSeeking) slider.value = String(Math.floor(store.now - span.end + 0.001));
-      const [moment, left] = [new Date(1000 * chosenTime()).toLocaleTimeString(), Math.round(span.end - chosenTime())];
+      const [moment, left] = [
+        new Date(1000 * chosenTime()).toLocaleTimeString([], { hourCycle: "h23" }),
+        Math.round(span.end - chosenTime()),
+      ];
       const days = left >= 86400 ? `${Math.floor(left / 86400)} d ` : "";
       setText(label, `${moment}, ${left ? `${days}${clockText(left)} before the end` : "the end"}`);
       slider.ariaValueText = label.textContent;
