@@ -29,7 +29,12 @@ def main():
     assert all(viewer.stdout.readline() for viewer in viewers)
     steps_per_second(step, 5)
     report(f"published, on {sys.argv[1]} of {len(gpudash.devices())} GPUs, five viewers", step)
-    with tempfile.TemporaryDirectory() as folder, gpudash.record(Path(folder, "run")), sockets.connect(os.getpid()):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        gpudash.record(Path(folder, "run")),
+        sockets.connect(os.getpid()) as stuck,
+    ):
+        stuck.sendall(b'{"id": 0, "do": "watch"}\n')
         report("and recording, and a sixth that never reads", step)
     for viewer in viewers:
         viewer.communicate()

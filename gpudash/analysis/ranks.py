@@ -81,5 +81,7 @@ def compare(jobs: Sequence[Job], settings: Mapping[int, Mapping[str, Value]]) ->
         runs[job.group or job.pid].append(job)
     compared: list[Job] = []
     for ranks in runs.values():
-        compared += _compare_run(sorted(ranks, key=lambda job: job.rank or 0), settings) if ranks[1:] else ranks
+        # Jobs started from one Slurm script all have rank 0, and are no run.
+        is_run = len({job.rank for job in ranks}) > 1
+        compared += _compare_run(sorted(ranks, key=lambda job: job.rank or 0), settings) if is_run else ranks
     return compared

@@ -23,7 +23,7 @@ def publish(*, read_only: bool = False) -> None:
 
 def jobs() -> Results[Job]:
     """This user's published processes on this machine. The ranks of a run are together, with their oddities."""
-    roster = Roster()
+    roster = Roster(briefly=True)
     try:
         roster.scan()
         roster.wait_for_all()
@@ -42,6 +42,6 @@ def serve_metrics(port: int, *, host: str = "127.0.0.1") -> "MetricsServer":
         raise InvalidArgumentError(
             f"Metrics need a port number and a host's name or address, not {port!r} and {host!r}."
         )
-    from gpudash.remote.metrics import MetricsServer  # noqa: PLC0415 - an optional dependency
+    from gpudash.remote import metrics  # noqa: PLC0415 - an optional dependency
 
-    return MetricsServer(port, host)
+    return metrics.serve(port, host)

@@ -12,6 +12,8 @@ _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
 _LOCAL_RANK_VARIABLES = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
 _COMMAND_CHARACTERS = 300
 
+_group_ranks: dict[int, int] = {}  # by pid; it outlasts destroy_process_group
+
 
 def _first_number(names: tuple[str, ...]) -> int | None:
     return next((int(text) for name in names if (text := os.environ.get(name, "")).isdecimal()), None)
@@ -21,8 +23,19 @@ def rank() -> int | None:
     """`torch.multiprocessing.spawn` sets no variable, so there it is known only once the process group is."""
     torch = torch_access.loaded()
     if torch and torch.distributed.is_available() and torch.distributed.is_initialized():
-        return int(torch.distributed.get_rank())
-    return _first_number(_RANK_VARIABLES)
+        _group_ranks[os.getpid()] = int(torch.distributed.get_rank())
+    return _group_ranks.get(os.getpid(), _first_number(_RANK_VARIABLES))
+
+
+def is_one_of_several() -> bool:
+    """Slurm gives rank 0 to a lone task too."""
+    return "LOCAL_RANK" in os.environ or (_first_number(("OMPI_COMM_WORLD_SIZE", "SLURM_NTASKS")) or 1) > 1
+
+
+def script() -> str | None:
+    """Without its folder and arguments, which can hold secrets."""
+    name = Path(sys.argv[0]).name if sys.argv else ""
+    return name if name.endswith(".py") and name not in ("__main__.py", "ipykernel_launcher.py") else None
 
 
 def local_rank() -> int | None:

@@ -6,14 +6,7 @@ from pathlib import Path
 from gpudash.analysis import csv_export
 from gpudash.api.sampling import write_csv
 from gpudash.live import recording
-from gpudash.live.replay import frames_of
 from gpudash.model.errors import InvalidArgumentError
-
-
-def _rows(recorded: recording.Recording) -> Iterator[csv_export.Row]:
-    for frame in frames_of(recorded):
-        rows = [*csv_export.sample_rows(frame.samples), *csv_export.mark_rows(frame.marks)]
-        yield from sorted(rows, key=lambda row: row[0])
 
 
 def export(file: Path, out: Path, *, overwrite: bool) -> str | None:
@@ -21,5 +14,15 @@ def export(file: Path, out: Path, *, overwrite: bool) -> str | None:
     recorded = recording.read(file)
     if out.exists() and out.samefile(file):
         raise InvalidArgumentError(f"{out} is the recording itself. Choose another name.")
-    write_csv(_rows(recorded), out, overwrite=overwrite)
-    return recorded.flaw
+    flaws = [recorded.flaw]
+
+    def rows() -> Iterator[csv_export.Row]:
+        for chapter in recorded.chapters:
+            frames, flaw = chapter.read()
+            flaws.append(None if flaw == recording.NOT_CLOSED else flaw)
+            for frame in frames:
+                unsorted = [*csv_export.sample_rows(frame.samples), *csv_export.mark_rows(frame.marks)]
+                yield from sorted(unsorted, key=lambda row: row[0])
+
+    write_csv(rows(), out, overwrite=overwrite)
+    return next(filter(None, flaws), None)

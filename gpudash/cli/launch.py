@@ -6,14 +6,17 @@ import json
 import os
 import re
 import shutil
+import signal
 import sys
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
-from gpudash.cli.watched import VARIABLE, Options, tagged
-from gpudash.model.errors import ExistingFileError, MissingFileError, UnavailableError, file_error
+from gpudash.cli.watched import VARIABLE, Options, inherited_options, tagged
+from gpudash.live import locks
+from gpudash.model.errors import ExistingFileError, FileAccessError, MissingFileError, UnavailableError, file_error
 from gpudash.remote import sockets
 
 _BOOT = Path(__file__).with_name("boot")
@@ -26,6 +29,8 @@ def _resolve(words: Sequence[str]) -> list[str]:
     """A program is looked for beside this Python first, so that an inactive environment's torchrun is found."""
     first = Path(words[0])
     is_program = first.suffix != ".py" and first.is_file() and os.access(first, os.X_OK)
+    if first.suffix == ".sh" and first.is_file() and not is_program:
+        raise FileAccessError(f"Cannot run {first}: it is not executable. Try: gpudash run bash {first}")
     if words[0].startswith("-") or first.suffix == ".py" or (first.exists() and not is_program):
         if not words[0].startswith("-") and not first.exists():
             raise MissingFileError(f"Cannot run {first}: No such file or directory.")
@@ -44,18 +49,23 @@ def _is_the_script(command: Sequence[str]) -> bool:
 
 def _clear_the_way(path: Path, *, overwrite: bool) -> None:
     """Ranks never overwrite, or a restart would erase the record of the crash. So old files go here, or not at all."""
+    if path.is_dir():
+        raise ExistingFileError(f"{path} is a folder. Give the recording a file's name.")
     pattern = Path(glob.escape(path.name))
     tags = re.compile(rf"{re.escape(path.stem)}(\.rank\d+)?(\.pid\d+)?{re.escape(path.suffix)}")
     taken = [old for old in [path, *path.parent.glob(tagged(pattern, "*").name)] if tags.fullmatch(old.name)]
-    taken = sorted(filter(os.path.lexists, taken))
+    if locks.is_claimed(path):
+        raise ExistingFileError(f"{path} is being recorded to by another process. Choose another name.")
+    # On a shared file system, ranks on other nodes may have started already.
+    taken = sorted(old for old in taken if os.path.lexists(old) and not locks.is_claimed(old))
     if taken and not overwrite:
         raise ExistingFileError(f"{taken[0]} exists. Choose another name, or pass --overwrite.")
     try:
         tempfile.TemporaryFile(dir=path.parent).close()
         for old in taken:
-            if not (old.is_file() or old.is_symlink()):
+            if old.exists() and not (old.is_file() or old.is_symlink()):
                 raise ExistingFileError(f"{old} exists and is not a file. Choose another name.")
-            old.unlink()
+            old.unlink(missing_ok=True)
     except ExistingFileError:
         raise
     except OSError as error:
@@ -69,6 +79,14 @@ def run(words: Sequence[str], options: Options, *, overwrite: bool) -> NoReturn:
         raise UnavailableError("Metrics need prometheus-client. Install it with: pip install prometheus-client")
     if options.record:
         _clear_the_way(Path(options.record), overwrite=overwrite)
+    if outer := inherited_options():  # a launcher script may use `gpudash run` itself
+        options = replace(
+            options if options.metrics_port else outer,
+            record=options.record or outer.record,
+            read_only=options.read_only or outer.read_only,
+        )
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and the command would inherit that
+        signal.signal(number, signal.SIG_DFL)
     variables = {
         VARIABLE: f"{os.getpid() if _is_the_script(command) else 0} {json.dumps(vars(options))}",
         "PYTHONPATH": os.pathsep.join(filter(None, [str(_BOOT), os.environ.get("PYTHONPATH")])),

@@ -61,9 +61,7 @@ def export(file: Path, out: Path, overwrite: bool) -> None:
     from gpudash.cli import export  # noqa: PLC0415
 
     if flaw := export.export(file, out, overwrite=overwrite):
-        click.echo(
-            f"gpudash: {printable(str(file))} ends at its last whole record, because {printable(flaw)}.", err=True
-        )
+        click.echo(f"gpudash: {printable(str(file))} is incomplete, because {printable(flaw)}.", err=True)
 
 
 @commands.command()

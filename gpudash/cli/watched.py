@@ -3,12 +3,14 @@
 import json
 import os
 import sys
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpudash.api.jobs import publish, serve_metrics
 from gpudash.backend import identity
+from gpudash.live import lifecycle
 from gpudash.live.recorder import Recorder
 from gpudash.model.errors import ExistingFileError, GpudashError
 
@@ -29,12 +31,21 @@ def tagged(path: Path, tag: str) -> Path:
 
 
 def _record(path: Path) -> None:
-    if "LOCAL_RANK" in os.environ and (rank := identity.rank()) is not None:
+    if identity.is_one_of_several() and (rank := identity.rank()) is not None:
         path = tagged(path, f"rank{rank}")
     try:
         Recorder(path, overwrite=False)
     except ExistingFileError:  # a restarted rank, or a second process of the same command
         Recorder(tagged(path, f"pid{os.getpid()}"), overwrite=False)
+
+
+def _spawn_number() -> int:
+    """A child of `multiprocessing` has no local rank to set its port apart, but it has a number, from 1."""
+    processes = sys.modules.get("multiprocessing.process")
+    if processes is None or identity.local_rank() is not None:
+        return 0
+    number = processes.current_process().name.rpartition("-")[2]
+    return int(number) if number.isdecimal() else 0
 
 
 def _attempt(action: Callable[[], object]) -> None:
@@ -44,10 +55,22 @@ def _attempt(action: Callable[[], object]) -> None:
         sys.stderr.write(f"gpudash: {error} The job goes on.\n")
 
 
+def _say_if_cut_short() -> None:
+    if threading.main_thread().is_alive():  # otherwise this is the exit
+        sys.stderr.write("gpudash: the script called gpudash.stop(), so from here on it runs unwatched.\n")
+
+
+def inherited_options() -> Options | None:
+    text = os.environ.get(VARIABLE)
+    return Options(**json.loads(text.partition(" ")[2])) if text else None
+
+
 def start() -> None:
-    options = Options(**json.loads(os.environ[VARIABLE].partition(" ")[2]))
+    options = inherited_options()
+    assert options is not None
+    lifecycle.call_on_stop(start, _say_if_cut_short)
     _attempt(lambda: publish(read_only=options.read_only))
     if path := options.record:
         _attempt(lambda: _record(Path(path)))
     if port := options.metrics_port:
-        _attempt(lambda: serve_metrics(port, host=options.metrics_host))
+        _attempt(lambda: serve_metrics(port + _spawn_number(), host=options.metrics_host))

@@ -9,21 +9,20 @@ _LEVELS = ("allocated_bytes", "reserved_bytes")
 
 
 class AllocatorWatch:
-    def __init__(self, history: History, device: Device) -> None:
+    def __init__(self, history: History, device: Device, *, counts_from_zero: bool) -> None:
+        """`counts_from_zero` if watching began before CUDA did, so that every peak and OOM is news."""
         self._history = history
         self.device = device
         self._stats: memory.Stats | str | None = None
         self._sampled_at = history.clock()
         self._names = {level: f"{device.key}/{level}" for level in _LEVELS}
-        self._peaks: dict[str, int] = {}
-        self._oom_count: int | None = None
+        self._peaks = dict.fromkeys(_LEVELS, 0) if counts_from_zero else {}
+        self._oom_count = 0 if counts_from_zero else None
 
     def sample(self, now: float) -> None:
         previous, stats = self._stats, memory.read_stats(self.device)
         self._stats = stats
         if isinstance(stats, dict):
-            if isinstance(previous, str) and not self._peaks:  # we saw CUDA start, so the counters began at 0
-                self._peaks, self._oom_count = dict.fromkeys(_LEVELS, 0), 0
             self._add_levels(now, stats)
             self._mark_ooms(now, stats["num_ooms"])
         elif isinstance(previous, dict):
@@ -54,5 +53,5 @@ class AllocatorWatch:
             return
         summary = memory.summarize(self._stats)
         self._history.put(f"memory/{self.device.key}", summary)
-        if self._peaks:
+        if isinstance(self._stats, dict):
             self._history.add(f"{self.device.key}/peak_allocated_bytes", now, summary.peak_allocated_bytes)

@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import math
-import secrets
+import os
 import threading
 import time
 from collections import defaultdict, deque
@@ -28,7 +28,7 @@ class History:
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self.clock = clock
-        self._timeline = secrets.token_hex(4)
+        self._timeline = os.urandom(4).hex()
         self._lock = threading.Lock()
         self._revision = 0
         self._series: defaultdict[str, Series] = defaultdict(Series)
@@ -86,6 +86,17 @@ class History:
             samples = self._series.get(name, Series()).samples
             first = bisect.bisect_left(samples.times, self.clock() - seconds)
             return [value for value in samples.values[0][first:] if not math.isnan(value)]
+
+    def glimpse(self, seconds: float) -> Update:
+        """Every part, and only the latest samples. It costs little however long the history is."""
+        with self._lock:
+            now, samples = self.clock(), {}
+            for name, series in self._series.items():
+                first = bisect.bisect_left(series.samples.times, now - seconds)
+                if first < len(series.samples.times):
+                    samples[name] = series.samples.rows_after(series.samples.revisions[first] - 1)
+            parts = {name: value for name, (_, value) in self._parts.items()}
+            return Update(self._timeline, 0, self._revision, now, parts, samples, {}, [])
 
     def update_since(self, cursor: Cursor | None) -> Update:
         with self._lock:

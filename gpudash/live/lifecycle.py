@@ -1,6 +1,7 @@
 """The process's one sampler. It runs while anything holds it: `start()`, a dashboard or a recorder."""
 
 import atexit
+import contextlib
 import os
 import sys
 import textwrap
@@ -77,7 +78,8 @@ def _stop_sampler() -> None:
             sampler.stop()
         worker.dismiss_all()
     for callback in callbacks:
-        callback()
+        with contextlib.suppress(OSError):  # a script can close our descriptors; the other holders must still end
+            callback()
 
 
 def _forget_in_child() -> None:
@@ -94,7 +96,10 @@ def _at_exit() -> None:
     """A thread that is inside torch while Python shuts down can abort the process."""
     error = getattr(sys, "last_value", None)
     if _sampler and error is not None and not hasattr(sys, "ps1"):  # a prompt, IPython's too, survives errors
-        text = textwrap.shorten("".join(traceback.format_exception_only(error)), _CRASH_CHARACTERS, placeholder="…")
+        first, *rest = "".join(traceback.format_exception_only(error)).strip().splitlines()
+        # A message that holds another process's traceback has its point at the end.
+        ends = [first, rest[-1]] if "Traceback (most recent call last):" in rest else [" ".join([first, *rest])]
+        text = " ".join(textwrap.shorten(end, _CRASH_CHARACTERS, placeholder="…") for end in ends)
         _sampler.history.mark(Mark(time=_sampler.history.clock(), kind="crash", text=text))
         _sampler.history.put("crash_notice", Notice(level="warning", text=f"The process ended with {text}"))
     stop()

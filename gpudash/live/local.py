@@ -1,15 +1,19 @@
 """This process as a source."""
 
+import time
 from collections.abc import Callable
 
 from gpudash.live import lifecycle
 from gpudash.model.errors import InvalidArgumentError, SamplerNotRunningError
 from gpudash.model.feed import Command, Cursor, Update
 
+_REFRESH_SECONDS = 0.5
+
 
 class LocalSource:
     def __init__(self) -> None:
         self.sampler = lifecycle.hold(self, on_stop=self.close)
+        self._next_refresh = 0.0
         self._commands: dict[str, Callable[[Command], None]] = {
             "set": self._set,
             "sample_streams": self._sample_streams,
@@ -40,4 +44,6 @@ class LocalSource:
         self.sampler.streams.set_sampling(on=on)
 
     def _refresh_streams(self, _: Command) -> None:
-        self.sampler.streams.read_memory()
+        if time.monotonic() >= self._next_refresh:  # a snapshot can hold the GIL for long
+            self.sampler.streams.read_memory()
+            self._next_refresh = time.monotonic() + _REFRESH_SECONDS

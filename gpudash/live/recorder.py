@@ -1,11 +1,13 @@
 """Appends what the sampler sees to a file, once a second."""
 
 import logging
+import os
 import threading
 from pathlib import Path
 from typing import Any, Self
 
-from gpudash.live import lifecycle
+from gpudash.backend import identity
+from gpudash.live import lifecycle, locks
 from gpudash.live.history import History
 from gpudash.live.recording import Encoder
 from gpudash.model.errors import file_error
@@ -14,6 +16,7 @@ from gpudash.model.version import __version__
 
 _FRAME_SECONDS = 1.0
 _FRAMES_PER_CHAPTER = 60
+_STOP_SECONDS = 5.0  # a hung mount must not keep a finished job on its GPUs
 
 
 class Scribe:
@@ -51,6 +54,7 @@ class Recorder:
             self._file = path.open("wb" if overwrite else "xb", buffering=0)
         except OSError as error:
             raise file_error("write", path, error) from None
+        locks.claim(self._file)
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._loop, name="gpudash-recorder", daemon=True)
         self._sampler = lifecycle.hold(self, on_stop=self._finish)
@@ -75,7 +79,7 @@ class Recorder:
 
     def _finish(self) -> None:
         self._stopping.set()
-        self._thread.join()
+        self._thread.join(_STOP_SECONDS)
 
     def _write(self, data: bytes) -> None:
         while data:
@@ -83,9 +87,10 @@ class Recorder:
 
     def _loop(self) -> None:
         scribe = Scribe()
+        about = {"gpudash": __version__, "pid": os.getpid(), "rank": identity.rank(), "script": identity.script()}
         try:
             with self._file:
-                self._write(scribe.encoder.header({"gpudash": __version__}) + scribe.next_bytes(self._history))
+                self._write(scribe.encoder.header(about) + scribe.next_bytes(self._history))
                 while not self._stopping.wait(_FRAME_SECONDS):
                     self._write(scribe.next_bytes(self._history))
                 self._write(scribe.next_bytes(self._history) + scribe.encoder.end(self._history.clock()))

@@ -20,7 +20,7 @@ _READ_BYTES = 1 << 14
 _MAX_MEMBER_BYTES = 256 << 20  # a minute of eight GPUs unpacks to about 2 MiB
 _MAX_UNPACKED_BYTES = 16 << 30  # and a day of one GPU to about 200 MiB
 _DAMAGE = (zlib.error, *records.MALFORMED)
-_NOT_CLOSED = "it was not closed: the process was killed or is still recording"
+NOT_CLOSED = "it was not closed: the process was killed or is still recording"
 
 
 class Encoder:
@@ -36,7 +36,7 @@ class Encoder:
         finished, self._member = self._member, zlib.compressobj(wbits=_GZIP)
         return finished.flush()
 
-    def header(self, about: Mapping[str, str]) -> bytes:
+    def header(self, about: Mapping[str, object]) -> bytes:
         return self._record({"format": FORMAT, "version": VERSION, **about})
 
     def summary(self, update: Update) -> bytes:
@@ -64,8 +64,8 @@ class Chapter:
     members: list[bytes]
 
     def read(self) -> tuple[list[Frame], str | None]:
-        """Its frames, and why the recording would stop short if it ended here."""
-        frames, flaw = [], _NOT_CLOSED
+        """Its frames, and why the recording would stop short if it ended here: `NOT_CLOSED`, or damage."""
+        frames, flaw = [], NOT_CLOSED
         try:
             for member in self.members:
                 for record in map(records.parse, _lines(zlib.decompressobj(_GZIP).decompress(member))):
@@ -85,6 +85,7 @@ def _damaged(error: Exception) -> str:
 @dataclass(frozen=True)
 class Recording:
     name: str
+    header: dict[str, Any]
     chapters: list[Chapter]
     start: float
     end: float
@@ -117,7 +118,7 @@ def _first_line(text: bytearray) -> bytes | None:
     return bytes(text[:end]) if (end := text.find(b"\n")) >= 0 else None
 
 
-def _first_chapter(members: Iterator[tuple[bytes, bytes | None]], path: Path) -> Chapter:
+def _opening(members: Iterator[tuple[bytes, bytes | None]], path: Path) -> tuple[dict[str, Any], Chapter]:
     try:
         packed, line = next(members, (b"", None))
         header = records.parse(line or b"{}")
@@ -129,12 +130,13 @@ def _first_chapter(members: Iterator[tuple[bytes, bytes | None]], path: Path) ->
         raise FileFormatError(
             f"{path} has format version {header.get('version')!r}, and this gpudash reads {VERSION}. Upgrade gpudash."
         )
-    return Chapter(None, [packed])
+    return header, Chapter(None, [packed])
 
 
 def _read(file: BinaryIO, path: Path) -> Recording:
     members, damage = _members(file), None
-    chapters = [_first_chapter(members, path)]
+    header, opening = _opening(members, path)
+    chapters = [opening]
     try:
         for packed, line in members:
             if line and (first := records.parse(line)).get("kind") == "summary":
@@ -150,7 +152,7 @@ def _read(file: BinaryIO, path: Path) -> Recording:
     if not last_frames:
         raise FileFormatError(f"{path} has no samples: {flaw or 'none were recorded'}.")
     start = next(frames[0].time for chapter in chapters if (frames := chapter.read()[0]))
-    return Recording(path.name, chapters, min(start, last_frames[-1].time), last_frames[-1].time, flaw)
+    return Recording(path.name, header, chapters, min(start, last_frames[-1].time), last_frames[-1].time, flaw)
 
 
 def read(path: Path) -> Recording:

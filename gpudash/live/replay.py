@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from gpudash.live.history import History
-from gpudash.live.recording import Recording
+from gpudash.live.recording import NOT_CLOSED, Recording
 from gpudash.live.records import Frame
 from gpudash.model.errors import InvalidArgumentError, ReadOnlyError
 from gpudash.model.feed import DETAIL_SECONDS, TIERS, Command, Cursor, Notice, Origin, Update
@@ -45,16 +45,24 @@ def history_at(recording: Recording, moment: float) -> History:
     starts = [chapter.summary.time if chapter.summary else 0.0 for chapter in chapters]
     first = max(0, bisect.bisect_right(starts, moment - DETAIL_SECONDS) - 1)
     flaw = recording.flaw
-    for index, chapter in enumerate(chapters[: bisect.bisect_right(starts, moment)]):
+    seen_nearby: dict[str, Any] = {}
+    last = bisect.bisect_right(starts, moment)
+    # All summaries come first. Frames that begin in mid-bucket would otherwise close it with half its samples.
+    for chapter in chapters[:last]:
         if chapter.summary:
             history.absorb(_still_kept(chapter.summary, moment))
-        if index >= first:
-            frames, damage = chapter.read()
-            flaw = flaw or (damage if damage and "damaged" in damage else None)
-            for frame in frames:
-                if frame.time <= moment:
-                    history.absorb(frame)
-    description = f"{recording.name}, recorded on {recorded_on(history.parts(), recording.start)}"
+    for chapter in chapters[first:last]:
+        frames, damage = chapter.read()
+        flaw = flaw or (None if damage == NOT_CLOSED else damage)
+        for frame in frames:
+            seen_nearby |= frame.parts
+            if frame.time <= moment:
+                history.absorb(frame)
+    if not history.parts().get("devices"):  # the first frame is written before NVML has answered
+        history.put("devices", seen_nearby.get("devices", []))
+    script, rank = recording.header.get("script"), recording.header.get("rank")
+    subject = (f" of {script}" if script else "") + ("" if rank is None else f", rank {rank}")
+    description = f"{recording.name}{subject}, recorded on {recorded_on(seen_nearby, recording.start)}"
     history.put("origin", Origin(state="replay", description=description, commands=("seek",)))
     history.put("span", {"start": recording.start, "end": recording.end})
     remarks = [f"This recording ends at its last whole record, because {flaw}."] if flaw else []

@@ -47,6 +47,7 @@ class Sampler:
         self.switchboard = Switchboard(self.history)
         self.devices: list[Device] = []
         self.found_no_gpu = False
+        self._began_before_cuda = not torch_access.cuda_started()
         self._allocators: dict[str, AllocatorWatch] = {}
         self._used: list[Device] = []
         """Those on which the process has a context."""
@@ -153,7 +154,8 @@ class Sampler:
             self.found_no_gpu = inventory.no_gpu and not self.devices
             self.history.put("devices", self.devices)
             for device in self.devices:
-                self._allocators.setdefault(device.key, AllocatorWatch(self.history, device)).device = device
+                new = AllocatorWatch(self.history, device, counts_from_zero=self._began_before_cuda)
+                self._allocators.setdefault(device.key, new).device = device
             self._look_at_allocators(self.history.clock(), self.devices)
         self._used = [each for each in self.devices if each.index is not None and torch_access.has_context(each.index)]
         self._unused = [each for each in self.devices if not any(each is used for used in self._used)]

@@ -35,12 +35,14 @@ def _job_of(record: dict[str, Any]) -> Job:
 
 
 class Attachment:
-    def __init__(self, pid: int, connection: socket.socket) -> None:
+    def __init__(self, pid: int, connection: socket.socket, *, briefly: bool = False) -> None:
         self.pid = pid
         self.job: Job | None = None
         """Known from the first frame on."""
         self.ending: str | None = None
         """Why there will be no more frames."""
+        self.is_foreign = False
+        """Whether it sent what we cannot read, so that attaching again would only cost it."""
         self.history = History(self._now)
         self._connection = connection
         self._announced: Job | None = None
@@ -51,6 +53,8 @@ class Attachment:
         self._command_lock = threading.Lock()
         self._command_ids = itertools.count()
         self._thread = threading.Thread(target=self._listen, name=f"gpudash-attached-{pid}", daemon=True)
+        with contextlib.suppress(OSError):
+            connection.send(to_json({"id": -1, "do": "watch", "briefly": briefly}) + b"\n", sockets.SEND_FLAGS)
         self._thread.start()
 
     def wait_for_history(self, seconds: float = _PATIENCE_SECONDS) -> None:
@@ -69,7 +73,7 @@ class Attachment:
         except OSError:
             pass
         except records.MALFORMED as error:
-            ending = f"The process cannot be understood: {error}"
+            ending, self.is_foreign = f"The process cannot be understood: {error}", True
         self.ending = "The process has ended, or stopped gpudash" if self._stopped_by_itself else ending
         if self.job:
             self._put_origin(self.job)

@@ -38,10 +38,15 @@ class Chooser:
     def _list(self) -> dict[str, Any]:
         opened, note = self._opened, None
         try:
-            if not self._is_closed:
+            has_company = self._home or (opened and opened.job and opened.job.group)
+            if has_company and not self._is_closed:
                 self._roster.scan()
         except GpudashError as error:
             note = str(error)
+        if opened:  # the same process may have stopped gpudash and published again
+            opened = self._opened = (
+                latest if (latest := self._roster.attachments.get(opened.pid, opened)).job else opened
+            )
         self._roster.forget_ended(but=[opened.pid] if opened else [])
         jobs = self._roster.jobs()
         if self._home:

@@ -1,6 +1,8 @@
 """Prometheus metrics. A scrape reads what the sampler last saw, so it touches neither torch nor NVML."""
 
+import functools
 import os
+import socketserver
 import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
@@ -96,6 +98,7 @@ class MetricsServer:
     """It ends with `stop()`, a `with` block, `gpudash.stop()` or the process."""
 
     def __init__(self, first_port: int, host: str) -> None:
+        self._asked_for = (first_port, host)
         self.port = first_port + (identity.local_rank() or 0)
         if not 0 < self.port < 1 << 16:
             raise InvalidArgumentError(f"{self.port} is not a port: ports run from 1 to 65535.")
@@ -108,6 +111,9 @@ class MetricsServer:
             raise UnavailableError(f"Cannot serve metrics on {host}:{self.port}: {reason}.") from None
         self._thread.name = "gpudash-metrics"
         self._server.handle_error = lambda *_: None  # type: ignore[method-assign]  # it would print in the job's output
+        # One connection at a time and briefly, or idle ones would pile up threads and descriptors in the job.
+        self._server.RequestHandlerClass = type("Handler", (self._server.RequestHandlerClass,), {"timeout": 2})  # type: ignore[arg-type]
+        self._server.process_request = functools.partial(socketserver.BaseServer.process_request, self._server)  # type: ignore[method-assign]
         registry.register(_Collector(lifecycle.hold(self, on_stop=self.stop).history))
         _servers.add(self)
 
@@ -129,6 +135,12 @@ class MetricsServer:
 
 
 _servers: "weakref.WeakSet[MetricsServer]" = weakref.WeakSet()
+
+
+def serve(first_port: int, host: str) -> MetricsServer:
+    """Asking twice, as a script does that is also run with `--metrics-port`, gives the same server."""
+    running = (server for server in _servers if server._thread.is_alive() and server._asked_for == (first_port, host))
+    return next(running, None) or MetricsServer(first_port, host)
 
 
 def _close_in_child() -> None:

@@ -50,6 +50,7 @@ def _lines_of(update: Update) -> Iterator[bytes]:
 class _Viewer:
     connection: socket.socket
     cursor: Cursor | None = None
+    """`None` until it asks to watch."""
     unsent: bytearray = field(default_factory=bytearray)
     unread: bytes = b""
     commands: deque[bytes] = field(default_factory=deque)
@@ -143,14 +144,12 @@ class Publisher:
             return
         connection.setblocking(False)
         self._viewers.append(_Viewer(connection, unsent=bytearray(self._job_line)))
-        with contextlib.suppress(Exception):
-            self._serve(self._viewers[-1], selectors.EVENT_WRITE)
-            self._tick()
+        self._serve(self._viewers[-1], selectors.EVENT_WRITE)
 
     def _tick(self) -> None:
-        encoded: dict[Cursor | None, tuple[Cursor, bytes]] = {}  # viewers that keep up share one encoding
+        encoded: dict[Cursor, tuple[Cursor, bytes]] = {}  # viewers that keep up share one encoding
         for viewer in list(self._viewers):
-            if not viewer.unsent:
+            if viewer.cursor and not viewer.unsent:
                 if viewer.cursor not in encoded:
                     update = self._local.update_since(viewer.cursor)
                     encoded[viewer.cursor] = update.cursor, b"".join(_lines_of(update))
@@ -199,15 +198,21 @@ class Publisher:
 
     def _answer(self, viewer: _Viewer, command: dict[str, Any]) -> None:
         reply = {"kind": "reply", "id": records.expect(command.get("id"), int, "an id"), "refusal": None}
+        if command.get("do") == "watch" and viewer.cursor is None:
+            history, briefly = self.sampler.history, command.get("briefly") is True
+            self._queue(viewer, history.glimpse(sockets.BRIEF_SECONDS) if briefly else history.update_since(None))
+            return
         try:
             self._source.run(command)
         except GpudashError as error:
             reply["refusal"] = str(error)
         if viewer.cursor:  # the change comes first, so that it is there when the reply is
-            update = self._local.update_since(viewer.cursor)
-            viewer.cursor = update.cursor
-            viewer.unsent += b"".join(_lines_of(update))
+            self._queue(viewer, self._local.update_since(viewer.cursor))
         viewer.unsent += _line(reply)
+
+    def _queue(self, viewer: _Viewer, update: Update) -> None:
+        viewer.cursor = update.cursor
+        viewer.unsent += b"".join(_lines_of(update))
 
 
 _lock = threading.Lock()
@@ -218,6 +223,7 @@ def publish(*, read_only: bool) -> Publisher:
     """The process's one publisher. Once read-only it stays so, whatever a later call says."""
     global _publisher  # noqa: PLW0603
     with _lock:
+        read_only |= bool(_publisher and _publisher.read_only)
         if _publisher is None or not _publisher.is_open:
             _publisher = Publisher(read_only=read_only)
         _publisher.read_only |= read_only

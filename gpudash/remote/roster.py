@@ -13,7 +13,6 @@ from gpudash.model.settings import Value
 from gpudash.remote import sockets
 from gpudash.remote.attachment import Attachment
 
-_UTILIZATION_SECONDS = 10.0
 _GREETING_SECONDS = 3.0
 
 
@@ -26,7 +25,9 @@ def _measured(job: Job, history: History) -> Job:
     parts = history.parts()
     used = [gpu for gpu in parts.get("devices", []) if parts.get(f"memory/{gpu['key']}", {}).get("peak_reserved_bytes")]
     memories = [parts[f"memory/{gpu['key']}"] for gpu in used]
-    loads = [load for gpu in used for load in history.recent(f"{gpu['key']}/utilization_percent", _UTILIZATION_SECONDS)]
+    loads = [
+        load for gpu in used for load in history.recent(f"{gpu['key']}/utilization_percent", sockets.BRIEF_SECONDS)
+    ]
     throttles = (parts.get(f"telemetry/{gpu['key']}", {}).get("throttle_reasons") or () for gpu in used)
     figures: dict[str, Any] = {
         name: _total(memory[name] for memory in memories) for name in ("allocated_bytes", "reserved_bytes", "oom_count")
@@ -50,14 +51,15 @@ def _settings(history: History) -> dict[str, Value]:
 class Roster:
     """Attached to all of them, so that any can still be opened after it has died."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, briefly: bool = False) -> None:
+        self._briefly = briefly
         self.attachments: dict[int, Attachment] = {}
 
     def scan(self) -> None:
         for pid in sockets.listed_pids():
             known = self.attachments.get(pid)
-            if (known is None or known.ending) and (connection := sockets.connect(pid)):
-                self.attachments[pid] = Attachment(pid, connection)
+            if (known is None or (known.ending and not known.is_foreign)) and (connection := sockets.connect(pid)):
+                self.attachments[pid] = Attachment(pid, connection, briefly=self._briefly)
 
     def wait_for_all(self) -> None:
         deadline = time.monotonic() + _GREETING_SECONDS
@@ -65,14 +67,15 @@ class Roster:
             attachment.wait_for_history(max(0.0, deadline - time.monotonic()))
 
     def forget_ended(self, but: Iterable[int]) -> None:
-        """A rank that has ended stays while its run goes on, or while one of its run is kept."""
-        kept = set(but)
-        groups = {
-            each.job.group for pid, each in self.attachments.items() if each.job and (pid in kept or not each.ending)
-        }
+        """A rank that has ended stays while its run goes on or is kept, unless a restart has taken its place."""
+        kept = {*but, *(pid for pid, each in self.attachments.items() if each.is_foreign)}
+        wanted = [each.job for pid, each in self.attachments.items() if each.job and (pid in kept or not each.ending)]
         for pid, each in list(self.attachments.items()):
-            if each.ending and pid not in kept and not (each.job and each.job.group and each.job.group in groups):
-                del self.attachments[pid]
+            if each.ending and pid not in kept:
+                group, rank = (each.job.group, each.job.rank) if each.job else (None, None)
+                ranks_of_its_run = {job.rank for job in wanted if group and job.group == group}
+                if not ranks_of_its_run or rank in ranks_of_its_run:
+                    del self.attachments[pid]
 
     def jobs(self) -> list[Job]:
         found = {pid: (each.job, each) for pid, each in self.attachments.items() if each.job}

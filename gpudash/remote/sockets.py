@@ -12,6 +12,8 @@ from gpudash.model.errors import UnavailableError
 
 PROTOCOL = 1
 MAX_COMMAND_BYTES = 4096
+BRIEF_SECONDS = 10.0
+"""How much history a viewer gets that only lists jobs."""
 # A script may have restored SIGPIPE's default, and then writing to a viewer that has died would kill it.
 SEND_FLAGS = getattr(socket, "MSG_NOSIGNAL", 0)
 

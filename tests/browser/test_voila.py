@@ -71,7 +71,8 @@ def test_a_served_recording_is_read_only_and_its_text_stays_text(tab, tmp_path):
     path.write_bytes(gzip.compress("".join(json.dumps(record) + "\n" for record in records).encode()))
     with start_serve(tmp_path, on_simulator(), path.name) as server:
         page.goto(f"{server.url}/?token={TOKEN}")
-        expect(page.locator(".gd-origin")).to_contain_text(f"{path.name}, recorded on {markup}")
+        expect(page.locator(".gd-origin")).to_contain_text(path.name)
+        expect(page.locator(".gd-origin")).to_contain_text(f"recorded on {markup}")
         expect(page.get_by_text("ends at its last whole record")).to_be_visible()
         tab.open_tab("Streams")
         expect(page.locator("[data-chart=streams] .ytick").first).to_contain_text(markup)

@@ -77,6 +77,7 @@ def test_bad_viewers_are_dropped_or_refused_and_the_job_goes_on(job, sockets_fol
         with sockets.connect(job.pid) as connection:
             assert "There is no command" in reply_to(connection, {"do": name})["refusal"]
     with sockets.connect(job.pid) as half_closed:
+        half_closed.sendall(b'{"id": 0, "do": "watch"}\n')
         half_closed.shutdown(socket.SHUT_RD)
         (sockets_folder / f"{job.pid}.sock").unlink()  # as a cleaner of /tmp would
         eventually(gpudash.jobs)
@@ -90,7 +91,7 @@ def test_a_viewer_that_never_reads_holds_up_nobody_and_takes_bounded_memory(job)
         "lifecycle.current().history.put('ballast', 'x' * 2_000_000)"
     )
     with sockets.connect(job.pid) as stuck, contextlib.closing(attach(job.pid)) as source:
-        stuck.sendall(b'{"id": 1, "do": "refresh_streams"}\n' * 100)
+        stuck.sendall(b'{"id": 0, "do": "watch"}\n' + b'{"id": 1, "do": "refresh_streams"}\n' * 100)
         queued = "max(len(viewer.unsent) for viewer in publisher._publisher._viewers)"
         before = eventually(lambda: (size := job.evaluate(queued)) > 1_000_000 and size)
         start = source.update_since(None).now
@@ -105,7 +106,7 @@ def test_read_only_is_enforced_at_either_end(tmp_path, job):
             source.run(BENCHMARK_ON)
     (tmp_path / "locked").mkdir()
     with Running(tmp_path / "locked", "--read-only", SCRIPT) as locked:
-        locked.execute("import gpudash; gpudash.publish()")
+        locked.execute("import gpudash; gpudash.stop(); gpudash.publish()")
         for command in (BENCHMARK_ON, {"do": "sample_streams", "on": False}, {"do": "refresh_streams"}):
             with sockets.connect(locked.pid) as connection:
                 assert "read-only" in reply_to(connection, command)["refusal"]
@@ -127,6 +128,23 @@ def test_after_kill_9_the_history_stays_although_a_worker_lives_on(job, sockets_
     assert gpudash.jobs() == list(sockets_folder.iterdir()) == []
     with pytest.raises(gpudash.UnknownJobError, match="gpudash run"):
         gpudash.show(source=job.pid)
+
+
+def test_a_restarted_rank_replaces_the_dead_one_in_the_list(tmp_path):
+    def start(rank):
+        return Running(tmp_path, "-c", "import time; time.sleep(99)", RANK=rank, MASTER_PORT=1)
+
+    def listed():
+        return [(job.pid, job.ended) for job in parts(source)["jobs"]["items"]]
+
+    with start(0) as first, start(1) as second:
+        eventually(lambda: len(gpudash.jobs()) == 2)
+        with contextlib.closing(Chooser(pid=first.pid)) as source:
+            eventually(lambda: len(listed()) == 2)
+            second.process.kill()
+            eventually(lambda: listed() == [(first.pid, False), (second.pid, True)])
+            with start(1) as third:
+                eventually(lambda: listed() == [(first.pid, False), (third.pid, False)])
 
 
 def test_a_stopped_job_is_reported_and_a_clean_end_is_not_called_a_crash(job):

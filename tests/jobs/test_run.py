@@ -11,7 +11,8 @@ from tests.jobs.running import RUN, SCRIPT, Running
 from tests.support import MIB, eventually, on_simulator
 
 TELLS_ALL = """
-import sys, sitecustomize
+import queue, sys, sitecustomize
+assert queue.THEIRS
 print(__name__, __file__, sys.argv, sys.path, sitecustomize.THEIRS, "torch" in sys.modules, input())
 print("to stderr", file=sys.stderr)
 raise SystemExit(7) if len(sys.argv) > 1 else ValueError("boom")
@@ -29,6 +30,7 @@ class Numbers(torch.utils.data.Dataset):
         return len(os.listdir(os.environ["GPUDASH_RUNTIME_DIR"]))
 
 if __name__ == "__main__":
+    os.environ["LOCAL_RANK"] = "0"
     loader = torch.utils.data.DataLoader(Numbers(), num_workers=2, multiprocessing_context=sys.argv[1])
     print([int(count) for count in loader])
 """
@@ -57,6 +59,7 @@ def finish(folder, *command, **variables):
 )
 def test_the_script_cannot_tell_the_difference(tmp_path, sockets_folder, words):
     (tmp_path / "tell.py").write_text(TELLS_ALL)
+    (tmp_path / "queue.py").write_text("THEIRS = True")
     (tmp_path / "site").mkdir()
     (tmp_path / "site/sitecustomize.py").write_text("THEIRS = True")
     alone = finish(tmp_path, sys.executable, *words, PYTHONPATH=tmp_path / "site")
@@ -67,17 +70,20 @@ def test_the_script_cannot_tell_the_difference(tmp_path, sockets_folder, words):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_it_as_it_would_end_python(tmp_path, number):
-    with Running(tmp_path, "-c", "import time; open('up', 'w'); time.sleep(99)") as job:
+    # A shell makes its background jobs ignore SIGINT, and the tests may be one.
+    script = "import signal, time; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    script += "open('up', 'w'); time.sleep(99)"
+    with Running(tmp_path, "-c", script) as job:
         eventually((tmp_path / "up").exists)
         assert [found.pid for found in gpudash.jobs()] == [job.pid]
         job.process.send_signal(number)
         assert job.process.wait(20) == -number
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_data_loader_workers_do_not_publish(tmp_path, method):
     (tmp_path / "load.py").write_text(LOADS_DATA)
-    assert finish(tmp_path, *RUN, "load.py", method, LOCAL_RANK=0)[:2] == (0, "[1, 1]\n")
+    assert finish(tmp_path, *RUN, "load.py", method)[:2] == (0, "[1, 1]\n")
 
 
 def test_torchrun_publishes_and_records_each_rank_and_the_odd_one_is_flagged(tmp_path):
@@ -99,6 +105,15 @@ def test_processes_from_torch_spawn_are_published_with_their_ranks(tmp_path):
         assert [found.rank for found in job.training_jobs(2)] == [None, 0, 1]
 
 
+def test_a_node_that_starts_late_leaves_the_live_recording_of_another(tmp_path):
+    (tmp_path / "run.rank7.gpudash").write_text("old")
+    record = ["--record", "run.gpudash", "--overwrite", "-c"]
+    with Running(tmp_path, *record, "import time; time.sleep(99)", SLURM_NTASKS=2, SLURM_PROCID=0):
+        eventually(lambda: (first := tmp_path / "run.rank0.gpudash").exists() and first.stat().st_size)
+        assert finish(tmp_path, *RUN, *record, "pass", SLURM_NTASKS=2, SLURM_PROCID=1) == (0, "", "")
+    assert sorted(path.name for path in tmp_path.glob("run.*")) == ["run.rank0.gpudash", "run.rank1.gpudash"]
+
+
 def test_a_crash_is_recorded_with_what_led_to_it(tmp_path):
     with Running(tmp_path, "--record", "run.gpudash", SCRIPT) as job:
         job.execute("torch.backends.cudnn.benchmark = True")
@@ -108,6 +123,18 @@ def test_a_crash_is_recorded_with_what_led_to_it(tmp_path):
     assert {mark.kind for mark in history.marks} == {"setting", "oom", "crash"}
     assert "OutOfMemoryError" in next(mark.text for mark in history.marks if mark.kind == "crash")
     assert history.curves["allocated_bytes"].maximum[-1] > 6000 * MIB
+
+
+def test_under_a_shell_script_an_oom_in_the_first_cuda_call_is_recorded(tmp_path):
+    crash = "import torch; torch.empty(1 << 40, device='cuda')"
+    script = f'yes | head -1; {sys.executable} -m gpudash run sh -c \'"$0" -c "$1"\' {sys.executable} "{crash}"'
+    status, output, error = finish(tmp_path, *RUN, "--record", "run.gpudash", "sh", "-c", script)
+    assert (status, output, "Broken pipe" in error) == (1, "y\n", False)
+    assert {mark.kind for mark in gpudash.history(source=tmp_path / "run.gpudash").marks} == {"oom", "crash"}
+
+
+def test_a_script_that_stops_gpudash_is_told_what_that_ends(tmp_path):
+    assert "runs unwatched" in finish(tmp_path, *RUN, "-c", "import gpudash; gpudash.stop()")[2]
 
 
 def test_kill_9_costs_the_recording_at_most_two_seconds(tmp_path):

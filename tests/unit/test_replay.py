@@ -11,7 +11,7 @@ from gpudash.model.feed import Mark
 from gpudash.model.gpu import Device
 from gpudash.model.timeline import curve_of
 
-START, SECONDS, SPIKE_AT = 1_700_000_000.5, 7200, 1000
+START, SECONDS, SPIKE_AT = 1_700_000_000.5, 7200, 1021
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +46,11 @@ def test_any_moment_of_a_recording_is_what_the_live_history_held_then(recorded):
     assert not gpudash.history(source=path, at=START + SPIKE_AT - 1).marks
     with pytest.raises(gpudash.InvalidArgumentError, match="not in it"):
         gpudash.history(source=path, at=5)
+
+
+def test_no_position_of_the_scrubber_loses_the_spike(recorded):
+    for second in range(SPIKE_AT, SPIKE_AT + 600, 20):
+        assert max(gpudash.history(source=recorded[0], at=START + second).curves["allocated_bytes"].maximum) == 9999
 
 
 def test_csv_has_the_history_and_export_has_every_sample(recorded, tmp_path):

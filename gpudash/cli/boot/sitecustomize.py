@@ -1,6 +1,6 @@
 """`gpudash run` puts this folder on PYTHONPATH, so every Python that the command starts runs this first.
 
-It must work in any Python, with or without gpudash, and leave no trace but a thread.
+It must work in any Python, with or without gpudash, and import little where it has nothing to do.
 """
 
 import importlib
@@ -11,11 +11,11 @@ import time
 
 _VARIABLE = "GPUDASH_RUN"
 _OWNER_VARIABLE = "GPUDASH_RUN_OWNER"
-_LOOK_SECONDS = 0.5
+_LOOK_SECONDS = 0.2  # importing torch takes longer
 
 
 def _run_the_shadowed_one() -> None:
-    folder, ours = os.path.dirname(__file__), sys.modules.pop("sitecustomize")  # noqa: PTH120 - pathlib loads much more
+    folder, ours = os.path.dirname(__file__), sys.modules.pop("sitecustomize")
     sys.path[:] = [entry for entry in sys.path if entry != folder]
     try:
         importlib.import_module("sitecustomize")
@@ -33,23 +33,38 @@ def _start() -> None:
         sys.stderr.write(f"gpudash: this process runs unwatched: {error}\n")
 
 
-def _start_with_cuda() -> None:
-    """For launchers, tools and workers, most of which never use a GPU."""
-    while not getattr(sys.modules.get("torch.cuda"), "is_initialized", bool)():
-        time.sleep(_LOOK_SECONDS)
+def _start_before_the_script() -> None:
+    """A module beside the script may have the name of one that we import, such as `queue.py`, and must still win."""
+    before = set(sys.modules)
+    _start()
+    folder = os.getcwd() if sys.argv[0] in ("-m", "-c", "") else os.path.dirname(os.path.realpath(sys.argv[0]))
+    for name in sys.modules.keys() - before:
+        top = os.path.join(folder, name.partition(".")[0])
+        if not name.startswith("gpudash") and (os.path.exists(f"{top}.py") or os.path.exists(f"{top}/__init__.py")):
+            del sys.modules[name]
+
+
+def _start_unless_a_worker() -> None:
     if not getattr(sys.modules.get("torch.utils.data"), "get_worker_info", bool)():
         _start()
 
 
+def _start_with_cuda() -> None:
+    """For launchers, tools and workers, most of which never use a GPU. Torch calls back before its first allocation."""
+    while (when_cuda_starts := getattr(sys.modules.get("torch.cuda"), "_lazy_call", None)) is None:
+        time.sleep(_LOOK_SECONDS)
+    when_cuda_starts(_start_unless_a_worker)
+
+
 def _boot() -> None:
-    # The script is its own process or a rank. A child inherits its parent's rank, and so is neither.
-    rank = os.environ.get("LOCAL_RANK")
-    is_script = os.environ[_VARIABLE].startswith(f"{os.getpid()} ")
-    is_rank = rank is not None and rank != os.environ.get(_OWNER_VARIABLE)
+    script_pid, rank = os.environ[_VARIABLE].partition(" ")[0], os.environ.get("LOCAL_RANK")
+    # A rank's children inherit its variable, and a script can set it for itself, so only a launcher's counts.
+    is_rank = script_pid == "0" and rank is not None and rank != os.environ.get(_OWNER_VARIABLE)
+    is_worker = any(word.startswith("from multiprocessing.") for word in getattr(sys, "orig_argv", ()))
     if rank is not None:
         os.environ[_OWNER_VARIABLE] = rank
-    if is_script or is_rank:
-        _start()
+    if script_pid == str(os.getpid()) or (is_rank and not is_worker):
+        _start_before_the_script()
     else:
         threading.Thread(target=_start_with_cuda, name="gpudash-waiting", daemon=True).start()
 
