@@ -38,9 +38,9 @@ def backend_name() -> str:
     return str(torch_access.load().cuda.get_allocator_backend())
 
 
-def read_stats(device: Device) -> Stats | str:
-    """Torch's nested counters, or the reason why there are none."""
-    if reason := devices.why_unused(device):
+def read_stats(device: Device, *, has_worked: bool = False) -> Stats | str:
+    """Torch's nested counters, or the reason why there are none. CUDA does not stop once it `has_worked`."""
+    if not has_worked and (reason := devices.why_unused(device)):
         return reason
     assert device.index is not None
     backend = backend_name()

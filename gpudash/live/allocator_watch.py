@@ -20,7 +20,8 @@ class AllocatorWatch:
         self._oom_count = 0 if counts_from_zero else None
 
     def sample(self, now: float) -> None:
-        previous, stats = self._stats, memory.read_stats(self.device)
+        previous = self._stats
+        stats = memory.read_stats(self.device, has_worked=isinstance(previous, dict))
         self._stats = stats
         if isinstance(stats, dict):
             self._add_levels(now, stats)

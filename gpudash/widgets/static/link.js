@@ -1,10 +1,11 @@
 // The conversation with the kernel. `widgets/channel.py` is the other end.
 
-/** @import {Assets, Inbox, Model} from "./types" */
+/** @import {Assets, Inbox, Model, Update} from "./types" */
 /** @import {Store} from "./store.js" */
 
 const HEARTBEAT_MS = 3000;
 const SILENCE_MS = 5000;
+const SLOW_UPDATE_SECONDS = [0.6, 1.5];
 
 export class Link {
   /** Called after every change. @type {Set<() => void>} */
@@ -14,6 +15,8 @@ export class Link {
   #page = Math.random().toString(36).slice(2, 8);
   #lastId = 0;
   #unheardWatch = 0;
+  #latestTime = 0;
+  #secondStep = 0;
   #lastUpdateAt = performance.now();
   /** @type {Map<number, (refusal: string | null) => void>} */
   #requests = new Map();
@@ -118,7 +121,7 @@ export class Link {
   async #receive({ heard, refusal, failure }, [packed]) {
     this.failure = failure ?? null;
     try {
-      if (packed?.byteLength) this.#store.apply(await this.#unpack(packed));
+      if (packed?.byteLength) this.#apply(await this.#unpack(packed));
     } catch (error) {
       this.failure = `An update could not be read: ${error}`;
     }
@@ -132,6 +135,23 @@ export class Link {
     }
     if (heard && this.#store.hasGap && !this.#unheardWatch && !this.failure) this.#watch();
     this.#notify();
+  }
+
+  /**
+   * A kernel that is short of CPU sends half as often. The charts then scroll through each update in two steps.
+   * @param {Update} update
+   */
+  #apply(update) {
+    const seconds = update.now - this.#latestTime;
+    this.#latestTime = update.now;
+    clearTimeout(this.#secondStep);
+    this.#store.apply(update);
+    if (!update.after || seconds < SLOW_UPDATE_SECONDS[0] || seconds > SLOW_UPDATE_SECONDS[1]) return;
+    this.#store.now -= seconds / 2;
+    this.#secondStep = setTimeout(() => {
+      this.#store.now = update.now;
+      this.#notify();
+    }, 500 * seconds);
   }
 
   #notify() {
