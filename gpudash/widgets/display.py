@@ -26,27 +26,34 @@ class EarlyDisplay:
     def __init__(self, widget: Any) -> None:
         self._widget = widget
         self._handle = None
-        if hasattr(current_shell(), "kernel"):
+        self._publisher: Any = None
+        if hasattr(shell := current_shell(), "kernel"):
+            self._publisher = shell.display_pub
             self._handle = _display_view(widget, display_id=True)
             cells.subscribe(self, on_end=self.settle)
+            if hasattr(self._publisher, "register_hook"):
+                self._publisher.register_hook(self._notice_clearing)
+
+    def _notice_clearing(self, message: dict[str, Any]) -> dict[str, Any]:
+        if message["msg_type"] == "clear_output":
+            self._handle = None
+        return message
 
     def display_again(self) -> None:
-        """As the cell's value it is on show already. Otherwise it moves: `clear_output` may have come first."""
-        if self._handle is None or not current_shell().displayhook.is_active:
-            self._withdraw()
+        """Not while it is on show in this cell, as for the cell's value or `display(show())`."""
+        if self._handle is None:
             _display_view(self._widget)
 
     def yield_to_container(self) -> None:
         """Withdraws the early display if the widget has been put in a `VBox` or the like."""
-        if self._handle is not None and _has_parent(self._widget):
-            self._withdraw()
-
-    def _withdraw(self) -> None:
-        handle, self._handle = self._handle, None
-        if handle is not None:
+        handle = self._handle
+        if handle is not None and _has_parent(self._widget):
+            self._handle = None
             handle.update({"text/plain": ""}, raw=True)
 
     def settle(self) -> None:
         self.yield_to_container()
         self._handle = None
         cells.unsubscribe(self)
+        if hasattr(self._publisher, "unregister_hook"):
+            self._publisher.unregister_hook(self._notice_clearing)

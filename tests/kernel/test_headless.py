@@ -92,6 +92,15 @@ def test_a_nested_cell_does_not_end_the_cell_that_showed_the_dashboard():
     assert printed(notebook.cells[0]) == "True"
 
 
+def test_the_early_display_is_the_only_one_unless_it_was_cleared():
+    notebook = run_cells(
+        "import gpudash\nfrom IPython.display import clear_output\ngpudash.show()",
+        "display(gpudash.show())",
+        "shown = gpudash.show()\nfor _ in range(3):\n    clear_output()\n    display(shown)",
+    )
+    assert [["widget-view" in str(output) for output in cell.outputs] for cell in notebook.cells] == [[True]] * 3
+
+
 def test_a_wrong_magic_argument_is_one_line():
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("%load_ext gpudash\n%gpudash memroy")])
     NotebookClient(notebook, kernel_name="python3", allow_errors=True).execute(env=on_simulator())
