@@ -1,5 +1,6 @@
 """The process's one sampler. It runs while anything holds it: `start()`, a dashboard or a recorder."""
 
+import abc
 import atexit
 import contextlib
 import os
@@ -8,6 +9,7 @@ import textwrap
 import threading
 import traceback
 from collections.abc import Callable
+from typing import Self
 
 from gpudash.backend import worker
 from gpudash.live.sampler import Sampler
@@ -21,6 +23,19 @@ _lock = threading.RLock()
 _sampler: Sampler | None = None
 _holders: dict[object, Callable[[], None] | None] = {}
 _followers: dict[object, Callable[[], None]] = {}
+
+
+class Stoppable(abc.ABC):
+    """It ends with `stop()`, a `with` block, `gpudash.stop()` or the process."""
+
+    @abc.abstractmethod
+    def stop(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
 
 
 def current() -> Sampler | None:

@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from gpudash.backend import identity
 from gpudash.live import lifecycle, locks
@@ -42,7 +42,7 @@ class Scribe:
         return summary + self.encoder.frame(update, self._parts if starts_chapter else update.parts)
 
 
-class Recorder:
+class Recorder(lifecycle.Stoppable):
     """A recording in progress. It ends with `stop()`, a `with` block, `gpudash.stop()` or the process."""
 
     def __init__(self, path: Path, *, overwrite: bool) -> None:
@@ -66,12 +66,6 @@ class Recorder:
             self._sampler.look_now()
         self._finish()
         lifecycle.release(self)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()
 
     def __repr__(self) -> str:
         state = self.error or ("recording" if self._thread.is_alive() else "stopped")

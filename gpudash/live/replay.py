@@ -114,7 +114,8 @@ class Loop:
 
     def __init__(self, recording: Recording, skipped_parts: tuple[str, ...]) -> None:
         self._frames = list(frames_of(recording))
-        self.recorded_on = recorded_on(history_at(recording, recording.end).parts(), recording.start)
+        parts = {name: value for frame in self._frames for name, value in frame.parts.items()}
+        self.recorded_on = recorded_on(parts, recording.start)
         self._skipped_parts = skipped_parts
         self._length = recording.end - recording.start
         self._position = recording.start + _LOOP_HEAD_START_SECONDS

@@ -43,10 +43,9 @@ class Chooser:
                 self._roster.scan()
         except GpudashError as error:
             note = str(error)
-        if opened:  # the same process may have stopped gpudash and published again
-            opened = self._opened = (
-                latest if (latest := self._roster.attachments.get(opened.pid, opened)).job else opened
-            )
+        latest = self._roster.attachments.get(opened.pid) if opened else None
+        if latest and latest.job:  # the same process may have stopped gpudash and published again
+            opened = self._opened = latest
         self._roster.forget_ended(but=[opened.pid] if opened else [])
         jobs = self._roster.jobs()
         if self._home:

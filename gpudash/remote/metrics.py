@@ -5,7 +5,7 @@ import os
 import socketserver
 import weakref
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from gpudash.backend import identity
 from gpudash.live import lifecycle
@@ -94,9 +94,7 @@ class _Collector(prometheus_client.registry.Collector):
         yield info
 
 
-class MetricsServer:
-    """It ends with `stop()`, a `with` block, `gpudash.stop()` or the process."""
-
+class MetricsServer(lifecycle.Stoppable):
     def __init__(self, first_port: int, host: str) -> None:
         self._asked_for = (first_port, host)
         self.port = first_port + (identity.local_rank() or 0)
@@ -123,12 +121,6 @@ class MetricsServer:
             self._thread.join()
         self._server.server_close()
         lifecycle.release(self)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()
 
     def __repr__(self) -> str:
         return f"<MetricsServer on port {self.port}>"
