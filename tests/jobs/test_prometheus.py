@@ -73,8 +73,8 @@ def test_prometheus_scrapes_two_ranks(tmp_path):
             if line and line[0] != "#"
         ]
         assert len(documented) >= 5
-        for expression in documented:
-            eventually(lambda expression=expression: query(expression))
+        for expression in documented:  # a subquery's step follows the scrape interval, which is 1 s here
+            eventually(lambda expression=expression: query(expression.replace(":15s]", ":1s]")))
 
 
 def test_a_taken_port_is_an_error_for_a_call_and_one_line_for_a_job(tmp_path):
