@@ -33,6 +33,7 @@ bench: .venv/installed-dev .venv/has-chromium
 	$(SIMULATED) $(BIN)/python -m benchmarks.published 2
 	CUDASIM_DEVICES=8 $(SIMULATED) $(BIN)/python -m benchmarks.published 1
 	$(BIN)/python -m benchmarks.day_recording
+	$(SIMULATED) $(BIN)/python -m benchmarks.snapshots
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

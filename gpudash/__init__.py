@@ -21,38 +21,65 @@ from gpudash.model.errors import (
 from gpudash.model.version import __version__
 
 if TYPE_CHECKING:
+    from gpudash.api.allocations import AllocationRecorder, record_allocations
     from gpudash.api.dashboard import load_ipython_extension, show
     from gpudash.api.gpus import devices, memory, streams, telemetry
     from gpudash.api.jobs import jobs, publish, serve_metrics
     from gpudash.api.sampling import History, history, record, start, stop
+    from gpudash.api.snapshot import Snapshot
+    from gpudash.api.snapshots import load_snapshot, snapshot
     from gpudash.api.switches import settings
     from gpudash.live.recorder import Recorder
     from gpudash.model.feed import Mark
     from gpudash.model.gpu import Device, Memory, Process, Stream, Telemetry
     from gpudash.model.job import Job
     from gpudash.model.settings import Setting
+    from gpudash.model.snapshot import (
+        Allocation,
+        Block,
+        CallSite,
+        Category,
+        Event,
+        Frame,
+        Growth,
+        LeakSuspect,
+        Pool,
+        SnapshotSummary,
+    )
     from gpudash.model.timeline import Curve
     from gpudash.widgets.dashboard import Dashboard
 
 __all__ = [
+    "Allocation",
+    "AllocationRecorder",
+    "Block",
+    "CallSite",
+    "Category",
     "Curve",
     "Dashboard",
     "Device",
+    "Event",
     "ExistingFileError",
     "FileAccessError",
     "FileFormatError",
+    "Frame",
     "GpudashError",
+    "Growth",
     "History",
     "InvalidArgumentError",
     "Job",
+    "LeakSuspect",
     "Mark",
     "Memory",
     "MissingFileError",
+    "Pool",
     "Process",
     "ReadOnlyError",
     "Recorder",
     "SamplerNotRunningError",
     "Setting",
+    "Snapshot",
+    "SnapshotSummary",
     "Stream",
     "Telemetry",
     "UnavailableError",
@@ -64,12 +91,15 @@ __all__ = [
     "history",
     "jobs",
     "load_ipython_extension",
+    "load_snapshot",
     "memory",
     "publish",
     "record",
+    "record_allocations",
     "serve_metrics",
     "settings",
     "show",
+    "snapshot",
     "start",
     "stop",
     "streams",
@@ -77,6 +107,21 @@ __all__ = [
 ]
 
 _NAMES_BY_MODULE = {
+    "api.allocations": ("AllocationRecorder", "record_allocations"),
+    "api.snapshot": ("Snapshot",),
+    "api.snapshots": ("load_snapshot", "snapshot"),
+    "model.snapshot": (
+        "Allocation",
+        "Block",
+        "CallSite",
+        "Category",
+        "Event",
+        "Frame",
+        "Growth",
+        "LeakSuspect",
+        "Pool",
+        "SnapshotSummary",
+    ),
     "api.dashboard": ("load_ipython_extension", "show"),
     "api.gpus": ("devices", "memory", "streams", "telemetry"),
     "api.jobs": ("jobs", "publish", "serve_metrics"),

@@ -8,6 +8,7 @@ from gpudash.backend import diagnosis, nvml
 from gpudash.backend import memory as allocator
 from gpudash.backend import streams as stream_list
 from gpudash.backend import telemetry as driver
+from gpudash.backend.allocation_history import allocation_history
 from gpudash.live import lifecycle
 from gpudash.model.gpu import Device, Memory, Stream, Telemetry
 from gpudash.model.result import Results
@@ -37,7 +38,7 @@ def streams(device: object = None, *, refresh: bool = False) -> Results[Stream]:
     given, with their age, unless `refresh` is true.
     """
     found, sampler = device_list.resolve_for_cuda(device), lifecycle.current()
-    may_read = refresh or not stream_list.snapshot_leaves_a_trace()
+    may_read = refresh or not allocation_history.is_users()
     if sampler is None:
         ownership = stream_list.read_ownership() if may_read else None
         return stream_list.describe(found, ownership, {}, lifecycle.NOT_RUNNING)

@@ -1,13 +1,12 @@
 """The sampler, its history, and recordings of it."""
 
 import contextlib
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, TypeGuard
+from typing import TYPE_CHECKING
 
 from gpudash.analysis import csv_export
+from gpudash.api.paths import PathLike, checked_path, is_pid
 from gpudash.backend import devices
 from gpudash.figures.history import figure
 from gpudash.live import lifecycle, recording, timelines
@@ -20,8 +19,6 @@ from gpudash.remote.attachment import attach
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
-
-PathLike = str | os.PathLike[str]
 
 _BY_REQUEST = object()
 
@@ -78,26 +75,16 @@ def history(device: object = None, *, source: PathLike | int | None = None, at: 
 
 def record(path: PathLike, *, overwrite: bool = False) -> Recorder:
     """Appends what the sampler sees to a new file, starting it if need be."""
-    return Recorder(_path(path), overwrite=overwrite)
+    return Recorder(checked_path(path), overwrite=overwrite)
 
 
 def write_csv(rows: Iterable[csv_export.Row], path: PathLike, *, overwrite: bool) -> None:
     try:
-        with _path(path).open("w" if overwrite else "x", encoding="utf-8", errors="replace", newline="") as file:
+        with checked_path(path).open("w" if overwrite else "x", encoding="utf-8", errors="replace", newline="") as file:
             csv_export.write(rows, file)
     except OSError as error:
         raise file_error("write", path, error) from None
 
 
-def is_pid(source: object) -> TypeGuard[int]:
-    return type(source) is int
-
-
 def open_recording(path: object) -> ReplaySource:
-    return ReplaySource(recording.read(_path(path)))
-
-
-def _path(path: object) -> Path:
-    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
-        raise InvalidArgumentError(f"{path!r} is not a file's path.")
-    return Path(path).expanduser()
+    return ReplaySource(recording.read(checked_path(path)))

@@ -87,7 +87,7 @@ def why_unused(device: Device) -> str | None:
     return device.missing["index"] if device.index is None else torch_access.why_cuda_is_off()
 
 
-def _cuda_index(argument: Any) -> int | None:
+def cuda_index(argument: Any, takes: str = "an index, 'cuda:0', a torch.device, a UUID or None") -> int | None:
     """`None` for the current device. Parsed here because torch.device wraps "cuda:256" round to 0."""
     if argument is None:
         return None
@@ -96,7 +96,7 @@ def _cuda_index(argument: Any) -> int | None:
     is_name = isinstance(argument, str) or type(argument).__name__ == "device"
     if is_name and (name := re.fullmatch(r"cuda(?::(\d+))?", str(argument))):
         return int(name[1]) if name[1] else None
-    raise UnknownDeviceError(f"{argument!r:.80} is not a GPU. Pass an index, 'cuda:0', a torch.device, a UUID or None.")
+    raise UnknownDeviceError(f"{argument!r:.80} is not a GPU. Pass {takes}.")
 
 
 def pick(argument: Any, known: Sequence[Device], current_index: Callable[[], int], why_none: str | None) -> Device:
@@ -107,7 +107,7 @@ def pick(argument: Any, known: Sequence[Device], current_index: Callable[[], int
         matches = [device for device in known if device.key.startswith(_key(argument))]
         wanted = argument
     else:
-        index = _cuda_index(argument)
+        index = cuda_index(argument)
         if index is None:
             index = current_index()
         matches = [device for device in known if device.index == index]

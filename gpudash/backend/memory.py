@@ -38,6 +38,10 @@ def backend_name() -> str:
     return str(torch_access.load().cuda.get_allocator_backend())
 
 
+def why_not_native() -> str | None:
+    return None if backend_name() == "native" else f"the {backend_name()} allocator has no snapshots and no history"
+
+
 def read_stats(device: Device, *, has_worked: bool = False) -> Stats | str:
     """Torch's nested counters, or the reason why there are none. CUDA does not stop once it `has_worked`."""
     if not has_worked and (reason := devices.why_unused(device)):

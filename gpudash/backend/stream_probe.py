@@ -7,7 +7,7 @@ import ctypes
 import functools
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 _SUCCESS = 0
 _NOT_READY = 600
@@ -56,6 +56,9 @@ class StreamProbe:
         if previous is None:
             # In the default mode, a query of any stream ruins a capture on any other.
             _check(_driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(_RELAXED_CAPTURE_MODE))))
+
+    def any_is_capturing(self, handles: Collection[int]) -> bool:
+        return len(self.poll(handles)) < len(handles)
 
     def poll(self, handles: Iterable[int]) -> dict[int, bool]:
         """Whether each stream is busy. One that is being captured is left out."""

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gpudash.backend import devices, memory, torch_access
+from gpudash.backend.allocation_history import allocation_history
 from gpudash.model.gpu import Device, Stream
 from gpudash.model.result import Results
 
@@ -59,10 +60,6 @@ def why_no_snapshot() -> str | None:
     return None if backend == "native" else f"the {backend} allocator does not report memory by stream"
 
 
-def snapshot_leaves_a_trace() -> bool:
-    return why_no_snapshot() is None and torch_access.memory_history_is_on()
-
-
 def read_ownership() -> Ownership | None:
     if why_no_snapshot():
         return None
@@ -82,7 +79,7 @@ def describe(
         return Results(note=devices.why_unused(device))
     identities = torch_streams(device.index)
     owners = ownership.by_device.get(device.index, {}) if ownership else {}
-    held_back = snapshot_leaves_a_trace()
+    held_back = allocation_history.is_users()
     why_no_memory = why_no_snapshot() or (HISTORY_IS_ON if held_back else "not read yet")
 
     def one(handle: int) -> Stream:

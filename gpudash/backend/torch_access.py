@@ -1,6 +1,7 @@
 """Reaches torch without importing it or starting CUDA. Every private torch name that we use is here."""
 
 import contextlib
+import functools
 import importlib
 import sys
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from gpudash.model.errors import UnavailableError
 
 NOT_IMPORTED = "torch is not imported yet"
 _CUDA_DEVICE_TYPE = 1
+_HISTORY_SETTERS = ("_cuda_record_memory_history", "_cuda_record_memory_history_legacy")
 
 _torch: ModuleType | None = None
 
@@ -66,6 +68,45 @@ def memory_stats(index: int) -> dict[str, Any]:
 def memory_history_is_on() -> bool:
     """Needs CUDA started, or it segfaults, and the native allocator."""
     return bool(load()._C._cuda_isHistoryEnabled())
+
+
+def memory_snapshot(*, with_history: bool) -> dict[str, Any]:
+    """Needs CUDA started and the native allocator."""
+    memory = load().cuda.memory
+    return dict(memory._snapshot()) if with_history else {"segments": memory.memory_snapshot(include_traces=False)}
+
+
+def start_memory_history(entries: int) -> None:
+    load().cuda.memory._record_memory_history(
+        context="alloc",  # the stacks of frees cost as much again, and nothing shows them
+        stacks="python",
+        max_entries=entries,
+        skip_actions=["snapshot"],  # or our own polling would push the entries out
+        global_record_annotations=True,  # this may not be the thread that trains
+    )
+
+
+def stop_memory_history() -> None:
+    load().cuda.memory._record_memory_history(None)
+
+
+def before_memory_history_changes(hook: Callable[[], None]) -> Callable[[], None]:
+    """Gives a function that removes the hook. Torch cannot say who is recording, or how."""
+    natives = load()._C
+    originals = {name: getattr(natives, name) for name in _HISTORY_SETTERS}
+
+    def hooked(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        hook()
+        return original(*args, **kwargs)
+
+    for name, original in originals.items():
+        setattr(natives, name, functools.partial(hooked, original))
+    return lambda: vars(natives).update(originals)
+
+
+def when_cuda_starts(hook: Callable[[], None]) -> None:
+    """It runs before the first allocation, and what it raises comes out of the user's call."""
+    load().cuda._lazy_call(hook)
 
 
 def pool_stream_handle(index: int, level: int, slot: int) -> int | None:

@@ -1,5 +1,6 @@
 """The `gpudash` command. Each subcommand imports what it needs only when it runs."""
 
+import json
 import sys
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ def commands() -> None:
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
 @click.option("--read-only", is_flag=True, help="Refuse every change, to this page's kernel and to any job.")
 def serve(file: Path | None, port: int | None, token: str | None, no_browser: bool, read_only: bool) -> None:
-    """Serve the dashboard, or the recording FILE, on loopback."""
+    """Serve the dashboard, or the recording or snapshot FILE, on loopback."""
     from gpudash.cli import server  # noqa: PLC0415
 
     server.serve(file, port=port, token=token, open_browser=not no_browser, read_only=read_only)
@@ -62,6 +63,32 @@ def export(file: Path, out: Path, overwrite: bool) -> None:
 
     if flaw := export.export(file, out, overwrite=overwrite):
         click.echo(f"gpudash: {printable(str(file))} is incomplete, because {printable(flaw)}.", err=True)
+
+
+@commands.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with sizes in bytes and every row.")
+@click.option("--html", type=click.Path(path_type=Path), help="Write the explorer to this file, which works offline.")
+@click.option("--since", type=click.Path(path_type=Path), help="Also show what grew since this earlier snapshot.")
+@click.option("--overwrite", is_flag=True, help="Replace the HTML file if it exists.")
+def inspect(file: Path, as_json: bool, html: Path | None, since: Path | None, overwrite: bool) -> None:
+    """Summarize the allocator snapshot or the recording FILE."""
+    from gpudash.cli import inspection  # noqa: PLC0415
+    from gpudash.live import recording  # noqa: PLC0415
+
+    if recording.is_recording(file):
+        if html or since:
+            raise click.UsageError("--html and --since are for snapshots. Open this recording with `gpudash serve`.")
+        text, report = inspection.recording_report(file)
+        click.echo(json.dumps(report, indent=2) if as_json else text)
+        return
+    snapshot, earlier = inspection.open_snapshots(file, since, html, overwrite=overwrite)
+    for warning in snapshot.warnings:
+        click.echo(f"gpudash: warning: {warning}", err=True)
+    if as_json:
+        click.echo(json.dumps(inspection.snapshot_json(snapshot, earlier), indent=2))
+    else:
+        click.echo("\n\n".join(inspection.snapshot_text(snapshot, earlier)))
 
 
 @commands.command()

@@ -20,7 +20,8 @@ from traitlets import default
 from traitlets.config import Config
 from voila.app import Voila
 
-from gpudash.api.sampling import open_recording
+from gpudash.api.snapshots import read_packed
+from gpudash.live import recording
 from gpudash.model.errors import InvalidArgumentError, UnavailableError
 
 _HOST = "127.0.0.1"
@@ -39,9 +40,21 @@ def _free_port(wanted: int | None) -> int:
     raise UnavailableError(f"Cannot listen on port {port}: {reason}. Choose another with --port.")
 
 
-def _write_notebook(folder: Path, file: Path | None, *, read_only: bool) -> Path:
-    arguments = "jobs=True, demo=True" if file is None else f"source={str(file.expanduser().resolve())!a}"
-    cell = nbformat.v4.new_code_cell(f"import gpudash\ngpudash.show({arguments}, read_only={read_only})")
+def _code(folder: Path, file: Path | None, *, read_only: bool) -> str:
+    """What each page's kernel runs. A bad file fails here, and not on a page."""
+    if file is None:
+        return f"import gpudash\ngpudash.show(jobs=True, demo=True, read_only={read_only})"
+    if recording.is_recording(file):
+        recording.read(file)
+        return f"import gpudash\ngpudash.show(source={str(file.resolve())!a}, read_only={read_only})"
+    tables = folder / "tables"  # read once, with a progress bar, however often the page is loaded
+    tables.write_bytes(read_packed(file))
+    opened = f"from_packed(pathlib.Path({str(tables)!a}).read_bytes(), {file.name!a})"
+    return f"import pathlib, gpudash\nfrom gpudash.api.snapshots import from_packed\ngpudash.show(source={opened})"
+
+
+def _write_notebook(folder: Path, code: str) -> Path:
+    cell = nbformat.v4.new_code_cell(code)
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
     path = folder / "gpudash.ipynb"
     nbformat.write(nbformat.v4.new_notebook(cells=[cell], metadata={"kernelspec": kernel}), path)
@@ -78,14 +91,13 @@ def serve(file: Path | None, *, port: int | None, token: str | None, open_browse
         raise InvalidArgumentError("The token cannot be empty: every user of this machine could open the page.")
     if not any(Path(folder).is_dir() for folder in jupyter_path("voila", "templates", "gpudash")):
         raise UnavailableError("The Voila template is not installed. Reinstall gpudash into this Python's environment.")
-    if file is not None:
-        open_recording(file)  # a bad file should fail here, and not on a page
     port, token = _free_port(port), token or secrets.token_hex(24)
     url = f"http://{_HOST}:{port}/?token={quote(token, safe='')}"
     logging.getLogger("tornado").setLevel(logging.ERROR)  # it warns of Jupyter's ping timeout on every page
     with tempfile.TemporaryDirectory(prefix="gpudash-") as folder:
+        code = _code(Path(folder), file and file.expanduser(), read_only=read_only)
         server = Voila(config=_configuration(port, token))
-        server.initialize([str(_write_notebook(Path(folder), file, read_only=read_only))])
+        server.initialize([str(_write_notebook(Path(folder), code))])
         # The loop starts once the port is open.
         IOLoop.current().add_callback(click.echo, f"gpudash is at {url}\nPress Ctrl-C to stop.")
         if open_browser:

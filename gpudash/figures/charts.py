@@ -12,6 +12,11 @@ from gpudash.model.units import GIB
 Spec = dict[str, Any]
 
 
+def escape(text: str) -> str:
+    """Plotly reads some HTML in labels, links included."""
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
 def _series(series: str, *, is_shade: bool) -> Spec:
     meta = {"series": series, "divisor": GIB if series.endswith("_bytes") else 1, "is_shade": is_shade}
     return {"type": "scatter", "mode": "lines", "meta": meta, "legendgroup": series}
@@ -65,6 +70,7 @@ _MARKS = [
     _marks("oom", "Out of memory", COLORS["trouble"], "x"),
     _marks("crash", "Uncaught error", COLORS["trouble"], "triangle-down"),
     _marks("setting", "Setting changed", COLORS["driver"], "diamond"),
+    _marks("cache", "Cache emptied", COLORS["reserved"], "circle-open"),
 ]
 
 OVERVIEW: Spec = {
@@ -121,4 +127,26 @@ STREAMS: Spec = {
     ),
 }
 
-CHARTS = {"overview": OVERVIEW, "memory": MEMORY, "streams": STREAMS}
+_STEPS = {"type": "scatter", "mode": "lines", "hovertemplate": "%{text}"}
+
+TIMELINE: Spec = {
+    # The first is repeated for each call site.
+    "data": [
+        _STEPS | {"stackgroup": "sites", "line": {"width": 0, "shape": "hv"}},
+        _STEPS | {"name": "Reserved", "line": {"color": COLORS["reserved"], "width": 1.4, "shape": "hv"}},
+        _marks("annotation", "Annotation", COLORS["driver"], "triangle-down"),
+        _marks("oom", "Out of memory", COLORS["trouble"], "x"),
+    ],
+    "layout": {
+        "height": 300,
+        "margin": {"l": 76, "r": 12, "t": 14, "b": 42},
+        "hovermode": "x unified",
+        "hoverlabel": {"namelength": -1},
+        "showlegend": False,
+        "xaxis": {"zeroline": False, "title": {"standoff": 4}, "exponentformat": "none"},
+        "yaxis": _value_axis("Requested", " GiB", nticks=6),
+        "yaxis9": _MARK_AXIS,
+    },
+}
+
+CHARTS = {"overview": OVERVIEW, "memory": MEMORY, "streams": STREAMS, "timeline": TIMELINE}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from gpudash.figures.charts import CHARTS, Spec
+from gpudash.figures.charts import CHARTS, Spec, escape
 from gpudash.model.timeline import Curve, Timeline
 from gpudash.model.units import format_field
 
@@ -43,7 +43,7 @@ def _line(curve: Curve | None, meta: Spec) -> Spec:
 
 def _marks(timeline: Timeline, kind: str) -> Spec:
     marks = [mark for mark in timeline.marks if mark.kind == kind]
-    return {"x": [_local(mark.time) for mark in marks], "y": [1] * len(marks), "text": [_escape(m.text) for m in marks]}
+    return {"x": [_local(mark.time) for mark in marks], "y": [1] * len(marks), "text": [escape(m.text) for m in marks]}
 
 
 def _lanes(timeline: Timeline) -> Spec:
@@ -55,14 +55,9 @@ def _lanes(timeline: Timeline) -> Spec:
 
     return {
         "x": [_local(time) for time in times],
-        "y": [_escape(timeline.stream_names[handle]) for handle in timeline.lanes],
+        "y": [escape(timeline.stream_names[handle]) for handle in timeline.lanes],
         "z": [[share_at(curve, time) for time in times[1:]] for curve in timeline.lanes.values()],  # x has the edges
     }
-
-
-def _escape(text: str) -> str:
-    """Plotly reads some HTML in labels, links included."""
-    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
 def _filled(trace: Spec, timeline: Timeline) -> Spec:
@@ -77,6 +72,6 @@ def figure(chart: str, timeline: Timeline) -> "Figure":
 
     spec = CHARTS[chart]
     traces = [trace for trace in (_filled(trace, timeline) for trace in spec["data"]) if trace["x"]]
-    title = {"text": _escape(f"{timeline.device.name or timeline.device.key}, sampled"), "y": 0.98, "yanchor": "top"}
+    title = {"text": escape(f"{timeline.device.name or timeline.device.key}, sampled"), "y": 0.98, "yanchor": "top"}
     layout = {"template": "plotly_white", "title": title, "margin": {"t": 76}, "height": spec["layout"]["height"] + 60}
     return Figure(traces, spec["layout"]).update_layout(layout)

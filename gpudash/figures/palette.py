@@ -9,6 +9,9 @@ COLORS = {
     "trouble": "#d55e00",
 }
 
+SITE_COLORS = ["#77aadd", "#ee8866", "#44bb99", "#eedd88", "#ffaabb", "#99ddff", "#bbcc33", "#aaaa00", "#b4bac3"]
+"""For call sites, the last for all the smaller ones. Paul Tol's light set, which is made to carry dark labels."""
+
 
 def translucent(meaning: str, alpha: float) -> str:
     red, green, blue = bytes.fromhex(COLORS[meaning][1:])

@@ -23,6 +23,7 @@ _lock = threading.RLock()
 _sampler: Sampler | None = None
 _holders: dict[object, Callable[[], None] | None] = {}
 _followers: dict[object, Callable[[], None]] = {}
+_exiting = threading.Event()
 
 
 class Stoppable(abc.ABC):
@@ -40,6 +41,10 @@ class Stoppable(abc.ABC):
 
 def current() -> Sampler | None:
     return _sampler
+
+
+def is_exiting() -> bool:
+    return _exiting.is_set()
 
 
 def require() -> Sampler:
@@ -109,6 +114,7 @@ def _forget_in_child() -> None:
 
 def _at_exit() -> None:
     """A thread that is inside torch while Python shuts down can abort the process."""
+    _exiting.set()
     error = getattr(sys, "last_value", None)
     if _sampler and error is not None and not hasattr(sys, "ps1"):  # a prompt, IPython's too, survives errors
         first, *rest = "".join(traceback.format_exception_only(error)).strip().splitlines()

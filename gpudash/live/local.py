@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from gpudash.live import lifecycle
+from gpudash.live.allocator_desk import packed_snapshot
 from gpudash.model.errors import InvalidArgumentError, SamplerNotRunningError
 from gpudash.model.feed import Command, Cursor, Update
 
@@ -14,22 +15,30 @@ class LocalSource:
     def __init__(self) -> None:
         self.sampler = lifecycle.hold(self, on_stop=self.close)
         self._next_refresh = 0.0
-        self._commands: dict[str, Callable[[Command], None]] = {
+        self._commands: dict[str, Callable[[Command], bytes | None]] = {
             "set": self._set,
             "sample_streams": self._sample_streams,
             "refresh_streams": self._refresh_streams,
+            "block_map": self.sampler.allocator.block_map,
+            "snapshot": lambda _: packed_snapshot(),
+            "record_allocations": self.sampler.allocator.record_allocations,
+            "empty_cache": self.sampler.allocator.empty_cache,
         }
 
-    def update_since(self, cursor: Cursor | None) -> Update:
-        return self.sampler.history.update_since(cursor).with_origin(commands=tuple(self._commands))
+    @property
+    def commands(self) -> tuple[str, ...]:
+        return tuple(self._commands)
 
-    def run(self, command: Command) -> None:
+    def update_since(self, cursor: Cursor | None) -> Update:
+        return self.sampler.history.update_since(cursor).with_origin(commands=self.commands)
+
+    def run(self, command: Command) -> bytes | None:
         name = command.get("do")
         if not isinstance(name, str) or name not in self._commands:
             raise InvalidArgumentError(f"There is no command {name!r}.")
         if lifecycle.current() is not self.sampler:
             raise SamplerNotRunningError("gpudash was stopped. Start it again.")
-        self._commands[name](command)
+        return self._commands[name](command)
 
     def close(self) -> None:
         lifecycle.release(self)

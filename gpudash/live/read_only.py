@@ -17,10 +17,10 @@ class ReadOnly:
         looking = tuple(name for name in update.parts["origin"].commands if name in LOOKING_COMMANDS)
         return update.with_origin(commands=looking)
 
-    def run(self, command: Command) -> None:
+    def run(self, command: Command) -> bytes | None:
         if command.get("do") not in LOOKING_COMMANDS:
             raise ReadOnlyError(f"{self._who} read-only, so nothing can be changed.")
-        self._source.run(command)
+        return self._source.run(command)
 
     def close(self) -> None:
         self._source.close()

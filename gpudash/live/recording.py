@@ -155,6 +155,18 @@ def _read(file: BinaryIO, path: Path) -> Recording:
     return Recording(path.name, header, chapters, min(start, last_frames[-1].time), last_frames[-1].time, flaw)
 
 
+def is_recording(path: Path) -> bool:
+    """By how it starts. Whatever keeps it from being read is left for its reader to report."""
+    try:
+        if not path.is_file():  # looking would use up a pipe's first bytes
+            return False
+        with path.open("rb") as file:
+            head = zlib.decompressobj(_GZIP).decompress(file.read(_READ_BYTES), _READ_BYTES)
+    except (OSError, zlib.error):
+        return False
+    return head.startswith(b"{") and f'"{FORMAT}"'.encode() in head.partition(b"\n")[0]
+
+
 def read(path: Path) -> Recording:
     """Everything up to the last whole record."""
     try:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from gpudash.backend import devices, diagnosis, nvml, torch_access, worker
 from gpudash.backend.capture_gate import gate
+from gpudash.live.allocator_desk import AllocatorDesk
 from gpudash.live.allocator_watch import AllocatorWatch
 from gpudash.live.history import History, steady_clock
 from gpudash.live.lanes import INTERVAL_SECONDS
@@ -45,6 +46,7 @@ class Sampler:
         self.history = History(steady_clock())
         self.streams = StreamWatch(self.history)
         self.switchboard = Switchboard(self.history)
+        self.allocator = AllocatorDesk(self.history)
         self.devices: list[Device] = []
         self.found_no_gpu = False
         self._began_before_cuda = not torch_access.cuda_started()
@@ -65,6 +67,7 @@ class Sampler:
             _Job("allocator counters", self._publish_used_allocators, 0.5, can_wait=True),
             _Job("settings", lambda _: self.switchboard.poll(), 0.5, can_wait=True),
             _Job("memory by stream", lambda _: self.streams.publish(self.devices, self._used), 1.0, can_wait=True),
+            _Job("the allocation history", lambda _: self.allocator.publish(), 1.0, can_wait=True),
             _Job("NVML", lambda _: driver.ask(self._used, self._unused), 1.0, due=0.1),
             _Job("telemetry", driver.collect, 1.0, due=0.3),
             _Job("the set-up", self._publish_notices, 1.0, due=0.1, can_wait=True),
@@ -91,6 +94,7 @@ class Sampler:
         self._running.release()
         self._thread.join(_STOP_SECONDS)
         self.switchboard.close()
+        self.allocator.close()
         gate.uninstall()
         worker.dismiss_all()
         end = self.history.clock()

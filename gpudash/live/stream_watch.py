@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 
 from gpudash.backend import devices, streams
+from gpudash.backend.allocation_history import allocation_history
 from gpudash.backend.capture_gate import gate
 from gpudash.backend.stream_probe import DriverError
 from gpudash.live.history import History
@@ -68,7 +69,7 @@ class StreamWatch:
         self._next_snapshot = time.monotonic() + (time.thread_time() - started) / _SNAPSHOT_SHARE_OF_A_CORE
 
     def publish(self, known: Iterable[Device], used: Sequence[Device]) -> None:
-        if time.monotonic() >= self._next_snapshot and not streams.snapshot_leaves_a_trace():
+        if time.monotonic() >= self._next_snapshot and not allocation_history.is_users():
             self.read_memory()
         for index, lanes in self._lanes.items():
             lanes.adopt(self._ownership.by_device.get(index, ()) if self._ownership else ())

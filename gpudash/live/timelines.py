@@ -51,6 +51,10 @@ def _recorded_device(fields: dict[str, Any]) -> Device:
     return Device(**{name: fields.get(name) for name in kinds}, missing=reasons)  # type: ignore[arg-type]
 
 
+def of_recorded_devices(update: Update) -> list[Timeline]:
+    return [of_device(update, _recorded_device(fields)) for fields in _dicts(update.parts.get("devices"))]
+
+
 def of_recorded_device(update: Update, argument: object) -> Timeline:
     """`None` means the first device that the recorded process allocated on."""
     known = [_recorded_device(fields) for fields in _dicts(update.parts.get("devices"))]

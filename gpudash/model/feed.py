@@ -87,8 +87,10 @@ class Update:
 Command = Mapping[str, Any]
 """`{"do": name, ...}`. It comes from a browser, so its receiver checks every field."""
 
-LOOKING_COMMANDS = ("open", "seek")
-"""Those that only choose what a page shows."""
+LOOKING_COMMANDS = ("open", "seek", "block_map", "snapshot")
+"""Those that change nothing in the process that is watched."""
+SLOW_COMMANDS = ("block_map", "snapshot", "scene", "save_snapshot", "empty_cache")
+"""Those that can take seconds. All others are prompt."""
 
 
 class Source(Protocol):
@@ -97,8 +99,8 @@ class Source(Protocol):
     def update_since(self, cursor: Cursor | None) -> Update:
         """What is new since `cursor`; everything, if that is `None` or from another timeline."""
 
-    def run(self, command: Command) -> None:
-        """Carry out a command promptly, on any thread, or raise a `GpudashError`."""
+    def run(self, command: Command) -> bytes | None:
+        """Carry out a command, on any thread, and give its answer if it has one, or raise a `GpudashError`."""
 
     def close(self) -> None:
         """Let go of whatever the source holds."""

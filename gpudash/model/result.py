@@ -4,9 +4,11 @@ import html
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from gpudash.model.units import format_field, printable
+
+_MOST_PRINTED_ROWS = 60
 
 
 def to_plain(value: Any) -> Any:
@@ -64,6 +66,13 @@ class Result:
         return table(self._rows(), style="html")
 
 
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Row(Result):
+    """A result that can lack nothing, so that a DataFrame of them has no `missing` column."""
+
+    missing: ClassVar[Mapping[str, str]] = {}  # type: ignore[misc]
+
+
 R = TypeVar("R", bound=Result)
 
 
@@ -78,7 +87,7 @@ class Results(list[R]):
         return {"items": to_plain(self), "note": self.note}
 
     def _table(self, style: str) -> str:
-        rows = [item.shown_fields() for item in self]
+        rows = [item.shown_fields() for item in self[:_MOST_PRINTED_ROWS]]
         return table([list(row.values()) for row in rows], list(rows[0]), style) if rows else ""
 
     def _footnotes(self) -> list[str]:
@@ -87,6 +96,8 @@ class Results(list[R]):
             for name, reason in item.missing.items():
                 fields_by_reason.setdefault(reason, {})[name] = None
         notes = [f"{', '.join(names)}: {reason}" for reason, names in fields_by_reason.items()]
+        if len(self) > _MOST_PRINTED_ROWS:
+            notes.insert(0, f"… and {len(self) - _MOST_PRINTED_ROWS:,} more")
         return [*notes, self.note] if self.note else notes
 
     def __repr__(self) -> str:

@@ -8,6 +8,10 @@ GIB = 1 << 30
 
 
 def format_bytes(size: float) -> str:
+    if size < 0:
+        return f"-{format_bytes(-size)}"
+    if 0 < size < 1024:
+        return f"{size:.0f} B"
     if size >= GIB:
         return f"{size / GIB:.2f} GiB"
     if size >= MIB / 10 or size == 0:
@@ -24,6 +28,8 @@ _BY_SUFFIX: dict[str, Callable[[float], str]] = {
     "mhz": "{:.0f} MHz".format,
     "seconds": "{:.1f} s".format,
     "handle": "{:#x}".format,
+    "address": "{:#x}".format,
+    "at": "{:.10g}".format,
 }
 
 
@@ -36,5 +42,5 @@ def format_field(name: str, value: Any) -> str:
 
 
 def printable(text: str) -> str:
-    """A process can give itself a name with terminal escapes in it."""
+    """A process can give itself a name with terminal escapes in it, and a file can hold anything."""
     return "".join(char if char.isprintable() else "\ufffd" for char in text)

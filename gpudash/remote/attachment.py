@@ -1,5 +1,6 @@
 """Another process as a source. It keeps a copy of that process's history, which therefore outlives it."""
 
+import base64
 import contextlib
 import itertools
 import queue
@@ -12,14 +13,16 @@ from gpudash.live import records
 from gpudash.live.history import History
 from gpudash.live.records import Frame
 from gpudash.model.errors import InvalidArgumentError, UnavailableError, UnknownJobError
-from gpudash.model.feed import Command, Cursor, Notice, Origin, Update
+from gpudash.model.feed import LOOKING_COMMANDS, SLOW_COMMANDS, Command, Cursor, Notice, Origin, Update
 from gpudash.model.job import Job
 from gpudash.model.result import to_json
 from gpudash.remote import sockets
 
-_COMMANDS = ("set", "sample_streams", "refresh_streams")
+_FIRST_COMMANDS = ["set", "sample_streams", "refresh_streams"]
+"""What a job accepts if it does not say."""
 _MAX_LINE_BYTES = 64 << 20
 _PATIENCE_SECONDS = 5.0
+_SLOW_PATIENCE_SECONDS = 600.0  # the first snapshot of a history with C++ stacks can take minutes
 _COASTING_SECONDS = 1.0  # how far the clock runs past the last frame, so that charts scroll evenly
 _LABEL_CHARACTERS = 60
 
@@ -46,6 +49,7 @@ class Attachment:
         self.history = History(self._now)
         self._connection = connection
         self._announced: Job | None = None
+        self._commands: tuple[str, ...] = ()
         self._stopped_by_itself = False
         self._last_frame = (0.0, time.monotonic())
         self._settled = threading.Event()
@@ -86,10 +90,13 @@ class Attachment:
                 raise ValueError("it runs a version of gpudash with another protocol")
             case "job":
                 self._announced = _job_of(record)
+                self._commands = tuple(records.expect(record.get("commands", _FIRST_COMMANDS), list, "commands"))
             case "rows":
                 self.history.absorb(records.frame_of(record))
             case "frame" if self._announced:
                 self._take_frame(records.frame_of(record), self._announced)
+            case "piece":
+                self._replies.put(record | {"data": base64.b64decode(records.expect(record.get("data"), str, "data"))})
             case "reply":
                 self._replies.put(record)
 
@@ -108,7 +115,7 @@ class Attachment:
         description = f"{command}, {'' if job.rank is None else f'rank {job.rank}, '}pid {self.pid}"
         origin = Origin(state="ended", description=description)
         if not self.ending:
-            commands = () if job.read_only else _COMMANDS
+            commands = tuple(name for name in self._commands if name in LOOKING_COMMANDS or not job.read_only)
             origin = Origin(state="live", description=description, process=f"pid {self.pid}", commands=commands)
         self.history.put("origin", origin)
 
@@ -124,24 +131,37 @@ class Attachment:
         self.history.put("source_notice", notice)
         return self.history.update_since(cursor)
 
-    def run(self, command: Command) -> None:
-        with self._command_lock:
+    def run(self, command: Command) -> bytes | None:
+        patience = _SLOW_PATIENCE_SECONDS if command.get("do") in SLOW_COMMANDS else _PATIENCE_SECONDS / 2
+        if not self._command_lock.acquire(timeout=patience):
+            raise UnavailableError("The process is still busy with an earlier request. Try again.")
+        try:
             command_id = next(self._command_ids)
             line = to_json({**command, "id": command_id}) + b"\n"
             if len(line) > sockets.MAX_COMMAND_BYTES:
                 raise InvalidArgumentError(f"A command can have at most {sockets.MAX_COMMAND_BYTES} bytes.")
             with contextlib.suppress(OSError):  # then the listener has ended too, or the wait below will
                 self._connection.send(line, sockets.SEND_FLAGS | socket.MSG_DONTWAIT)
-            reply: dict[str, Any] = {}
-            while not self.ending and reply.get("id") != command_id:
-                try:
-                    reply = self._replies.get(timeout=_PATIENCE_SECONDS / 2)
-                except queue.Empty:
-                    raise UnavailableError("The process is not answering. It will act on this if it resumes.") from None
-        if reply.get("id") != command_id:
-            raise UnavailableError(f"{self.ending}.")
-        if reply.get("refusal"):
-            raise UnavailableError(str(reply["refusal"]))
+            return self._answer_to(command_id, patience)
+        finally:
+            self._command_lock.release()
+
+    def _answer_to(self, command_id: int, patience: float) -> bytes | None:
+        pieces = []
+        while not (self.ending and self._replies.empty()):
+            try:
+                reply = self._replies.get(timeout=patience)
+            except queue.Empty:
+                raise UnavailableError("The process is not answering. It will act on this if it resumes.") from None
+            if reply.get("id") != command_id:
+                continue
+            if reply["kind"] == "piece":
+                pieces.append(reply["data"])
+            elif reply.get("refusal"):
+                raise UnavailableError(str(reply["refusal"]))
+            else:
+                return b"".join(pieces) or None
+        raise UnavailableError(f"{self.ending}.")
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
@@ -149,8 +169,8 @@ class Attachment:
         self._thread.join(_PATIENCE_SECONDS)
 
 
-def attach(pid: int) -> Attachment:
-    """With the history so far."""
+def attach(pid: int, *, briefly: bool = False) -> Attachment:
+    """With the history so far, or only its last seconds if `briefly`."""
     connection = sockets.connect(pid)
     if connection is None:
         others = ", ".join(map(str, sockets.listed_pids())) or "none"
@@ -158,7 +178,7 @@ def attach(pid: int) -> Attachment:
             f"No process {pid} of this user is published (published now: {others}). "
             "Call gpudash.publish() in it, or start it with `gpudash run`."
         )
-    attachment = Attachment(pid, connection)
+    attachment = Attachment(pid, connection, briefly=briefly)
     attachment.wait_for_history()
     if attachment.job is None:
         reason = attachment.ending or "It is not answering; it may be stopped, or holding the GIL"

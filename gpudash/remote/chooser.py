@@ -63,10 +63,9 @@ class Chooser:
         self._last_cursor = update.cursor
         return update if is_known else replace(update, parts={**update.parts, "jobs": self._listing})
 
-    def run(self, command: Command) -> None:
+    def run(self, command: Command) -> bytes | None:
         if command.get("do") != "open":
-            self._shown.run(command)
-            return
+            return self._shown.run(command)
         pid = command.get("pid")
         if pid is None and self._home:
             self._opened = None
@@ -75,6 +74,7 @@ class Chooser:
         else:
             raise UnknownJobError(f"Process {pid!r} is not on the list.")
         self._listed_at = -_SCAN_SECONDS
+        return None
 
     def _roster_off(self) -> None:
         self._is_closed = True

@@ -3,6 +3,7 @@
 One thread serves every viewer and never blocks on any. A viewer that does not read is simply not written to.
 """
 
+import base64
 import contextlib
 import os
 import selectors
@@ -15,6 +16,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpudash.backend import identity
+from gpudash.backend.allocation_history import allocation_history
 from gpudash.live import lifecycle, records
 from gpudash.live.local import LocalSource
 from gpudash.live.read_only import ReadOnly
@@ -26,6 +28,7 @@ from gpudash.remote import sockets
 _MAX_VIEWERS = 32
 _COMMANDS_PER_TICK = 16
 _CHORE_TICKS = 5
+_PIECE_BYTES = 1 << 20
 _STOP_SECONDS = 2.0
 
 
@@ -114,11 +117,13 @@ class Publisher:
         with contextlib.suppress(Exception):
             self._path.unlink(missing_ok=True)
             self._tick()
+        for viewer in self._viewers:
+            allocation_history.release(viewer)
         self.close_sockets()
 
     def _do_chores(self) -> None:
         job = identity.this_job(read_only=self.read_only)
-        line = _line({"kind": "job", "protocol": sockets.PROTOCOL, **vars(job)})
+        line = _line({"kind": "job", "protocol": sockets.PROTOCOL, "commands": self._local.commands, **vars(job)})
         if line != self._job_line:
             self._job_line = line
             for viewer in self._viewers:
@@ -170,6 +175,7 @@ class Publisher:
         except Exception:  # it has gone, or it is no viewer of ours
             self._watch(viewer, 0)
             self._viewers.remove(viewer)
+            allocation_history.release(viewer)
             viewer.connection.close()
         else:
             reading = selectors.EVENT_READ if viewer.allowance and not viewer.commands else 0
@@ -203,12 +209,21 @@ class Publisher:
             self._queue(viewer, history.glimpse(sockets.BRIEF_SECONDS) if briefly else history.update_since(None))
             return
         try:
-            self._source.run(command)
+            answer = self._run(viewer, command) or b""
         except GpudashError as error:
-            reply["refusal"] = str(error)
+            reply["refusal"], answer = str(error), b""
+        for start in range(0, len(answer), _PIECE_BYTES):
+            data = base64.b64encode(answer[start : start + _PIECE_BYTES]).decode()
+            viewer.unsent += _line({"kind": "piece", "id": reply["id"], "data": data})
         if viewer.cursor:  # the change comes first, so that it is there when the reply is
             self._queue(viewer, self._local.update_since(viewer.cursor))
         viewer.unsent += _line(reply)
+
+    def _run(self, viewer: _Viewer, command: dict[str, Any]) -> bytes | None:
+        if command.get("do") == "record_allocations" and command.get("while_attached") and not self.read_only:
+            self.sampler.allocator.record_allocations(command, viewer)  # a viewer that dies leaves no slowdown behind
+            return None
+        return self._source.run(command)
 
     def _queue(self, viewer: _Viewer, update: Update) -> None:
         viewer.cursor = update.cursor

@@ -1,9 +1,11 @@
 """The conversation between a source and the pages that show it. `static/link.js` is the other end.
 
 A page sends `{page, id, do, ...}`: `watch`, a lease that it renews while it is seen; `hide`; `leave`; or a command
-for the source. It is sent updates, each with the last id heard from every page.
+for the source. It is sent updates, each with the last id heard from every page and the slow commands still `working`.
+A command's `outcome` comes with the first update after it, and its answer, if it has one, as a second buffer.
 """
 
+import contextlib
 import threading
 import time
 from collections import deque
@@ -12,12 +14,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpudash.model.errors import GpudashError
-from gpudash.model.feed import Command, Cursor, Source
+from gpudash.model.feed import SLOW_COMMANDS, Command, Cursor, Source
 from gpudash.widgets.wire import pack
 
 LEASE_SECONDS = 10.0
 _MAX_PAGES = 32
 _MAX_PAGE_NAME = 32
+_MAX_WORKING = 8
 # A deaf kernel cannot be asked again for a lost message, so now and then it repeats the last ten seconds.
 _REPEAT_EVERY_TICKS = 8
 _REPEAT_TICKS = 25
@@ -49,6 +52,7 @@ class Channel:
         self._clock = clock
         self._lock = threading.RLock()
         self._pages: dict[str, _Page] = {}
+        self._working: set[tuple[str, int]] = set()
         self._cursors: deque[Cursor] = deque(maxlen=_REPEAT_TICKS)
         self._sent_as_of: float | None = None
         self._deaf_ticks = 0
@@ -82,17 +86,35 @@ class Channel:
                 page.lease_end = None
             case "leave":
                 del self._pages[name]
+            case slow if slow in SLOW_COMMANDS:
+                self._start(name, message_id, message)
             case _:
-                self._send_since(self._cursors[-1], refusal=self._run(name, message_id, message))
+                self._run(name, message_id, message)
 
-    def _run(self, name: str, message_id: int, command: Command) -> list[object] | None:
+    def _start(self, name: str, message_id: int, command: Command) -> None:
+        """On a thread of its own, so that the charts keep moving."""
+        if len(self._working) >= _MAX_WORKING:
+            self._send_since(self._cursors[-1], outcome=[name, message_id, "The kernel is busy with earlier requests."])
+            return
+        self._working.add((name, message_id))
+        threading.Thread(
+            target=self._run, args=[name, message_id, command], name="gpudash-request", daemon=True
+        ).start()
+
+    def _run(self, name: str, message_id: int, command: Command) -> None:
+        answer = refusal = None
         try:
-            self._source.run(command)
+            answer = self._source.run(command)
         except GpudashError as error:
-            return [name, message_id, str(error)]
+            refusal = str(error)
         except Exception as error:  # a fault of ours, which still must not land in the user's cell
-            return [name, message_id, f"{type(error).__name__}: {error}"]
-        return None
+            refusal = f"{type(error).__name__}: {error}"
+        with self._lock, contextlib.suppress(Exception):  # the dashboard may have been closed meanwhile
+            self._working.discard((name, message_id))
+            has_outcome = refusal or command.get("do") in SLOW_COMMANDS
+            self._send_since(
+                self._cursors[-1], outcome=[name, message_id, refusal] if has_outcome else None, answer=answer
+            )
 
     def tick(self, *, deaf: bool) -> None:
         with self._lock:
@@ -115,8 +137,12 @@ class Channel:
                 page.lease_end, seen = now + LEASE_SECONDS, True
         return seen
 
-    def _send_since(self, cursor: Cursor | None, *, refusal: object = None, only_news: bool = False) -> None:
+    def _send_since(
+        self, cursor: Cursor | None, *, outcome: object = None, answer: bytes | None = None, only_news: bool = False
+    ) -> None:
         content: dict[str, Any] = {"heard": {name: page.last_id for name, page in self._pages.items()}}
+        content |= {"working": list(self._working)} if self._working else {}
+        content |= {"outcome": outcome} if outcome else {}
         try:
             update = self._source.update_since(cursor)
             packed = pack(update)
@@ -127,4 +153,4 @@ class Channel:
             return
         self._cursors.append(update.cursor)
         self._sent_as_of = update.now
-        self._send(content | {"refusal": refusal} if refusal else content, [packed])
+        self._send(content, [packed, answer] if answer else [packed])

@@ -14,6 +14,8 @@ from gpudash.widgets.channel import Channel
 from gpudash.widgets.display import EarlyDisplay
 
 PANELS = ("overview", "memory", "streams", "settings")
+SNAPSHOT_PANEL = "snapshot"
+"""The whole page, for a snapshot that was opened by itself."""
 
 _CONTAINER_CHECK_TICKS = 10  # a cell that composes dashboards does so before its long loop
 

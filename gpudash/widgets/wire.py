@@ -7,7 +7,7 @@ import zlib
 from pathlib import Path
 
 from gpudash.figures.charts import CHARTS
-from gpudash.figures.palette import COLORS
+from gpudash.figures.palette import COLORS, SITE_COLORS
 from gpudash.model.errors import UnavailableError
 from gpudash.model.feed import DETAIL_SECONDS, TIERS
 from gpudash.model.result import to_json
@@ -31,13 +31,15 @@ def _plotly_js() -> str:
 @functools.cache
 def assets() -> bytes:
     """About 1.5 MB, nearly all of it plotly.js. A page needs it once, however many dashboards it has."""
+    # Modules go by their file name alone, so no two may share one.
     return pack(
         {
             "plotly": _plotly_js(),
-            "modules": {path.name: path.read_text(encoding="utf-8") for path in sorted(_STATIC.glob("*.js"))},
-            "css": "\n".join(path.read_text(encoding="utf-8") for path in sorted(_STATIC.glob("*.css"))),
+            "modules": {path.name: path.read_text(encoding="utf-8") for path in sorted(_STATIC.rglob("*.js"))},
+            "css": "\n".join(path.read_text(encoding="utf-8") for path in sorted(_STATIC.rglob("*.css"))),
             "charts": CHARTS,
             "colors": COLORS,
+            "siteColors": SITE_COLORS,
             "keptSeconds": {0: DETAIL_SECONDS} | dict(TIERS),
         }
     )

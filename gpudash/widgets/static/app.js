@@ -2,13 +2,16 @@
 
 import { cards } from "./cards.js";
 import { demo } from "./demo.js";
-import { make, setText } from "./dom.js";
+import { make } from "./dom.js";
 import { header } from "./header.js";
 import { jobs } from "./jobs.js";
 import { Link } from "./link.js";
+import { explorer } from "./snapshot/explorer.js";
+import { Scene } from "./snapshot/scene.js";
+import { snapshots } from "./snapshot/snapshots.js";
 import { Store } from "./store.js";
+import { Surface } from "./surface.js";
 import { tabs } from "./tabs.js";
-import { followTheme } from "./theme.js";
 import { View } from "./view.js";
 
 /** @import {Assets, Context, Inbox, Model, Panel} from "./types" */
@@ -40,50 +43,28 @@ function watchVisibility(element, report) {
  */
 function mount(host, shared) {
   const { assets, options, store, link } = shared;
-  let [frame, isSeen] = [0, false];
-  const redraw = () => void (frame ||= requestAnimationFrame(draw));
-  const context = { ...shared, view: new View(store, redraw) };
+  const surface = new Surface();
+  surface.isSeen = false;
+  const context = { ...shared, view: new View(store, surface.redraw) };
   const showsGpus = options.panels.some((name) => name !== "settings");
+  const builders =
+    options.panels[0] === "snapshot" ? [snapshots] : [header, jobs, demo, ...(showsGpus ? [cards] : []), tabs];
   /** @type {Panel[]} */
-  const sections = [header, jobs, demo, ...(showsGpus ? [cards] : []), tabs].map((build) => build(context));
-  const failure = make("p", { class: "gd-error", role: "alert", hidden: "" });
-  // Without that attribute, JupyterLab takes keys pressed here as commands for the cell.
-  const root = make("div", { class: "gpudash", "data-lm-suppress-shortcuts": "true" }, failure);
-  root.append(...sections.map(({ element }) => element));
-  for (const [meaning, color] of Object.entries(assets.colors)) root.style.setProperty(`--gd-${meaning}`, color);
-  host.replaceChildren(root);
-
-  function draw() {
-    frame = 0;
-    followTheme(root);
-    try {
-      for (const section of sections) section.draw(context.view.device);
-      setText(failure, null);
-    } catch (error) {
-      setText(failure, `This could not be drawn, as when a recording is damaged: ${error}`);
-    }
-  }
-
-  const redrawIfSeen = () => void (isSeen && redraw());
-  link.listeners.add(redrawIfSeen);
-  const resizes = new ResizeObserver(redrawIfSeen);
-  resizes.observe(root);
-  const themes = new MutationObserver(redraw);
-  themes.observe(document.body, { attributeFilter: ["data-jp-theme-light", "data-vscode-theme-kind"] });
-  const unwatch = watchVisibility(root, (seen) => {
-    isSeen = seen;
-    link.setSeen(root, seen);
-    redrawIfSeen();
+  const sections = builders.map((build) => build(context));
+  const elements = sections.map(({ element }) => element);
+  surface.open(host, assets, elements, () => sections.forEach((section) => section.draw(context.view.device)));
+  link.listeners.add(surface.redrawIfSeen);
+  const unwatch = watchVisibility(surface.root, (seen) => {
+    surface.isSeen = seen;
+    link.setSeen(surface, seen);
+    surface.redrawIfSeen();
   });
-  draw();
 
   return () => {
     unwatch();
-    link.listeners.delete(redrawIfSeen);
+    link.listeners.delete(surface.redrawIfSeen);
     if (!link.listeners.size) link.leave();
-    resizes.disconnect();
-    themes.disconnect();
-    cancelAnimationFrame(frame);
+    surface.close();
     for (const section of sections) section.close?.();
   };
 }
@@ -100,4 +81,23 @@ export function connect(model, inbox, assets) {
     mount: (/** @type {HTMLElement} */ host) => mount(host, { assets, options: model.get("_options"), store, link }),
     close: () => link.close(),
   };
+}
+
+/**
+ * The page of `widgets/offline.py`.
+ * @param {HTMLElement} host
+ * @param {Assets} assets
+ * @param {Uint8Array} packed
+ */
+export async function mountOffline(host, assets, packed) {
+  const [surface, scene] = [new Surface(), await Scene.from(packed)];
+  const inner = explorer(assets, surface.redraw);
+  const title = make(
+    "div",
+    { class: "gd-bar" },
+    make("h2", {}, "gpudash"),
+    make("span", { class: "gd-origin" }, scene.data.name),
+  );
+  inner.show(scene);
+  surface.open(host, assets, [title, inner.element], inner.draw);
 }

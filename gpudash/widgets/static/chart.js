@@ -9,13 +9,13 @@ import { columnEdges, grounded, thinLane, thinLine } from "./thin.js";
 
 const PIXELS_PER_COLUMN = 2;
 const PIXELS_PER_LANE_COLUMN = 3;
-const CONFIG = { displayModeBar: false, doubleClick: false, showTips: false, showAxisRangeEntryBoxes: false };
+export const CONFIG = { displayModeBar: false, doubleClick: false, showTips: false, showAxisRangeEntryBoxes: false };
 
 /**
  * Plotly reads some HTML in labels, links included.
  * @param {string} text
  */
-const escape = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+export const escape = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
 /**
  * Plotly draws a number as local time, and answers with local time as text.

@@ -1,7 +1,5 @@
 // The page's history as CSV, in the columns of `analysis/csv_export.py`.
 
-import { make } from "./dom.js";
-
 /** @import {Store} from "./store.js" */
 
 /**
@@ -32,11 +30,4 @@ export function csvOf(store) {
   const rows = [...samples, ...marks].sort((a, b) => Number(a[0]) - Number(b[0]));
   const lines = ["unix_time,gpu,series,minimum,maximum,mean,text", ...rows.map((row) => row.map(cell).join())];
   return `${lines.join("\n")}\n`;
-}
-
-/** @param {Store} store */
-export function downloadCsv(store) {
-  const href = URL.createObjectURL(new Blob([csvOf(store)], { type: "text/csv" }));
-  make("a", { href, download: "gpudash.csv" }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

@@ -47,5 +47,45 @@ export function setChildren(parent, children) {
   while (parent.children.length > children.length) parent.lastElementChild?.remove();
 }
 
+/**
+ * Buttons of which one is pressed, at first the first.
+ * @param {string} label
+ * @param {string[]} names
+ * @param {() => void} onChange
+ */
+export function choice(label, names, onChange) {
+  /** @param {string} name */
+  const press = (name) => {
+    control.chosen = name;
+    for (const each of buttons) each.ariaPressed = String(each.textContent === name);
+  };
+  const buttons = names.map((name) => button(name, () => (press(name), onChange())));
+  const element = make("div", { class: "gd-choice", role: "group", "aria-label": label }, ...buttons);
+  const control = { element, chosen: "" };
+  press(names[0]);
+  return control;
+}
+
+/** Gives a function that does its work only if its inputs differ from those of the last time. */
+export function whenChanged() {
+  /** @type {unknown[] | null} */
+  let last = null;
+  return (/** @type {unknown[]} */ inputs, /** @type {() => unknown} */ work) => {
+    if (inputs.every((input, index) => last && input === last[index])) return;
+    work();
+    last = inputs;
+  };
+}
+
+/**
+ * @param {string | DataView} content
+ * @param {string} name
+ */
+export function download(content, name) {
+  const href = URL.createObjectURL(new Blob([/** @type {any} */ (content)], { type: "application/octet-stream" }));
+  make("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
 let idCount = 0;
 export const uniqueId = () => `gpudash-${++idCount}`;

@@ -6,8 +6,13 @@ const MIB = 2 ** 20;
 const GIB = 2 ** 30;
 export const UNKNOWN = "–";
 
-/** @param {number} size */
-function formatBytes(size) {
+/**
+ * @param {number} size
+ * @returns {string}
+ */
+export function formatBytes(size) {
+  if (size < 0) return `-${formatBytes(-size)}`;
+  if (size > 0 && size < 1024) return `${size.toFixed(0)} B`;
   if (size >= GIB) return `${(size / GIB).toFixed(2)} GiB`;
   return size >= MIB / 10 || size === 0 ? `${(size / MIB).toFixed(1)} MiB` : `${(size / 1024).toFixed(1)} KiB`;
 }

@@ -1,7 +1,7 @@
 // Whose figures these are, the time controls, and notices.
 
-import { downloadCsv } from "./csv.js";
-import { button, make, setChildren, setText } from "./dom.js";
+import { csvOf } from "./csv.js";
+import { button, download, make, setChildren, setText } from "./dom.js";
 import { scrubber } from "./scrubber.js";
 
 /** @import {Context} from "./types" */
@@ -28,7 +28,7 @@ export function header(context) {
   const resetZoom = redrawing(() => (view.zoom = null));
   const [pause, unzoom] = [button("Pause", togglePause), button("Reset zoom", resetZoom)];
   const csv = Object.assign(
-    button("CSV", () => downloadCsv(store)),
+    button("CSV", () => download(csvOf(store), "gpudash.csv")),
     { title: "Download the history" },
   );
   const controls = make("span", { class: "gd-controls" }, unzoom, windows, pause, csv);

@@ -1,6 +1,6 @@
 // The conversation with the kernel. `widgets/channel.py` is the other end.
 
-/** @import {Assets, Inbox, Model, Update} from "./types" */
+/** @import {Assets, Inbox, Model, Outcome, Update} from "./types" */
 /** @import {Store} from "./store.js" */
 
 const HEARTBEAT_MS = 3000;
@@ -18,7 +18,7 @@ export class Link {
   #latestTime = 0;
   #secondStep = 0;
   #lastUpdateAt = performance.now();
-  /** @type {Map<number, (refusal: string | null) => void>} */
+  /** @type {Map<number, (outcome: Outcome | null) => void>} */
   #requests = new Map();
   /** @type {Set<object>} */
   #seenViews = new Set();
@@ -83,7 +83,24 @@ export class Link {
    * @param {object} command
    * @returns {Promise<string | null>}
    */
-  request(command) {
+  async request(command) {
+    return (await this.#ask(command))?.refusal ?? null;
+  }
+
+  /**
+   * For a slow command, which always has an outcome.
+   * @param {object} command
+   * @returns {Promise<Outcome>}
+   */
+  async fetch(command) {
+    return (await this.#ask(command)) ?? { refusal: "The answer was lost on its way from the kernel. Try again." };
+  }
+
+  /**
+   * @param {object} command
+   * @returns {Promise<Outcome | null>}
+   */
+  #ask(command) {
     return new Promise((resolve) => this.#requests.set(this.#send(command), resolve));
   }
 
@@ -115,10 +132,10 @@ export class Link {
   }
 
   /**
-   * @param {{heard?: Record<string, number>, refusal?: [string, number, string], failure?: string}} content
+   * @param {{heard?: Record<string, number>, working?: [string, number][], outcome?: [string, number, string | null], failure?: string}} content
    * @param {DataView[]} buffers
    */
-  async #receive({ heard, refusal, failure }, [packed]) {
+  async #receive({ heard, working, outcome, failure }, [packed, answer]) {
     this.failure = failure ?? null;
     try {
       if (packed?.byteLength) this.#apply(await this.#unpack(packed));
@@ -130,8 +147,10 @@ export class Link {
     if (heardId >= this.#unheardWatch) this.#unheardWatch = 0;
     for (const [id, resolve] of this.#requests) {
       if (id > heardId) break;
+      const isThis = (/** @type {unknown[]} */ [page, number]) => page === this.#page && number === id;
+      if (working?.some(isThis)) continue;
       this.#requests.delete(id);
-      resolve(refusal?.[0] === this.#page && refusal[1] === id ? refusal[2] : null);
+      resolve(outcome && isThis(outcome) ? { refusal: outcome[2], answer } : null);
     }
     if (heard && this.#store.hasGap && !this.#unheardWatch && !this.failure) this.#watch();
     this.#notify();

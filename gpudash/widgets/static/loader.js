@@ -4,7 +4,7 @@ const host = /** @type {any} */ (window);
 /** @type {Map<string, {app: Promise<any>, provide: (packed: DataView) => void, provided: boolean}>} */
 const loads = (host.gpudashLoads ??= new Map());
 
-/** @param {DataView} packed */
+/** @param {DataView | Uint8Array} packed */
 async function unpack(packed) {
   const inflated = new Blob([/** @type {any} */ (packed)]).stream().pipeThrough(new DecompressionStream("deflate"));
   return new Response(inflated).json();
@@ -13,7 +13,7 @@ async function unpack(packed) {
 /** @param {string} source */
 const urlOf = (source) => URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
 
-/** @param {DataView} packed */
+/** @param {DataView | Uint8Array} packed */
 async function start(packed) {
   const { plotly, modules, css, ...assets } = await unpack(packed);
   document.head.append(Object.assign(document.createElement("style"), { textContent: css }));
@@ -23,7 +23,7 @@ async function start(packed) {
   const link = (name) =>
     (urls[name] ??= urlOf(
       modules[name].replace(
-        /from "\.\/(\w+\.js)";/g,
+        /from "[./\w]*\/(\w+\.js)";/g,
         (/** @type {string[]} */ ...match) => `from "${link(match[1])}";`,
       ),
     ));
@@ -32,6 +32,16 @@ async function start(packed) {
   const Plotly = (await import(urlOf(shim))).default;
   host.Plotly = hostsPlotly;
   return { ...(await import(link("app.js"))), assets: { ...assets, Plotly, unpack } };
+}
+
+/** Starts the page of `widgets/offline.py`. */
+export async function showOffline() {
+  const [assets, scene] = ["assets", "scene"].map((id) => {
+    const text = atob(document.getElementById(id)?.textContent ?? "");
+    return new Uint8Array(text.length).map((_, index) => text.charCodeAt(index));
+  });
+  const app = await start(assets);
+  await app.mountOffline(document.querySelector("main"), app.assets, scene);
 }
 
 /** @param {string} id */

@@ -1,67 +1,27 @@
-// The Memory tab: the allocator against the driver's figure.
+// The Memory tab: the graph, the live block map, and snapshots. Only the chosen view is drawn.
 
-import { Chart } from "./chart.js";
-import { make, setText } from "./dom.js";
-import { sentence } from "./format.js";
-import { Table } from "./table.js";
+import { choice, make } from "./dom.js";
+import { memoryGraph } from "./memory_graph.js";
+import { liveBlocks } from "./snapshot/live_blocks.js";
+import { snapshots } from "./snapshot/snapshots.js";
 
 /** @import {Context, Panel} from "./types" */
 
-const LEVELS = { Requested: "requested", Allocated: "allocated", Active: "active", Reserved: "reserved" };
-const POOLS = { "Small (up to 1 MiB)": "small_pool", Large: "large_pool" };
-const COUNTERS = {
-  "Out of memory": "oom_count",
-  "Retries after freeing the cache": "retry_count",
-  "cudaMalloc calls": "cuda_malloc_count",
-  "cudaFree calls": "cuda_free_count",
-  "Pinned host memory": "pinned_host_bytes",
-  Backend: "backend",
-};
-const CAPTION =
-  "Sampled 10 times a second. A spike between samples shows if it raises torch's peak counter; others can be missed.";
+const VIEWS = { Graph: memoryGraph, "Block map": liveBlocks, "History and snapshots": snapshots };
 
 /**
  * @param {Context} context
  * @returns {Panel}
  */
 export function memory(context) {
-  const chart = new Chart(context, "memory");
-  const levels = new Table("Allocator", ["", "Now", "Peak"]);
-  const pools = new Table("Pools", ["", "Allocated", "Reserved"]);
-  const counters = new Table("Counters");
-  const empty = make("p", { class: "gd-empty" });
-  const change = () => {
-    chart.hiddenSeries = new Set(toCapacity.checked ? [] : ["total_bytes"]);
-    context.view.redraw();
-  };
-  const toCapacity = make("input", { type: "checkbox", checked: "", change });
-  const scale = make("label", {}, toCapacity, "Scale to capacity");
-  const caption = make("div", { class: "gd-caption" }, make("span", {}, CAPTION), scale);
-  const tables = make("div", { class: "gd-columns" }, levels.element, pools.element, counters.element);
+  const panels = new Map(Object.entries(VIEWS).map(([name, build]) => [name, build(context)]));
+  const views = choice("Memory views", [...panels.keys()], context.view.redraw);
   return {
-    element: make("div", {}, chart.element, caption, empty, tables),
+    element: make("div", { class: "gd-stacked" }, views.element, ...[...panels.values()].map(({ element }) => element)),
     draw(device) {
-      if (!device) return;
-      chart.draw(device);
-      const stats = context.view.part(`memory/${device.key}`);
-      const whyEmpty = stats?.missing?.allocated_bytes;
-      const advice = device.index === null ? "" : " They appear with the first tensor on this GPU.";
-      setText(empty, whyEmpty && `${sentence(`no allocator figures: ${whyEmpty}`)}${advice}`);
-      tables.hidden = Boolean(whyEmpty);
-      /**
-       * @param {Record<string, string>} names
-       * @param {(name: string) => string[]} fieldsOf
-       * @returns {import("./table.js").Entry[][]}
-       */
-      const rows = (names, fieldsOf) =>
-        Object.entries(names).map(([label, name]) => [
-          label,
-          ...fieldsOf(name).map((field) => /** @type {[any, string]} */ ([stats, field])),
-        ]);
-      levels.draw(rows(LEVELS, (level) => [`${level}_bytes`, `peak_${level}_bytes`]));
-      pools.draw(rows(POOLS, (pool) => [`${pool}_allocated_bytes`, `${pool}_reserved_bytes`]));
-      counters.draw(rows(COUNTERS, (field) => [field]));
+      for (const [name, { element }] of panels) element.hidden = name !== views.chosen;
+      panels.get(views.chosen)?.draw(device);
     },
-    close: () => chart.close(),
+    close: () => panels.forEach((panel) => panel.close?.()),
   };
 }

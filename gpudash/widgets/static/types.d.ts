@@ -17,12 +17,19 @@ export interface Assets {
   unpack(packed: DataView): Promise<any>;
   charts: Record<string, { data: any[]; layout: any }>;
   colors: Record<string, string>;
+  siteColors: string[];
   /** By bucket width, where 0 stands for the samples themselves. */
   keptSeconds: Record<string, number>;
 }
 
 export interface Options {
   panels: string[];
+}
+
+/** What became of a command. */
+export interface Outcome {
+  refusal: string | null;
+  answer?: DataView;
 }
 
 export type Cell = number | null;

@@ -1,0 +1,59 @@
+"""Infers what each allocation is for, from its stack and from what it outlives."""
+
+import enum
+import re
+
+import numpy as np
+
+from gpudash.analysis.packing import Ints, Mask
+from gpudash.analysis.snapshot.replay import Allocations
+from gpudash.analysis.snapshot.sites import any_in_stack, path_of
+from gpudash.analysis.snapshot.tables import NO_STACK, Tables
+
+
+class Use(enum.IntEnum):
+    PARAMETERS = 0
+    ACTIVATIONS = enum.auto()
+    GRADIENTS = enum.auto()
+    OPTIMIZER_STATE = enum.auto()
+    TEMPORARIES = enum.auto()
+    OTHER = enum.auto()
+    UNKNOWN = enum.auto()
+
+
+NAMES = [use.name.lower().replace("_", " ") for use in Use]
+
+# Against "path function". The first that any frame of a stack matches decides.
+_RULES = {
+    Use.OPTIMIZER_STATE: r"/torch/optim/\w+\.py ",
+    Use.GRADIENTS: r" torch::autograd::Engine::|\.py backward$|/torch/autograd/__init__\.py grad$",
+    Use.PARAMETERS: r"/torch/nn/modules/\w+\.py (_apply|__init__|load_state_dict)$| from_pretrained$",
+    Use.ACTIVATIONS: r"/torch/nn/modules/module\.py _call_impl$| forward$",
+}
+
+
+def uses_of_stacks(tables: Tables) -> Ints:
+    texts = [f"{path_of(frame)} {frame.name}" for frame in tables.frames]
+    matches = [any_in_stack(tables, [bool(re.search(rule, text)) for text in texts]) for rule in _RULES.values()]
+    uses = np.select(matches, list(_RULES), Use.OTHER)
+    uses[NO_STACK] = Use.UNKNOWN
+    return uses
+
+
+def _outlives_phase(allocations: Allocations, in_phase: Mask, never: int) -> Mask:
+    """Whether it is still alive when something is next allocated outside the phase."""
+    others = np.append(allocations.born[~in_phase], never)
+    phase_ends: Ints = others[np.searchsorted(others, allocations.born, "right")]
+    return allocations.died >= phase_ends
+
+
+def infer(allocations: Allocations, by_stack: Ints, last_moment: int) -> Ints:
+    """`allocations` is in order of birth."""
+    uses, is_traced = by_stack[allocations.stack], allocations.born > 0
+    if (is_traced & (uses == Use.GRADIENTS)).any():
+        # Autograd's threads have no Python frames. The call of backward() itself has, when it makes the first gradient.
+        uses[is_traced & (uses == Use.UNKNOWN)] = Use.GRADIENTS
+    for phase in (Use.GRADIENTS, Use.OPTIMIZER_STATE):
+        in_phase = uses == phase
+        uses[in_phase & is_traced & ~_outlives_phase(allocations, in_phase, last_moment + 1)] = Use.TEMPORARIES
+    return uses

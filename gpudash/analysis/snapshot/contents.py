@@ -1,0 +1,61 @@
+"""All the devices of a snapshot."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from gpudash.analysis.snapshot.answers import Answers, Held
+from gpudash.analysis.snapshot.past import Past
+from gpudash.analysis.snapshot.sites import Sites
+from gpudash.analysis.snapshot.tables import Action, Tables
+from gpudash.model.errors import UnavailableError
+
+_ATTEMPTS = 3
+
+
+class Contents:
+    def __init__(self, tables: Tables, name: str) -> None:
+        self.tables, self.name = tables, name
+
+    @functools.cached_property
+    def sites(self) -> Sites:
+        return Sites(self.tables)
+
+    @functools.cached_property
+    def devices(self) -> dict[int, Answers]:
+        """Those with a segment or a history. Taking a snapshot leaves an entry even on a device that is not used."""
+        traced = {index for index, trace in enumerate(self.tables.traces) if (trace.action != Action.SNAPSHOT).any()}
+        indices = sorted(traced.union(np.unique(self.tables.segments.device).tolist()))
+        return {index: Answers(Past(self.tables, index), self.sites) for index in indices}
+
+    @property
+    def main_device(self) -> int:
+        return max(self.devices, key=lambda index: self.devices[index].past.reserved.max())
+
+    @property
+    def warnings(self) -> list[str]:
+        return [
+            f"Only the segments of cuda:{index} are shown, because {answers.past.contradiction}."
+            for index, answers in self.devices.items()
+            if answers.past.contradiction
+        ]
+
+    def held_at_end(self, device: int) -> Held:
+        if device not in self.devices:
+            return {}
+        past = self.devices[device].past
+        return self.devices[device].held(past.allocations.alive_at(past.last_moment))
+
+
+def taken_by(take: Callable[[], bytes | None], name: str) -> Contents:
+    """Torch copies the trace and then the segments, and a thread that allocates between the two makes them disagree."""
+    for _ in range(_ATTEMPTS):
+        packed = take()
+        try:
+            contents = Contents(Tables.unpack(packed or b""), name)
+        except Exception as error:
+            raise UnavailableError(f"The process sent a snapshot that cannot be read ({error}).") from None
+        if not contents.warnings:
+            break
+    return contents

@@ -1,0 +1,110 @@
+"""Reads stacks as their user would: by their own lines, with torch's and C++ frames folded away."""
+
+import enum
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from gpudash.analysis.packing import Mask
+from gpudash.analysis.snapshot.tables import Tables
+from gpudash.model.snapshot import Frame
+
+NO_STACK_LABEL = "(no stack: backward pass, or made before recording)"
+_LABEL_CHARACTERS = 120
+
+
+class Owner(enum.IntEnum):
+    """Whose code a frame is, from the most telling to the least."""
+
+    USER = 0
+    LIBRARY = enum.auto()
+    TORCH = enum.auto()
+    LAUNCHER = enum.auto()
+    NATIVE = enum.auto()
+
+
+_PYTHON = re.compile(r"\.(py[cwx]?|ipynb)$|^<.*>(\.\d+)?$")
+_TORCH = re.compile(
+    r"-packages/(torch|triton|functorch)/|/torchinductor_|^<eval_with_key>"
+    r"|/torch/(_\w+|nn|optim|autograd|cuda|amp|utils|distributed|fx|functional|serialization|storage)(/|\.py$)"
+)
+_LAUNCHER = re.compile(
+    r"-packages/(ipykernel|IPython|tornado|traitlets|debugpy|_pytest|pluggy)\b|^<frozen "
+    r"|/([Ll]ib|lib64)/(python[\d.]+t?/(?!(site|dist)-packages/)|(runpy|threading|contextlib|asyncio)\b)"
+)
+_LIBRARY = re.compile(r"/(site|dist)-packages/")
+_BACKWARD_NODE = re.compile(r"torch::autograd::(?:generated::)?(\w+Backward\d*|AccumulateGrad)::")
+
+
+def path_of(frame: Frame) -> str:
+    return frame.filename.replace("\\", "/")
+
+
+def owner_of(frame: Frame) -> Owner:
+    path = path_of(frame)
+    if not _PYTHON.search(path):
+        return Owner.NATIVE
+    patterns = ((_TORCH, Owner.TORCH), (_LAUNCHER, Owner.LAUNCHER), (_LIBRARY, Owner.LIBRARY))
+    return next((owner for pattern, owner in patterns if pattern.search(path)), Owner.USER)
+
+
+class Site(NamedTuple):
+    label: str
+    frame: Frame | None
+
+
+class Sites:
+    """The call site of every stack: its innermost frame of the most telling owner."""
+
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+        self._cells = dict(tables.cells)
+        self.owners = list(map(owner_of, tables.frames))
+        self.labels = list(map(self._label, tables.frames, self.owners))
+        """By frame."""
+        found: dict[Site, int] = {}
+        sites = map(self._site, range(len(tables.stack_ends)))
+        self.of_stack = np.array([found.setdefault(site, len(found)) for site in sites], np.int64)
+        self.all = list(found)
+
+    def _label(self, frame: Frame, owner: Owner) -> str:
+        if owner == Owner.NATIVE:
+            node = _BACKWARD_NODE.search(frame.name)
+            return f"backward: {node[1]}" if node else "C++"
+        file = self._cells.get(frame.filename) or path_of(frame).rpartition("/")[2]
+        if owner != Owner.USER:
+            file = _LIBRARY.split(path_of(frame))[-1] if _LIBRARY.search(path_of(frame)) else file
+        return f"{file[-_LABEL_CHARACTERS:]}:{frame.line} {frame.name[:_LABEL_CHARACTERS]}"
+
+    def _telling(self, frames: list[int]) -> int:
+        best = min(frames, key=self.owners.__getitem__)
+        if self.owners[best] < Owner.LAUNCHER:
+            return best
+        return next((frame for frame in frames if self.labels[frame].startswith("backward: ")), best)
+
+    def _site(self, stack: int) -> Site:
+        if not (frames := self._tables.frames_of(stack)):
+            return Site(NO_STACK_LABEL, None)
+        best = self._telling(frames)
+        return Site(self.labels[best], None if self.owners[best] == Owner.NATIVE else self._tables.frames[best])
+
+    def path(self, stack: int) -> list[str]:
+        """For a flame graph, outermost first: the frames outside torch, and then the last of torch's."""
+        frames, owners = self._tables.frames_of(stack), self.owners
+        python = [frame for frame in reversed(frames) if owners[frame] <= Owner.TORCH]
+        first = next((place for place, frame in enumerate(python) if owners[frame] == Owner.USER), 0)
+        kept = [frame for frame in python[first:-1] if owners[frame] < Owner.TORCH] + python[-1:]
+        return [self.labels[frame] for frame in kept] or [self.all[self.of_stack[stack]].label]
+
+    def stacks_with(self, text: str) -> Mask:
+        """By stack: whether a frame's file, function or label contains the text, in any case."""
+        text = text.lower()
+        frames = zip(self._tables.frames, self.labels, strict=True)
+        hits = [text in f"{frame.filename}:{frame.line} {frame.name}\n{label}".lower() for frame, label in frames]
+        return any_in_stack(self._tables, hits)
+
+
+def any_in_stack(tables: Tables, by_frame: list[bool]) -> Mask:
+    counts = np.concatenate([[0], np.cumsum(np.array(by_frame, bool)[tables.stack_frames])])
+    return np.diff(counts[tables.stack_ends], prepend=0) > 0

@@ -1,0 +1,216 @@
+"""A snapshot of the allocator, as cells use it."""
+
+import math
+import numbers
+from typing import TYPE_CHECKING, Any, Literal
+
+from gpudash.analysis.snapshot import answers, unparse
+from gpudash.analysis.snapshot.answers import Answers
+from gpudash.analysis.snapshot.contents import Contents
+from gpudash.api.paths import PathLike, checked_path, write_file
+from gpudash.backend.devices import cuda_index
+from gpudash.figures import snapshot as figures
+from gpudash.model.errors import InvalidArgumentError, UnavailableError, UnknownDeviceError
+from gpudash.model.gpu import Device
+from gpudash.model.result import Results
+from gpudash.model.snapshot import (
+    Allocation,
+    Block,
+    CallSite,
+    Category,
+    Event,
+    Growth,
+    LeakSuspect,
+    Pool,
+    SnapshotSummary,
+)
+from gpudash.widgets import offline
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+Place = Literal["start", "peak", "end"] | float
+"""A number is in seconds from the first entry, or in entries where the snapshot has no times."""
+When = Place | tuple[Place, Place]
+
+
+def _moment(found: Answers, at: object) -> int:
+    past = found.past
+    is_number = isinstance(at, numbers.Real) and not isinstance(at, bool) and math.isfinite(at)
+    if not is_number and not (isinstance(at, str) and at in ("start", "peak", "end")):
+        raise InvalidArgumentError(f'at= takes "start", "peak", "end", a number or a pair of them, not {at!r:.80}.')
+    if at != "end" and past.why_no_history:
+        raise UnavailableError(f"Only the end of cuda:{past.device} is known, because {past.why_no_history}.")
+    if isinstance(at, str):
+        return {"start": 0, "peak": past.peak_moment, "end": past.last_moment}[at]
+    assert isinstance(at, numbers.Real)
+    if not 0 <= float(at) <= (end := past.place_of(past.last_moment)):
+        unit = "entries" if past.start_us is None else "seconds"
+        raise InvalidArgumentError(f"The history runs from 0 to {end} {unit}, so {at} is not in it.")
+    return past.moment_at(float(at))
+
+
+def _moments(found: Answers, at: object) -> tuple[int, int]:
+    first, last = (_moment(found, each) for each in (at if isinstance(at, tuple | list) and len(at) == 2 else (at, at)))
+    if first > last:
+        raise InvalidArgumentError(f"The range {at!r} ends before it starts.")
+    return first, last
+
+
+def _highest(found: Answers, at: object) -> int:
+    first, last = _moments(found, at)
+    return first + int(found.past.requested[first : last + 1].argmax())
+
+
+def _text(search: object) -> str:
+    if not isinstance(search, str):
+        raise InvalidArgumentError(f"search= takes part of a file's or a function's name, not {search!r:.80}.")
+    return search
+
+
+class Snapshot:
+    """The allocator's segments and blocks at one time, and the history that led to them, if it was recorded.
+
+    `device=None` is the GPU with the most reserved memory. `at` is a place or a range; a range stands for its peak,
+    except in `allocations` and `growth`. `search` keeps allocations with that text in a frame's file or function.
+    """
+
+    def __init__(self, contents: Contents) -> None:
+        self._contents = contents
+
+    @property
+    def name(self) -> str:
+        return self._contents.name
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._contents.warnings
+
+    @property
+    def devices(self) -> list[int]:
+        """The CUDA indices that it has segments or a history of."""
+        return list(self._contents.devices)
+
+    def _of(self, device: object) -> Answers:
+        known = self._contents.devices
+        index = device.index if isinstance(device, Device) else cuda_index(device, takes="an index or 'cuda:0'")
+        if index is None and known and not isinstance(device, Device):
+            return known[self._contents.main_device]
+        if index not in known:
+            has = ", ".join(f"cuda:{each}" for each in known) or "none: it has no segments and no history"
+            wanted = "any GPU" if device is None else "that GPU" if index is None else f"cuda:{index}"
+            raise UnknownDeviceError(f"The snapshot has nothing of {wanted}. Its GPUs are {has}.")
+        return known[index]
+
+    def _alive(self, device: object, at: When, search: str) -> tuple[Answers, Any]:
+        found = self._of(device)
+        moment = _highest(found, at)
+        return found, found.alive(moment, moment, _text(search))
+
+    def summary(self, device: object = None) -> SnapshotSummary:
+        return self._of(device).summary()
+
+    def pools(self, device: object = None, *, at: When = "end") -> Results[Pool]:
+        """Free and releasable memory by stream, pool and size class."""
+        found = self._of(device)
+        return found.pools(_highest(found, at))
+
+    def blocks(self, device: object = None, *, at: When = "end") -> Results[Block]:
+        """The block map, in order of address."""
+        found = self._of(device)
+        return found.blocks(_highest(found, at))
+
+    def allocations(self, device: object = None, *, at: When = "end", search: str = "") -> Results[Allocation]:
+        """What was alive then, or at any time in the range, with its stack. Largest first."""
+        found = self._of(device)
+        return found.allocations(found.alive(*_moments(found, at), _text(search)))
+
+    def call_sites(self, device: object = None, *, at: When = "end", search: str = "") -> Results[CallSite]:
+        found, alive = self._alive(device, at, search)
+        return found.call_sites(alive)
+
+    def categories(self, device: object = None, *, at: When = "end", search: str = "") -> Results[Category]:
+        """Parameters, activations, gradients and optimizer state, as inferred from stacks."""
+        found, alive = self._alive(device, at, search)
+        return found.categories(alive)
+
+    def events(self, device: object = None) -> Results[Event]:
+        """OOMs and annotations."""
+        return self._of(device).events()
+
+    def curve(self, device: object = None) -> dict[str, Any]:
+        """Numpy columns, with a row for the start and one after each entry."""
+        found = self._of(device)
+        _moment(found, "start")
+        past = found.past
+        columns = {"requested_bytes": past.requested.copy(), "reserved_bytes": past.reserved.copy()}
+        return {"at": past.ticks / past.ticks_per_unit, **columns}
+
+    def growth(
+        self, device: object = None, *, at: tuple[Place, Place] = ("start", "end"), search: str = ""
+    ) -> Results[Growth]:
+        """What grew from one place in the history to another, by call site."""
+        found = self._of(device)
+        return answers.growth(*(found.held(found.alive(each, each, _text(search))) for each in _moments(found, at)))
+
+    def diff(self, earlier: "Snapshot", device: object = None) -> Results[Growth]:
+        """What grew since an earlier snapshot, by call site."""
+        contents = contents_of(earlier)
+        try:
+            index = self._of(device).past.device
+        except UnknownDeviceError:  # all that it had there may have been given back
+            index = earlier._of(device).past.device
+        return answers.growth(contents.held_at_end(index), self._contents.held_at_end(index))
+
+    def leak_suspects(self, device: object = None) -> Results[LeakSuspect]:
+        """Call sites whose live bytes rise step after step."""
+        return self._of(device).leak_suspects()
+
+    def plot_timeline(
+        self, device: object = None, *, at: tuple[Place, Place] = ("start", "end"), search: str = ""
+    ) -> "Figure":
+        found = self._of(device)
+        return figures.timeline(found, *_moments(found, at), _text(search))
+
+    def plot_blocks(self, device: object = None, *, at: When = "end") -> "Figure":
+        return figures.block_map(self.blocks(device, at=at))
+
+    def plot_flame(self, device: object = None, *, at: When = "end", search: str = "") -> "Figure":
+        found, alive = self._alive(device, at, search)
+        return figures.flame(found.flame(alive))
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """As a pickle that `load_snapshot` and PyTorch's viewer open."""
+        write_file(checked_path(path), unparse.to_pickle(self._contents.tables), overwrite=overwrite)
+
+    def to_html(self, path: PathLike, *, since: "Snapshot | None" = None, overwrite: bool = False) -> None:
+        """The explorer as one file that works offline. With `since`, it also shows what grew."""
+        page = offline.page(self._contents, None if since is None else contents_of(since))
+        write_file(path, page, overwrite=overwrite)
+
+    def to_dict(self) -> dict[str, Any]:
+        devices = {str(index): found.summary().to_dict() for index, found in self._contents.devices.items()}
+        return {"name": self.name, "devices": devices, "warnings": self.warnings}
+
+    def _overview(self) -> "Results[Any]":
+        summaries = [_Brief(**vars(found.summary())) for found in self._contents.devices.values()]
+        return Results(summaries, " ".join(self.warnings) or (None if summaries else "No segments and no history."))
+
+    def __repr__(self) -> str:
+        return repr(self._overview())
+
+    def _repr_html_(self) -> str:
+        return self._overview()._repr_html_()
+
+
+class _Brief(SnapshotSummary):
+    def shown_fields(self) -> dict[str, str]:
+        shown = super().shown_fields()
+        names = ("device", "reserved_bytes", "allocated_bytes", "releasable_bytes", "peak_requested_bytes", "entries")
+        return {name: shown[name] for name in (*names, "ooms")}
+
+
+def contents_of(snapshot: object) -> Contents:
+    if not isinstance(snapshot, Snapshot):
+        raise InvalidArgumentError(f"{snapshot!r:.80} is not a Snapshot. Open a file with gpudash.load_snapshot().")
+    return snapshot._contents

@@ -1,0 +1,1 @@
+"""Opens the files that torch writes, which anyone may have made."""

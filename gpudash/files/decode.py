@@ -1,0 +1,120 @@
+"""Bytes to plain Python values: a pickle or JSON, gzipped or not, told apart by content. Errors are clauses."""
+
+import gzip
+import io
+import json
+import pickle
+import re
+import zlib
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from gpudash.model.errors import FileFormatError
+from gpudash.model.units import GIB, MIB
+
+MAX_BYTES = 16 * GIB
+"""Of a file, and of what it unpacks to. Six million entries are about 1 GiB."""
+MAX_PACKING_RATIO = 500
+"""JSON with deep stacks reaches 200."""
+TOO_DEEP = "it is nested about a thousand levels deep or more, and a snapshot has seven"
+
+_RATIO_FROM_BYTES = 64 * MIB
+_BUFFER_BYTES = MIB
+_GZIP = b"\x1f\x8b"
+_PICKLE = re.compile(rb"\x80[\x02-\x05]|\([dl]|[}\]]q|c[\w.]+\n[\w.]+\n")
+_FOREIGN = {
+    b"PK\x03\x04": "a zip archive, as torch.save writes. Save snapshots with torch.cuda.memory._dump_snapshot",
+    b"version https://git-lfs": "a Git LFS pointer. Fetch the file with `git lfs pull`",
+    b"<": "HTML or XML",
+    b"BZh": "packed with bzip2. Unpack it first",
+    b"\xfd7zXZ": "packed with xz. Unpack it first",
+    b"\x28\xb5\x2f\xfd": "packed with zstd. Unpack it first",
+    _GZIP: "gzipped twice. Unpack it once",
+}
+
+
+class _Meter(io.RawIOBase):
+    def __init__(self, stream: io.BufferedIOBase, on_read: Callable[[int], None]) -> None:
+        self._stream, self._on_read = stream, on_read
+        self.count = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._stream.readinto(memoryview(buffer)[:_BUFFER_BYTES])
+        self.count += count
+        self._on_read(self.count)
+        return count
+
+
+class _DataOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> NoReturn:
+        named = f"{module}.{name}"
+        raise FileFormatError(f"it is a pickle that names {named!r:.100}, which could run code. A snapshot names none")
+
+
+def _load_json(stream: io.BufferedReader) -> object:
+    frames: dict[tuple[object, ...], dict[str, Any]] = {}
+
+    def share_frames(found: dict[str, Any]) -> dict[str, Any]:
+        """As a pickle does. They are nearly all of a snapshot."""
+        if "filename" not in found:
+            return found
+        try:
+            return frames.setdefault(tuple(found.items()), found)
+        except TypeError:
+            return found
+
+    text = b"".join(iter(lambda: stream.read(_BUFFER_BYTES), b""))
+    try:
+        return json.loads(text, object_hook=share_frames)
+    except json.JSONDecodeError as error:
+        if error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated"):
+            raise EOFError from None
+        raise FileFormatError(
+            f"its JSON is cut short or damaged at line {error.lineno}, column {error.colno}"
+        ) from None
+
+
+def _load(stream: io.BufferedReader) -> object:
+    head = stream.peek()[:4096]
+    if not head:
+        raise FileFormatError("it is empty")
+    if _PICKLE.match(head):
+        value = _DataOnly(stream).load()
+        stream.peek()  # reaching its end makes gzip check the checksum
+        return value
+    if head.decode(json.detect_encoding(head), "ignore").lstrip()[:1] in "{[":
+        return _load_json(stream)
+    what = next((f"it is {name}" for magic, name in _FOREIGN.items() if head.startswith(magic)), None)
+    raise FileFormatError(what or "it is neither a pickle nor JSON, and not a gpudash recording")
+
+
+def decode(file: io.BufferedIOBase, on_read: Callable[[int, int], None]) -> object:
+    """`on_read` is told how many bytes have been read, and how many they unpacked to."""
+    packed = _Meter(file, lambda _: None)
+
+    def check(unpacked: int) -> None:
+        if unpacked > MAX_BYTES:
+            raise FileFormatError(f"it unpacks to over {MAX_BYTES // GIB} GiB, which is the limit")
+        if unpacked > max(_RATIO_FROM_BYTES, MAX_PACKING_RATIO * packed.count):
+            raise FileFormatError(f"it unpacks to over {MAX_PACKING_RATIO} times its size, which is the limit")
+        on_read(packed.count, unpacked)
+
+    buffered = io.BufferedReader(packed)
+    try:
+        inner = gzip.GzipFile(fileobj=buffered) if buffered.peek().startswith(_GZIP) else buffered
+        return _load(io.BufferedReader(_Meter(inner, check), _BUFFER_BYTES))
+    except FileFormatError:
+        raise
+    except RecursionError:
+        raise FileFormatError(TOO_DEEP) from None
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise FileFormatError(f"its gzip stream is damaged ({error})") from None
+    except (MemoryError, OSError):
+        raise
+    except Exception as error:  # pickle raises nearly every kind
+        if isinstance(error, EOFError) or "truncated" in str(error):
+            raise FileFormatError("it is cut short, as when saving or copying it did not finish") from None
+        raise FileFormatError(f"it is damaged ({error!s:.200})") from None

@@ -1,0 +1,114 @@
+// The block map of a running process. It is asked for only while it is being drawn.
+
+import { button, make, setText, whenChanged } from "../dom.js";
+import { sentence } from "../format.js";
+import { blockMap } from "./blocks.js";
+import { Focus } from "./focus.js";
+import { Scene } from "./scene.js";
+import { stackView } from "./stack.js";
+
+/** @import {Context, Panel, Result} from "../types" */
+
+const PATIENCE_MS = 3000;
+
+/**
+ * @param {Result | undefined} status
+ * @param {number} now
+ */
+function freshness(status, now) {
+  if (!status) return "Reading the blocks…";
+  const age = status.taken_at && `As of ${Math.max(0, Math.round(now - status.taken_at))} s ago.`;
+  if (status.why_not) return [age, sentence(`not read by itself: ${status.why_not}`)].filter(Boolean).join(" ");
+  return status.period_seconds > 1
+    ? `${age} Read every ${status.period_seconds} s, to keep its cost low.`
+    : "Read every second.";
+}
+
+/**
+ * @param {Context} context
+ * @returns {Panel}
+ */
+export function liveBlocks({ assets, store, link, view }) {
+  /** @type {{scene: Scene, id: number, timeline?: string} | null} */
+  let latest = null;
+  /** @type {Focus | null} */
+  let focus = null;
+  let [askedAt, isAsking] = [-Infinity, false];
+
+  async function ask(refresh = false) {
+    [askedAt, isAsking] = [performance.now(), true];
+    const timeline = store.cursor?.[0];
+    const { refusal, answer } = await link.fetch({ do: "block_map", refresh, known: latest?.id });
+    if (answer) latest = { id: store.parts.get("block_map")?.id, timeline, scene: await Scene.from(answer) };
+    setText(error, refusal);
+    isAsking = false;
+    view.redraw();
+  }
+
+  const emptyCache = button("Empty the cache", async () => {
+    emptyCache.disabled = true;
+    const refusal = await link.request({ do: "empty_cache", device: view.device?.uuid });
+    const mark = store.marks.filter(({ kind }) => kind === "cache").at(-1);
+    setText(outcome, refusal ?? (mark && sentence(mark.text)));
+    emptyCache.disabled = false;
+    askedAt = -Infinity;
+    view.redraw();
+  });
+  emptyCache.title = "torch.cuda.empty_cache(). It waits for the GPU, and acts on every GPU that the process uses.";
+  const refresh = button("Refresh", () => void ask(true));
+  const [status, outcome] = [make("span", { class: "gd-notes" }), make("span", { role: "status", hidden: "" })];
+  const [error, empty] = [
+    make("p", { class: "gd-error", role: "alert", hidden: "" }),
+    make("p", { class: "gd-empty" }),
+  ];
+  const [map, stack] = [
+    make("div", { class: "gd-details" }),
+    make("aside", { class: "gd-stack", "aria-label": "Stack" }),
+  ];
+  const bar = make(
+    "div",
+    { class: "gd-spread" },
+    status,
+    make("div", { class: "gd-row" }, outcome, refresh, emptyCache),
+  );
+  const [ifFocus, ifMap] = [whenChanged(), whenChanged()];
+  const element = make(
+    "div",
+    { class: "gd-stacked" },
+    bar,
+    error,
+    empty,
+    make("div", { class: "gd-beside" }, map, stack),
+  );
+  stack.hidden = true;
+  /** A stack stays while newer maps replace the one that it was chosen in. */
+  function showStack() {
+    const close = () => ((stack.hidden = true), view.redraw());
+    if (focus) stack.replaceChildren(...stackView(focus, close));
+    stack.hidden = false;
+    view.redraw();
+  }
+
+  return {
+    element,
+    draw(device) {
+      if (latest?.timeline !== store.cursor?.[0]) latest = null;
+      const [state, canAsk] = [store.parts.get("block_map"), link.accepts("block_map")];
+      const waited = performance.now() - askedAt;
+      if (canAsk && !isAsking && !view.isPaused && waited >= 850 * (state?.period_seconds ?? 1)) void ask();
+      const isStuck = isAsking && waited > PATIENCE_MS;
+      const live = isStuck ? "Waiting for the process, or for the cell to end." : freshness(state, store.now);
+      setText(status, canAsk ? (view.isPaused ? "Paused." : live) : latest && "As last read.");
+      refresh.hidden = !canAsk || !state?.can_refresh || !(state.why_not || state.period_seconds > 1);
+      const past = latest?.scene.devices.get(device?.index);
+      emptyCache.hidden = !link.accepts("empty_cache") || !view.part(`memory/${device?.key}`)?.reserved_bytes;
+      ifFocus([past], () => (focus = latest && past ? new Focus(latest.scene, past, assets, showStack) : null));
+      const unread = canAsk ? "The blocks have not been read." : "Only a running process has a block map.";
+      setText(empty, focus ? null : latest ? "This process holds no memory on this GPU." : unread);
+      const streams = view.part(`streams/${device?.key}`)?.items ?? [];
+      const names = new Map(streams.map((/** @type {Result} */ { handle, name }) => [handle, name]));
+      const looks = [focus, map.clientWidth, element.closest(".gpudash")?.getAttribute("data-theme"), names.size];
+      ifMap(looks, () => map.replaceChildren(...(focus && map.clientWidth ? blockMap(focus, map, names) : [])));
+    },
+  };
+}

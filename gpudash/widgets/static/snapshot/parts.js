@@ -1,0 +1,57 @@
+// The small pieces that the explorer's views are built from.
+
+import { button, make } from "../dom.js";
+
+const FIRST_ROWS = 15;
+
+/** @param {string} color */
+export function swatch(color) {
+  const element = make("span", { class: "gd-swatch" });
+  element.style.background = color;
+  return element;
+}
+
+/**
+ * Large figures, each under its name.
+ * @param {[string, string, string?][]} figures a name, a value and an explanation
+ */
+export const figureCells = (figures) =>
+  figures.map(([name, value, title]) =>
+    make("div", title ? { title } : {}, make("span", {}, name), make("b", {}, value)),
+  );
+
+/**
+ * A cell's text that shows a stack when it is pressed.
+ * @param {string} color
+ * @param {string} label
+ * @param {() => void} click
+ */
+export const siteButton = (color, label, click) =>
+  make("button", { type: "button", class: "gd-link", click }, swatch(color), label);
+
+/**
+ * A table that shows its first rows, and more on request.
+ * @template Item
+ * @param {string} title
+ * @param {string[]} headings
+ * @param {Item[]} items
+ * @param {(item: Item) => (string | Node)[]} cellsOf
+ * @param {string | null} [note]
+ */
+export function longTable(title, headings, items, cellsOf, note) {
+  const body = make("tbody");
+  const extend = () => {
+    const fresh = items.slice(body.children.length, Math.max(FIRST_ROWS, 3 * body.children.length));
+    for (const item of fresh) body.append(make("tr", {}, ...cellsOf(item).map((cell) => make("td", {}, cell))));
+    const left = items.length - body.children.length;
+    more.textContent = `Show more (${left.toLocaleString("en")} left)`;
+    more.hidden = !left;
+  };
+  const more = button("", extend);
+  extend();
+  const head = make("thead", {}, make("tr", {}, ...headings.map((heading) => make("th", { scope: "col" }, heading))));
+  const table = make("table", { "aria-label": title }, head, body);
+  table.hidden = !items.length;
+  const notes = make("p", { class: "gd-notes" }, note ?? "");
+  return make("section", { class: "gd-table" }, make("h3", {}, title), table, notes, more);
+}

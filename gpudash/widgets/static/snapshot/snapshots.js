@@ -1,0 +1,96 @@
+// Takes, fetches and saves the snapshot that the explorer shows. `widgets/explorer.py` keeps it.
+
+import { button, download, make, setText } from "../dom.js";
+import { explorer } from "./explorer.js";
+import { recorder } from "./recorder.js";
+import { Scene } from "./scene.js";
+
+/** @import {Context, Panel} from "../types" */
+
+const FIRST = "Take a snapshot to see what is alive. Turn on “Record history” first to get a timeline and call sites.";
+
+/**
+ * @param {Context} context
+ * @returns {Panel}
+ */
+export function snapshots(context) {
+  const { assets, store, link, view } = context;
+  const inner = explorer(assets, view.redraw);
+  /** @type {Scene | null} */
+  let scene = null;
+  /** Whose snapshot was last asked for. @type {string | undefined} */
+  let timeline;
+  /** @type {string | null} */
+  let activity = null;
+
+  /**
+   * @param {string} doing
+   * @param {object} command
+   * @param {(answer: DataView) => unknown} use
+   */
+  async function request(doing, command, use) {
+    activity = doing;
+    view.redraw();
+    const { refusal, answer } = await link.fetch(command);
+    setText(error, refusal);
+    try {
+      if (answer) await use(answer);
+    } catch (trouble) {
+      setText(error, `The snapshot could not be read: ${trouble}`);
+    }
+    activity = null;
+    view.redraw();
+  }
+
+  /**
+   * @param {string} doing
+   * @param {string} command
+   */
+  function load(doing, command) {
+    const asked = timeline;
+    return request(doing, { do: command }, async (answer) => {
+      const loaded = await Scene.from(answer);
+      if (asked === timeline) inner.show((scene = loaded), view.device?.index);
+    });
+  }
+
+  /** @param {string} format */
+  function save(format) {
+    const name = scene?.data.name ?? "";
+    const file = `${name.replace(/(\.(pickle|pkl|json|gz))+$/, "").replace(/[^\w.-]+/g, "-")}.${format}`;
+    return request("Saving…", { do: "save_snapshot", name, format }, (answer) => download(answer, file));
+  }
+
+  const take = () => load("Taking a snapshot…", "snapshot");
+  const [history, takeButton] = [recorder(context, take), button("Take snapshot", take)];
+  const saves = [button("Save for PyTorch's viewer", () => save("pickle")), button("Save as HTML", () => save("html"))];
+  const [name, doing] = [make("b"), make("span", { role: "status" })];
+  const progress = make("progress", { "aria-label": "Working" });
+  const [error, empty] = [
+    make("p", { class: "gd-error", role: "alert", hidden: "" }),
+    make("p", { class: "gd-empty" }),
+  ];
+  const left = make("div", { class: "gd-row" }, history.controls, takeButton, name, progress, doing);
+  const bar = make("div", { class: "gd-spread" }, left, make("div", { class: "gd-row" }, ...saves));
+
+  return {
+    element: make("div", { class: "gd-stacked" }, make("div", {}, bar, history.notes), error, empty, inner.element),
+    draw() {
+      if (timeline !== store.cursor?.[0]) {
+        [timeline, scene] = [store.cursor?.[0], null];
+        void load("Loading…", "scene");
+      }
+      history.draw();
+      takeButton.hidden = !link.accepts("snapshot");
+      for (const each of [takeButton, ...saves]) each.disabled = Boolean(activity);
+      for (const each of [...saves, inner.element]) each.hidden = !scene;
+      progress.hidden = !activity;
+      setText(doing, activity);
+      setText(name, scene?.data.name);
+      const whyNone = link.accepts("snapshot") ? FIRST : "Only a running process can give a snapshot.";
+      setText(empty, scene || activity ? null : whyNone);
+      if (scene) inner.draw();
+    },
+    close: inner.close,
+  };
+}

@@ -1,0 +1,148 @@
+// Fills the timeline of `figures/charts.py`. A click picks a moment, and a drag a range.
+
+import { CONFIG, escape } from "../chart.js";
+import { make } from "../dom.js";
+import { formatBytes } from "../format.js";
+import { plotlyTemplate } from "../theme.js";
+
+/** @import {Assets, Range} from "../types" */
+/** @import {Focus} from "./focus.js" */
+
+const PIXELS_PER_COLUMN = 3;
+const CLICK_PIXELS = 2;
+const MOST_SPANS = 60;
+
+/**
+ * At most one of a kind in each column.
+ * @param {Focus} focus
+ * @param {boolean} isOom
+ * @param {Range} range
+ * @param {number} columns
+ */
+function eventsIn({ past: { data } }, isOom, [from, to], columns) {
+  const shown = new Map();
+  data.events.start.forEach((tick, row) => {
+    const [start, end] = [tick / data.ticksPerUnit, data.events.end[row] / data.ticksPerUnit];
+    const column = Math.floor((columns * Math.max(0, start - from)) / (to - from));
+    if (Boolean(data.events.isOom[row]) !== isOom || end < from || start > to) return;
+    if (shown.has(column)) shown.get(column).more++;
+    else
+      shown.set(column, { start: Math.max(from, start), end, text: data.eventTexts[data.events.text[row]], more: 0 });
+  });
+  return [...shown.values()];
+}
+
+export class Timeline {
+  element = make("div", { class: "gd-chart", role: "img", "data-chart": "timeline" });
+  #assets;
+  /** @type {Focus | null} */
+  #focus = null;
+  /** @type {Range} */
+  #range = [0, 1];
+  /** @type {PointerEvent | null} */
+  #press = null;
+
+  /** @param {Assets} assets */
+  constructor(assets) {
+    this.#assets = assets;
+    this.element.ariaLabel = "Allocations over time; the slider below picks a moment, and the tables have its values";
+    this.element.addEventListener("pointerdown", (event) => (this.#press = event), { capture: true });
+    addEventListener("pointerup", this.#release, { capture: true }); // plotly covers the page during a press
+  }
+
+  /** @param {PointerEvent} event */
+  #release = (event) => {
+    const [press, focus] = [this.#press, this.#focus];
+    this.#press = null;
+    if (!press || !focus || Math.hypot(event.clientX - press.clientX, event.clientY - press.clientY) > 3) return;
+    const { margin } = this.#assets.charts.timeline.layout;
+    const [box, [from, to]] = [this.element.getBoundingClientRect(), this.#range];
+    const [pixel, width] = [event.clientX - box.left - margin.l, box.width - margin.l - margin.r];
+    if (pixel < 0 || pixel > width) return;
+    /** @param {number} offset */
+    const momentAt = (offset) =>
+      focus.past.momentAt(from + (to - from) * Math.min(1, Math.max(0, (pixel + offset) / width)));
+    // The highest nearby, since a spike is narrower than anyone can aim.
+    focus.goTo(focus.past.highestIn([momentAt(-CLICK_PIXELS), momentAt(CLICK_PIXELS)]));
+  };
+
+  /** @param {Focus} focus */
+  draw(focus) {
+    const { past } = focus;
+    const width = this.element.clientWidth;
+    const spec = structuredClone(this.#assets.charts.timeline);
+    const range = (this.#range = focus.zoom ?? [0, past.placeOf(past.lastMoment)]);
+    const columns = width / PIXELS_PER_COLUMN;
+    const [band, reserved, ...marks] = spec.data;
+    const { traces, suffix } = this.#curves(focus, band, reserved, columns);
+    const shapes = [];
+    for (const mark of marks) {
+      const events = eventsIn(focus, mark.meta.marks === "oom", range, columns / 2);
+      const text = events.map(({ text, more }) => escape(text) + (more ? `, and ${more} more` : ""));
+      traces.push({ ...mark, x: events.map(({ start }) => start), y: events.map(() => 1), text });
+      const shade = { type: "rect", yref: "paper", y0: 0, y1: 1, fillcolor: mark.marker.color, opacity: 0.12 };
+      for (const { start, end } of events.length <= MOST_SPANS ? events : []) {
+        if (end > start) shapes.push({ ...shade, x0: start, x1: end, line: { width: 0 }, layer: "below" });
+      }
+    }
+    const template = plotlyTemplate(this.element);
+    const [at, color] = [Math.max(range[0], past.placeOf(focus.moment)), template.layout.hoverlabel.font.color];
+    shapes.push({ type: "line", yref: "paper", y0: 0, y1: 1, x0: at, x1: at, line: { color, width: 1.5 } });
+    const layout = { ...spec.layout, width, template, shapes };
+    layout.xaxis.range = [...range];
+    layout.xaxis.title.text = past.data.ticksPerUnit === 1 ? "Entries (there are no times)" : "Seconds";
+    layout.yaxis.ticksuffix = suffix;
+    this.#assets.Plotly.react(this.element, traces, layout, CONFIG);
+    if (!this.#focus) this.#listen();
+    this.#focus = focus;
+  }
+
+  /**
+   * @param {Focus} focus
+   * @param {object} band
+   * @param {object} reserved
+   * @param {number} columns
+   */
+  #curves(focus, band, reserved, columns) {
+    const { past, scene } = focus;
+    const { leaders } = past.data;
+    const moments = past.tellingMoments(focus.moments, columns);
+    // The last level lasts to the edge.
+    const x = [
+      ...moments.map((moment) => past.placeOf(moment)),
+      Math.min(this.#range[1], past.placeOf(past.lastMoment)),
+    ];
+    const levels = past.levels(moments, focus.bands, leaders.length + 1);
+    const ceiling = moments.map((moment) => past.reserved[moment]);
+    const highest = Math.max(...(focus.search ? levels.map((level) => Math.max(...level)) : ceiling));
+    const [divisor, suffix] = highest >= 2 ** 30 ? [2 ** 30, " GiB"] : [2 ** 20, " MiB"];
+    /** @param {number[]} sizes */
+    const line = (sizes) => {
+      const lasting = [...sizes, sizes[sizes.length - 1]];
+      return { x, y: lasting.map((size) => size / divisor), text: lasting.map(formatBytes) };
+    };
+    /** @type {object[]} */
+    const traces = levels.flatMap((level, index) => {
+      const name = escape(scene.data.sites[leaders[index]]?.[0] ?? "other call sites");
+      const fillcolor = focus.colorOfSite(leaders[index] ?? -1);
+      return level.some(Boolean) ? [{ ...band, ...line([...level]), name, fillcolor }] : [];
+    });
+    if (!focus.search || !traces.length) traces.push({ ...reserved, ...line(ceiling) });
+    return { traces, suffix };
+  }
+
+  #listen() {
+    const plot = /** @type {any} */ (this.element);
+    plot.on("plotly_doubleclick", () => this.#focus?.zoomTo(null));
+    plot.on("plotly_relayout", (/** @type {object} */ change) => {
+      const [start, end] = plot.layout.xaxis.range;
+      if (Object.keys(change).some((key) => key.startsWith("xaxis.range")) && end > start)
+        this.#focus?.zoomTo([start, end]);
+    });
+  }
+
+  close() {
+    removeEventListener("pointerup", this.#release, { capture: true });
+    if (this.#focus) this.#assets.Plotly.purge(this.element);
+  }
+}
