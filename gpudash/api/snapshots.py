@@ -2,23 +2,19 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gpudash.analysis.snapshot.contents import Contents, taken_by
 from gpudash.analysis.snapshot.tables import Tables
 from gpudash.api.paths import PathLike, checked_path
 from gpudash.api.snapshot import Snapshot
-from gpudash.files.loader import load_packed
+from gpudash.files.loader import Reading
 from gpudash.live import recording
 from gpudash.model.errors import FileFormatError
-from gpudash.model.units import printable
 
 if TYPE_CHECKING:
     from gpudash.api.allocator_link import Link
-
-_QUIET_SECONDS = 1.5
 
 
 def snapshot(*, source: int | None = None) -> Snapshot:
@@ -43,35 +39,8 @@ def from_packed(packed: bytes, name: str) -> Snapshot:
     return Snapshot(Contents(Tables.unpack(packed), name))
 
 
-def read_packed(file: Path, meanwhile: Callable[[], object] = lambda: None) -> bytes:
+def read_packed(file: Path) -> bytes:
     if recording.is_recording(file):
         raise FileFormatError(f"{file} is a gpudash recording, not a snapshot. Open it with show(source=...).")
-    with _progress_bar(file.name) as on_progress:
-        return load_packed(file, on_progress, meanwhile)
-
-
-@contextlib.contextmanager
-def _progress_bar(name: str) -> Iterator[Callable[[float], None]]:
-    """It appears only for a long load, and only where someone can see it."""
-    due, bar = time.monotonic() + _QUIET_SECONDS, None
-
-    def on_progress(share: float) -> None:
-        nonlocal bar
-        if bar is None and time.monotonic() >= due:
-            bar = _new_bar(name, share)
-        if bar is not None:
-            bar.update(share - bar.n)
-
-    try:
-        yield on_progress
-    finally:
-        if bar is not None:
-            bar.close()
-
-
-def _new_bar(name: str, share: float) -> Any:
-    from tqdm.auto import tqdm  # noqa: PLC0415
-
-    threadless = type("Bar", (tqdm,), {"monitor_interval": 0})
-    text = "{l_bar}{bar}| {remaining} left"
-    return threadless(desc=printable(name), total=1, initial=share, bar_format=text, leave=False, disable=None)
+    with Reading(file) as reading:
+        return reading.result()

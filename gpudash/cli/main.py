@@ -1,6 +1,5 @@
 """The `gpudash` command. Each subcommand imports what it needs only when it runs."""
 
-import json
 import sys
 from pathlib import Path
 from typing import Any
@@ -71,24 +70,11 @@ def export(file: Path, out: Path, overwrite: bool) -> None:
 @click.option("--html", type=click.Path(path_type=Path), help="Write the explorer to this file, which works offline.")
 @click.option("--since", type=click.Path(path_type=Path), help="Also show what grew since this earlier snapshot.")
 @click.option("--overwrite", is_flag=True, help="Replace the HTML file if it exists.")
-def inspect(file: Path, as_json: bool, html: Path | None, since: Path | None, overwrite: bool) -> None:
+def inspect(file: Path, **options: Any) -> None:
     """Summarize the allocator snapshot or the recording FILE."""
     from gpudash.cli import inspection  # noqa: PLC0415
-    from gpudash.live import recording  # noqa: PLC0415
 
-    if recording.is_recording(file):
-        if html or since:
-            raise click.UsageError("--html and --since are for snapshots. Open this recording with `gpudash serve`.")
-        text, report = inspection.recording_report(file)
-        click.echo(json.dumps(report, indent=2) if as_json else text)
-        return
-    snapshot, earlier = inspection.open_snapshots(file, since, html, overwrite=overwrite)
-    for warning in snapshot.warnings:
-        click.echo(f"gpudash: warning: {warning}", err=True)
-    if as_json:
-        click.echo(json.dumps(inspection.snapshot_json(snapshot, earlier), indent=2))
-    else:
-        click.echo("\n\n".join(inspection.snapshot_text(snapshot, earlier)))
+    inspection.inspect(file.expanduser(), **options)
 
 
 @commands.command()

@@ -10,9 +10,11 @@ import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO
+from subprocess import PIPE
+from typing import Self
 
 from gpudash.files.decode import MAX_BYTES, TOO_DEEP
+from gpudash.files.progress import progress_bar
 from gpudash.model.errors import FileFormatError, UnavailableError, file_error
 from gpudash.model.units import GIB
 
@@ -23,49 +25,52 @@ _CAUSE_BY_SIGNAL = {
 }
 
 
-def _start(file: IO[bytes]) -> "subprocess.Popen[bytes]":
-    environment = {name: value for name, value in os.environ.items() if name != "GPUDASH_RUN"}
-    environment |= {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
-    command = [sys.executable, "-P", "-m", "gpudash.files.reader"]
-    return subprocess.Popen(command, stdin=file, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment)
-
-
 def _refusal(path: Path, cause: str) -> FileFormatError:
     return FileFormatError(f"Cannot open {path}: {cause}.")
 
 
-def _result(reader: "subprocess.Popen[bytes]", path: Path, on_progress: Callable[[float], None]) -> bytes:
-    assert reader.stdout
-    assert reader.stderr
-    for line in reader.stdout:
-        if not line.startswith(b'{"'):  # a sitecustomize may print
-            continue
-        message = json.loads(line)
-        if "refusal" in message:
-            raise _refusal(path, message["refusal"])
-        if "progress" in message:
-            on_progress(message["progress"])
-        elif (packed := reader.stdout.read()) and reader.wait() == 0:
-            return packed
-    complaint = reader.stderr.read().decode(errors="replace").strip().rpartition("\n")[2]
-    for name, cause in _CAUSE_BY_SIGNAL.items():
-        if -reader.wait() == getattr(signal, name, None):
-            raise _refusal(path, cause)
-    raise UnavailableError(f"The reader of {path} ended with status {reader.returncode}. {complaint}")
+class Reading:
+    """It begins at once, so that the caller can do something else meanwhile. Use it in a `with` block."""
 
-
-def load_packed(path: Path, on_progress: Callable[[float], None], meanwhile: Callable[[], object]) -> bytes:
-    """Gives packed `Tables`. Progress runs from 0 to 1. `meanwhile` is work to overlap with the reading."""
-    try:
-        with path.open("rb") as file:
-            if os.fstat(file.fileno()).st_size > MAX_BYTES:
-                raise _refusal(path, f"it is larger than {MAX_BYTES // GIB} GiB, which is the limit")
-            reader = _start(file)
-    except OSError as error:
-        raise file_error("read", path, error) from None
-    with reader:
+    def __init__(self, path: Path, *, is_brief: bool = False) -> None:
+        self.path = path
+        environment = {name: value for name, value in os.environ.items() if name != "GPUDASH_RUN"}
+        environment |= {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
+        command = [sys.executable, "-P", "-m", "gpudash.files.reader", *["--brief"] * is_brief]
         try:
-            meanwhile()
-            return _result(reader, path, on_progress)
-        finally:
-            reader.kill()
+            with path.open("rb") as file:
+                if os.fstat(file.fileno()).st_size > MAX_BYTES:
+                    raise _refusal(path, f"it is larger than {MAX_BYTES // GIB} GiB, which is the limit")
+                self._reader = subprocess.Popen(command, stdin=file, stdout=PIPE, stderr=PIPE, env=environment)
+        except OSError as error:
+            raise file_error("read", path, error) from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._reader:
+            self._reader.kill()
+
+    def result(self) -> bytes:
+        """Packed `Tables`."""
+        with progress_bar(self.path.name) as on_progress:
+            return self._result(on_progress)
+
+    def _result(self, on_progress: Callable[[float], None]) -> bytes:
+        output, errors = self._reader.stdout, self._reader.stderr
+        assert output
+        assert errors
+        for line in output:
+            match json.loads(line) if line.startswith(b'{"') else None:  # a sitecustomize may print
+                case {"refusal": str(cause)}:
+                    raise _refusal(self.path, cause)
+                case {"progress": share}:
+                    on_progress(share)
+                case {"length": int(length)} if len(packed := output.read(length)) == length:
+                    return packed
+        complaint, status = errors.read().decode(errors="replace").strip().rpartition("\n")[2], self._reader.wait()
+        for name, cause in _CAUSE_BY_SIGNAL.items():
+            if -status == getattr(signal, name, None):
+                raise _refusal(self.path, cause)
+        raise UnavailableError(f"The reader of {self.path} ended with status {status}. {complaint}")

@@ -47,16 +47,18 @@ def main() -> None:
         _limit("RLIMIT_CPU", _FIRST_SECONDS + unpacked // _BYTES_PER_SECOND)
         _say(progress=_READING_SHARE * read / max(size, read, 1))
 
+    def on_parsed(done: int, total: int) -> None:
+        _say(progress=_READING_SHARE + (1 - _READING_SHARE) * done / max(total, 1))
+
     try:
         raw = decode(cast("Any", sys.stdin.buffer), on_read)
-        tables = parse(raw, lambda done, total: _say(progress=1 - (1 - _READING_SHARE) * (1 - done / (total or 1))))
-        packed = tables.pack()
+        packed = parse(raw, on_parsed, is_brief="--brief" in sys.argv).pack()
     except (FileFormatError, OSError) as error:
         _say(refusal=str(error))
     except MemoryError:
         _say(refusal=TOO_LARGE)
     else:
-        _say(done=True)
+        _say(length=len(packed))
         sys.stdout.buffer.write(packed)
         sys.stdout.buffer.flush()
     os._exit(0)  # freeing every dict would take a fifth as long again

@@ -1,3 +1,4 @@
+import functools
 import gc
 import os
 import random
@@ -16,6 +17,7 @@ from tests.cuda.helpers import (
     has_context,
     keep_busy,
     let_every_job_run,
+    on_another_thread,
     succeeds_in_a_fork,
 )
 from tests.support import MIB, eventually
@@ -89,7 +91,8 @@ def test_an_unused_gpu_gets_no_context_whatever_is_pressed():
     watch_everything()
     for on in (False, True):
         source.run({"do": "sample_streams", "on": on})
-    source.run({"do": "refresh_streams"})
+    for command in ("refresh_streams", "record_allocations", "block_map", "snapshot", "empty_cache"):
+        on_another_thread(functools.partial(source.run, {"do": command, "on": True, "device": 1}))
     for setting in gpudash.settings.describe():
         for value in (*setting.choices, setting.value):
             source.run({"do": "set", "key": setting.key, "value": value, "confirmed": True})

@@ -1,10 +1,12 @@
 import json
+import threading
 import zlib
 
 import pytest
 
 from gpudash.model.errors import InvalidArgumentError
 from gpudash.widgets.channel import LEASE_SECONDS, Channel
+from tests.support import eventually
 
 
 class Wire:
@@ -73,7 +75,19 @@ def test_a_command_is_answered_with_its_refusal(wire):
     wire.say("good")
     assert (len(wire.commands), wire.sent[0][0]) == (1, {"heard": {"p": 7}})
     wire.say("bad")
-    assert wire.sent[0][0]["refusal"] == ["p", 7, "Refused."]
+    assert wire.sent[0][0]["outcome"] == ["p", 7, "Refused."]
+
+
+def test_updates_go_on_during_a_slow_command_and_its_answer_follows(wire):
+    finish = threading.Event()
+    wire.run = lambda _: finish.wait() and b"answer"
+    wire.say("watch")
+    assert wire.say("snapshot") == []
+    assert wire.tick()
+    assert wire.sent[0][0]["working"] == [("p", 7)]
+    finish.set()
+    [(content, buffers)] = eventually(lambda: wire.sent[1:])
+    assert (content, buffers[1]) == ({"heard": {"p": 7}, "outcome": ["p", 7, None]}, b"answer")
 
 
 @pytest.mark.parametrize("message", [None, [], "watch", {"do": "good"}, {"page": "p" * 99, "id": 1, "do": "good"}])

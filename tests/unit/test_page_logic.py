@@ -1,41 +1,10 @@
 """The page's pure modules, run in Node against what Python says."""
 
-import json
 import random
-import shutil
-import subprocess
 
-import pytest
-
-from gpudash.model.feed import DETAIL_SECONDS, TIERS, Mark
-from gpudash.model.result import to_json
+from gpudash.model.feed import Mark
 from gpudash.model.timeline import curve_of
 from gpudash.model.units import format_field
-from tests.support import ROOT, cannot_run
-
-PRELUDE = f"""
-import {{ Store }} from "./store.js";
-import {{ columnEdges, thinLane, thinLine }} from "./thin.js";
-import {{ formatField }} from "./format.js";
-import {{ readFileSync }} from "node:fs";
-const given = JSON.parse(readFileSync(0));
-const store = new Store({json.dumps({0: DETAIL_SECONDS} | dict(TIERS))});
-const answer = (value) => console.log(JSON.stringify(value));
-"""
-
-
-@pytest.fixture
-def node(tmp_path):
-    if not shutil.which("node"):
-        cannot_run("Node.js is not installed")
-    folder = shutil.copytree(ROOT / "gpudash/widgets/static", tmp_path / "static")
-    (folder / "package.json").write_text('{"type": "module"}')
-
-    def run(code, given):
-        (folder / "main.js").write_text(PRELUDE + code)
-        return json.loads(subprocess.check_output(["node", folder / "main.js"], input=to_json(given)))
-
-    return run
 
 
 def test_after_lost_updates_a_catch_up_leaves_the_page_with_pythons_rows(node, history, clock):

@@ -1,6 +1,7 @@
 """Reads one field of many dicts at once, and names the first one that is wrong."""
 
 import array
+import copy
 import itertools
 import reprlib
 from collections.abc import Callable, Hashable, Sequence
@@ -38,6 +39,13 @@ class Records:
         if not set(map(type, items)) <= {dict}:
             row = next(row for row, item in enumerate(items) if type(item) is not dict)
             raise wrong(self._name(row), items[row], "a dict")
+
+    def only(self, rows: Ints) -> "Records":
+        """They keep their numbers."""
+        some, numbers = copy.copy(self), rows.tolist()
+        some.items = list(map(self.items.__getitem__, numbers))
+        some._name = lambda row: self._name(numbers[row])
+        return some
 
     def values(self, key: str, default: object = None) -> list[Any]:
         return list(map(dict.get, self.items, itertools.repeat(key), itertools.repeat(default)))

@@ -10,13 +10,24 @@ import numpy as np
 from gpudash.analysis.packing import Ints
 from gpudash.analysis.snapshot.fields import LARGEST_SIZE, Catalogue, Records, listed
 from gpudash.analysis.snapshot.stacks import StackCatalogue
-from gpudash.analysis.snapshot.tables import ABSENT, Action, Annotation, Blocks, Entries, Segments, State, Tables
+from gpudash.analysis.snapshot.tables import (
+    ABSENT,
+    NO_STACK,
+    Action,
+    Annotation,
+    Blocks,
+    Entries,
+    Segments,
+    State,
+    Tables,
+)
 from gpudash.model.errors import FileFormatError
 from gpudash.model.units import MIB
 
 MAX_ROWS = 100_000_000
 _MAX_DEVICES = 1024
 _ENTRIES_AT_ONCE = 4096  # so many dicts stay in the processor's cache while each of their fields is read
+_FREES = [Action.FREE_REQUESTED, Action.FREE_COMPLETED]
 _STATES = [state.name.lower() for state in State]
 _PENDING_AS_DOCUMENTED = "active_awaiting_free"
 
@@ -45,7 +56,8 @@ def _modern_block(block: dict[str, Any]) -> dict[str, Any]:
 
 
 class _Parser:
-    def __init__(self) -> None:
+    def __init__(self, *, is_brief: bool) -> None:
+        self._is_brief = is_brief
         self.stacks = StackCatalogue()
         self.pools = Catalogue(_is_pool_id, "a pair of whole numbers", [(0, 0)])
         self.actions = Catalogue(_is_text, "text", [action.name.lower() for action in Action])
@@ -102,21 +114,27 @@ class _Parser:
         size = records.numbers("size", ABSENT)
         is_placed = (action >= Action.ALLOC) & (action < Action.OOM)
         if (is_placed & ((address == ABSENT) | (size == ABSENT) | (size >= LARGEST_SIZE))).any():
-            placed = Records(
-                [records.items[row] for row in np.flatnonzero(is_placed).tolist()], "an allocation or free"
-            )
+            placed = records.only(np.flatnonzero(is_placed))
             placed.numbers("addr")
             placed.numbers("size", below=LARGEST_SIZE)
+        rows = np.flatnonzero(~np.isin(action, _FREES)) if self._is_brief else np.arange(len(action))
+        detailed = records.only(rows)
+
+        def spread(column: Ints, elsewhere: int = ABSENT) -> Ints:
+            whole = np.full(len(action), elsewhere)
+            whole[rows] = column
+            return whole
+
         return Entries(
             action=action,
             address=address,
             size=size.clip(0),
             stream=records.numbers("stream", 0),
             time_us=records.numbers("time_us", ABSENT),
-            stack=self.stacks.ids(records.values("frames", ())),
-            pool=records.ids("pool_id", self.pools, None),
-            compile_context=records.ids("compile_context", self.texts, None),
-            user_metadata=records.ids("user_metadata", self.texts, None),
+            stack=spread(self.stacks.ids(detailed.values("frames", ())), NO_STACK),
+            pool=spread(detailed.ids("pool_id", self.pools, None)),
+            compile_context=spread(detailed.ids("compile_context", self.texts, None)),
+            user_metadata=spread(detailed.ids("user_metadata", self.texts, None)),
         )
 
     def trace(self, items: Sequence[Any], device: int, on_entries: Callable[[int], None]) -> Entries:
@@ -179,9 +197,14 @@ def _top_level(raw: object) -> dict[str, Any]:
     raise FileFormatError(f"it holds a {type(raw).__name__} with neither segments nor device traces")
 
 
-def parse(raw: object, on_progress: Callable[[int, int], None] = lambda _done, _total: None) -> Tables:
-    """Raises a `FileFormatError` whose text is a clause. Progress is in trace entries."""
-    top, parser = _top_level(raw), _Parser()
+def parse(
+    raw: object, on_progress: Callable[[int, int], None] = lambda _done, _total: None, *, is_brief: bool = False
+) -> Tables:
+    """Raises a `FileFormatError` whose text is a clause. Progress is in trace entries.
+
+    Brief tables take half the time. They lack the stacks and metadata of frees, which only saving needs.
+    """
+    top, parser = _top_level(raw), _Parser(is_brief=is_brief)
     records = Records(listed(top.get("segments", ()), "'segments'"), "segment {}")
     segments = parser.segments(records)
     order = np.lexsort((segments.address, segments.device))

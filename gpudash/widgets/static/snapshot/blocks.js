@@ -58,13 +58,14 @@ function heading({ scene }, { stream, pool, isSmall, segments }, streamName) {
 
 /** @param {boolean} hasStacks */
 function legend(hasStacks) {
-  const hatched = "repeating-linear-gradient(135deg, var(--gd-reserved) 0 1px, transparent 1px 3px)";
+  const hatched = (/** @type {string} */ name) =>
+    swatch(`repeating-linear-gradient(135deg, var(--gd-${name}) 0 1px, transparent 1px 3px)`);
   const keys = [
     hasStacks
       ? make("span", {}, "In use: coloured by call site")
       : make("span", {}, swatch("var(--gd-allocated)"), "in use"),
-    make("span", {}, swatch("var(--gd-power)"), "freed, waiting for a stream"),
-    make("span", {}, swatch(hatched), "free, pinned by its neighbours"),
+    make("span", {}, hatched("allocated"), "freed, waiting for a stream"),
+    make("span", {}, hatched("reserved"), "free, pinned by its neighbours"),
     make("span", {}, swatch("var(--gd-line)"), "free, whole"),
     make("span", {}, "| starts a segment"),
   ];
@@ -82,13 +83,11 @@ export function blockMap(focus, host, streamNames = new Map()) {
   if (!groups.length) return [make("p", { class: "gd-empty" }, "The allocator holds no segment here.")];
   const [style, width, { stack }] = [getComputedStyle(host), host.clientWidth, past.allocations];
   const hasStacks = stack.some((each) => each !== NO_STACK);
-  const [allocated, pending, muted] = ["allocated", "power", "muted"].map((name) =>
-    style.getPropertyValue(`--gd-${name}`),
-  );
+  const [allocated, muted] = ["allocated", "muted"].map((name) => style.getPropertyValue(`--gd-${name}`));
   /** @param {Tile} tile */
-  const colorOf = ({ row, isPending }) => {
+  const colorOf = ({ row }) => {
     if (focus.bands[stack[row]] < 0) return `color-mix(in srgb, ${muted} 45%, transparent)`;
-    return isPending ? pending : hasStacks ? focus.colorOfStack(stack[row]) : allocated;
+    return hasStacks ? focus.colorOfStack(stack[row]) : allocated;
   };
   const sizeOf = (/** @type {Group} */ { segments }) => segments.reduce((sum, { size }) => sum + size, 0);
   const largest = [0, 1].map((isSmall) => Math.max(...groups.filter((group) => group.isSmall === isSmall).map(sizeOf)));

@@ -35,8 +35,9 @@ export function drawStrip(canvas, segments, { width, rowBytes, style, colorOf })
   [canvas.style.width, canvas.style.height] = [`${width}px`, `${height}px`];
   const pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
   pen.scale(devicePixelRatio, devicePixelRatio);
-  const [line, text, reserved] = ["line", "text", "reserved"].map((name) => style.getPropertyValue(`--gd-${name}`));
-  const stranded = hatching(pen, reserved);
+  const variable = (/** @type {string} */ name) => style.getPropertyValue(`--gd-${name}`);
+  const [line, text] = ["line", "text"].map(variable);
+  const [stranded, pending] = ["reserved", "allocated"].map((name) => hatching(pen, variable(name)));
 
   /**
    * @param {number} start in pixels along the unwrapped strip
@@ -55,7 +56,7 @@ export function drawStrip(canvas, segments, { width, rowBytes, style, colorOf })
     for (const tile of segment.tiles) {
       const [start, pixels] = [(offset + tile.address - segment.address) * scale, tile.size * scale];
       const isFree = tile.row === FREE;
-      pen.fillStyle = isFree ? (tile.whole ? line : stranded) : colorOf(tile);
+      pen.fillStyle = isFree ? (tile.whole ? line : stranded) : tile.isPending ? pending : colorOf(tile);
       fill(start, start + pixels - (pixels > NARROWEST_DIVIDED_PIXELS ? 0.7 : 0));
     }
     pen.fillStyle = text;

@@ -1,0 +1,45 @@
+"""What `gpudash inspect` prints of a snapshot."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from gpudash.api.snapshot import Snapshot
+from gpudash.model.result import Results, to_plain
+from gpudash.model.units import printable
+
+_ROWS = 10
+
+Sections = dict[str, Results[Any]]
+
+
+def _sections(snapshot: Snapshot, device: int, since: Snapshot | None) -> Sections:
+    summary = snapshot.summary(device)
+    sections: Sections = {"pools": snapshot.pools(device), "call_sites_at_end": snapshot.call_sites(device)}
+    if summary.peak_at is not None:
+        ooms = [event for event in snapshot.events(device) if event.kind == "oom"]
+        sections["call_sites_at_peak"] = snapshot.call_sites(device, at="peak")
+        sections["categories_at_peak"] = snapshot.categories(device, at="peak")
+        sections["leak_suspects"] = snapshot.leak_suspects(device)
+        sections |= {"out_of_memory": Results(ooms)} if ooms else {}
+    return sections | ({"growth": snapshot.diff(since, device)} if since else {})
+
+
+def _first_rows(results: Results[Any]) -> Results[Any]:
+    more = f"… and {len(results) - _ROWS:,} more. " * (len(results) > _ROWS)
+    return Results(results[:_ROWS], (more + (results.note or "")).strip() or None)
+
+
+def paragraphs(snapshot: Snapshot, since: Snapshot | None) -> Iterator[str]:
+    if not snapshot.devices:
+        yield f"{printable(snapshot.name)} has no segments and no history."
+    for device in snapshot.devices:
+        yield f"cuda:{device} in {printable(snapshot.name)}\n{snapshot.summary(device)!r}"
+        for name, rows in _sections(snapshot, device, since).items():
+            yield f"{name.replace('_', ' ').capitalize()}\n{_first_rows(rows)!r}"
+
+
+def as_dict(snapshot: Snapshot, since: Snapshot | None) -> dict[str, Any]:
+    report = {"kind": "snapshot", **snapshot.to_dict()}
+    for device in snapshot.devices:
+        report["devices"][str(device)] |= to_plain(_sections(snapshot, device, since))
+    return report

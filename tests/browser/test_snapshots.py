@@ -1,0 +1,133 @@
+from playwright.sync_api import expect
+
+import gpudash
+from tests.browser.servers import TOKEN, start_serve
+from tests.jobs.running import SCRIPT, Running
+from tests.snapshots import MARKUP, opened, saved, segment, training
+from tests.support import MIB, on_simulator
+
+LEAKING = """\
+import time, torch
+model = torch.nn.Linear(256, 256).cuda()
+optimizer, kept = torch.optim.SGD(model.parameters(), lr=0.1), []
+with torch.cuda.stream(torch.cuda.Stream()):
+    torch.empty(512 << 20, dtype=torch.uint8, device="cuda")
+while True:
+    model(torch.randn(8, 256, device="cuda")).sum().backward()
+    optimizer.step()
+    kept.append(torch.empty(1 << 18, dtype=torch.uint8, device="cuda"))
+    time.sleep(0.05)
+"""
+
+
+def press(page, name):
+    page.locator(".gpudash").get_by_role("button", name=name, exact=True).click()
+
+
+def point_at(page, share):
+    box = page.locator("[data-chart=timeline] .nsewdrag").first.bounding_box()
+    page.mouse.move(box["x"] + share * box["width"], box["y"] + box["height"] / 2, steps=3)
+
+
+def test_the_offline_page_zooms_searches_and_shows_stacks_as_text(tab, tmp_path):
+    page = tab.page
+    opened(training()).to_html(tmp_path / "page.html", since=opened([segment(0, 10)]))
+    page.goto((tmp_path / "page.html").as_uri())
+    moment, alive = page.get_by_role("status"), page.get_by_role("table", name="Alive at this moment")
+    expect(moment).to_contain_text("the peak: 100.0 MiB")
+    assert tab.trace("timeline", "Out of memory")["x"] == [4]
+    alive.get_by_role("button", name=MARKUP).click()
+    expect(page.get_by_role("complementary")).to_contain_text(f"train.py:7 {MARKUP}")
+    expect(page.get_by_text("linear.py:7", exact=False).last).to_be_hidden()
+
+    point_at(page, 6.5 / 8)
+    page.mouse.down()
+    page.mouse.up()
+    expect(moment).to_contain_text("At 6.000000 s: 70.0 MiB")
+    page.wait_for_timeout(500)  # or plotly takes the next press for a double click
+    point_at(page, 0.05)
+    page.mouse.down()
+    point_at(page, 0.33)
+    page.mouse.up()
+    expect(moment).to_contain_text("the range's peak: 60.0 MiB")
+    press(page, "Blocks")
+    expect(page.get_by_text("120.0 MiB in 2 segments, 60.0 MiB free")).to_be_visible()
+    press(page, "Next OOM")
+    expect(page.get_by_role("complementary")).to_contain_text("greedy")
+    press(page, "Growth and leaks")
+    expect(page.get_by_role("table", name="Since made")).to_contain_text("+20.0 MiB")
+    press(page, "Call sites")
+    page.get_by_role("searchbox").fill("load")
+    expect(alive.get_by_role("row")).to_have_count(2)
+    page.get_by_role("combobox").select_option("1")
+    expect(page.get_by_text("No timeline")).to_be_visible()
+    assert page.locator("img").count() == 0
+
+
+def test_a_busy_cell_is_mapped_emptied_recorded_and_saved(tab, lab):
+    page = tab.page
+    tab.open_notebook(lab, "import gpudash\ngpudash.show('memory')", LEAKING)
+    tab.run_cell(0)
+    tab.trace("memory", "Allocated")
+    tab.run_cell(1)
+    tab.trace("memory", "Allocated", "trace.y.at(-1) > 0")
+    assert not any(b'"outcome"' in frame for frame in tab.frames)
+    press(page, "Block map")
+    expect(page.get_by_text("512.0 MiB releasable")).to_be_visible()
+    press(page, "Empty the cache")
+    expect(page.get_by_text("Emptied the cache")).to_be_visible()
+    expect(page.get_by_text("512.0 MiB releasable")).to_be_hidden()
+
+    press(page, "History and snapshots")
+    expect(page.get_by_text("1.2 to 1.7 times as long")).to_be_visible()
+    page.get_by_role("switch", name="Record history").click()
+    expect(page.get_by_label("Entries to keep")).to_be_hidden()
+    press(page, "Take snapshot")
+    expect(page.get_by_text("Snapshot 1,")).to_be_visible()
+    page.wait_for_timeout(2000)
+    page.get_by_role("switch", name="Record history").click()
+    expect(page.get_by_label("Entries to keep")).to_be_visible()
+    press(page, "Growth and leaks")
+    for table in ("Leak suspects", "Since Snapshot 1"):
+        expect(page.get_by_role("table", name=table)).to_contain_text("In[2]:9")
+    assert tab.kernel_status() == "busy"
+
+    with page.expect_download() as download:
+        press(page, "Save for PyTorch's viewer")
+    assert gpudash.load_snapshot(download.value.path()).leak_suspects()[0].per_step_bytes == MIB // 4
+    with page.expect_download() as download:
+        press(page, "Save as HTML")
+    download.value.save_as(lab.folder / "saved.html")
+    offline = tab.context.new_page()
+    offline.goto((lab.folder / "saved.html").as_uri())
+    expect(offline.get_by_role("table", name="Alive at this moment")).to_contain_text("In[2]:9")
+
+
+def test_serve_opens_a_snapshot_file(tab, tmp_path):
+    with start_serve(tmp_path, on_simulator(), saved(tmp_path / "oom's.json", training())) as server:
+        tab.page.goto(f"{server.url}/?token={TOKEN}")
+        expect(tab.page.get_by_text("the peak: 100.0 MiB")).to_be_visible()
+        expect(tab.page.get_by_text("oom's.json")).to_be_visible()
+        expect(tab.page.get_by_role("button", name="Take snapshot")).to_be_hidden()
+
+
+def test_an_attached_jobs_snapshot_outlives_it(tab, tmp_path):
+    page = tab.page
+    with start_serve(tmp_path, on_simulator()) as server, Running(tmp_path, SCRIPT) as job:
+        page.goto(f"{server.url}/?token={TOKEN}")
+        page.get_by_role("button", name=f"Open pid {job.pid}").click()
+        tab.open_tab("Memory")
+        press(page, "Block map")
+        expect(page.get_by_text("default stream · default pool · large blocks")).to_be_visible()
+        press(page, "History and snapshots")
+        page.get_by_role("switch", name="Record history").click()
+        expect(page.get_by_label("Entries to keep")).to_be_hidden()
+        job.execute("pass")
+        job.execute("pass")
+        press(page, "Take snapshot")
+        expect(page.get_by_role("table", name="Alive at this moment")).to_contain_text("job.py:17")
+        job.process.kill()
+        expect(page.locator(".gd-state")).to_have_text("ended")
+        with page.expect_download() as download:
+            press(page, "Save for PyTorch's viewer")
+        assert gpudash.load_snapshot(download.value.path()).summary().peak_requested_bytes > 100 * MIB

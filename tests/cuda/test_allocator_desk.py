@@ -1,0 +1,135 @@
+"""The block map, the history switch and the button that empties the cache, as a page asks for them."""
+
+import threading
+
+import pytest
+
+import gpudash
+from gpudash.analysis import packing
+from gpudash.live.local import LocalSource
+from tests.cuda.helpers import block, cuda_has_started, has_context, let_every_job_run, on_another_thread, part
+from tests.support import MIB, eventually
+
+ON, OFF = ({"do": "record_allocations", "on": on, "max_entries": 30} for on in (True, False))
+
+
+def actions():
+    import torch
+
+    return [entry["action"] for entry in torch.cuda.memory._snapshot()["device_traces"][0]]
+
+
+def test_recording_waits_for_cuda_catches_its_first_block_and_is_not_worn_away():
+    source = LocalSource()
+    source.run(ON)
+    import torch
+
+    let_every_job_run()
+    with pytest.raises(gpudash.UnavailableError, match="has not used CUDA"):
+        gpudash.snapshot()
+    assert source.run({"do": "block_map"}) is None
+    assert (part("allocation_history").state, cuda_has_started()) == ("waiting", False)
+    kept = block(2)
+    for _ in range(40):
+        source.run({"do": "block_map", "refresh": True})
+        gpudash.streams()
+    assert actions() == ["segment_alloc", "alloc"]
+    assert gpudash.snapshot().allocations()[0].address == kept.data_ptr()
+    for _ in range(40):
+        block(1)
+    assert len(actions()) == 30
+    gpudash.stop()
+    assert not torch._C._cuda_isHistoryEnabled()
+    assert type(torch._C._cuda_record_memory_history).__name__ == "builtin_function_or_method"
+
+
+@pytest.mark.parametrize("ours_first", [False, True])
+def test_the_users_recording_is_never_stopped_resized_or_worn_away(ours_first):
+    import torch
+
+    source, _ = LocalSource(), block(1)
+    if ours_first:
+        source.run(ON)
+        for _ in range(20):
+            block(1)
+    torch.cuda.memory._record_memory_history(stacks="python", max_entries=100)
+    source.run(ON)
+    kept = [block(1) for _ in range(40)]
+    for _ in range(2):
+        source.run({"do": "block_map"})
+        let_every_job_run()
+    assert (part("allocation_history").state, part("block_map")["can_refresh"]) == ("user", True)
+    source.run(OFF)
+    gpudash.stop()
+    recorded = actions()
+    assert recorded.count("alloc") == len(kept)
+    assert recorded.count("snapshot") <= 1  # one may have been under way when the user's began
+    with gpudash.record_allocations(5) as recording:
+        pass
+    assert recording.snapshot().summary().entries > 40
+    assert torch._C._cuda_isHistoryEnabled()
+
+
+def test_recording_lasts_while_anyone_wants_it():
+    source, _ = LocalSource(), block(1)
+    with gpudash.record_allocations(600) as outer:
+        source.run(ON)
+        with gpudash.record_allocations():
+            block(1)
+        source.run(OFF)
+        block(1)
+    assert "600 entries" in outer.cost
+    assert outer.snapshot().summary().entries == 6
+    eventually(lambda: part("allocation_history").state == "off")
+
+
+def test_the_block_map_is_sent_only_when_it_changes_and_slows_when_it_is_dear():
+    import torch
+
+    source, kept = LocalSource(), [block(3)]
+    [device] = packing.unpack(source.run({"do": "block_map"}))["devices"]
+    assert (list(device["allocations"]["size"]), part("block_map")["period_seconds"]) == ([3 * MIB], 1)
+    known = {"do": "block_map", "known": part("block_map")["id"]}
+    assert source.run(known | {"refresh": True}) is None
+    kept += [torch.empty(1, device="cuda") for _ in range(50_000)]
+    eventually(lambda: source.run(known))
+    slowed = part("block_map")
+    source.run(known)
+    assert part("block_map") == slowed
+    assert slowed["period_seconds"] > 1
+
+
+@pytest.mark.gpus(2)
+def test_emptying_the_cache_makes_no_context_on_another_gpu():
+    import torch
+
+    source = LocalSource()
+    torch.cuda.set_device(1)
+    block(64)
+    on_another_thread(lambda: source.run({"do": "empty_cache", "device": 1}))
+    with pytest.raises(gpudash.UnavailableError, match="has not used that GPU"):
+        source.run({"do": "empty_cache", "device": 0})
+    assert (torch.cuda.memory_reserved(1), has_context(0)) == (0, False)
+    assert gpudash.history(1).marks[-1].text.endswith("64.0 MiB")
+
+
+@pytest.mark.parametrize("is_watched_first", [True, False])
+def test_the_cache_is_not_emptied_during_a_capture(is_watched_first):
+    import torch
+
+    tensor, graph, refusals = block(1), torch.cuda.CUDAGraph(), []
+    if is_watched_first:
+        gpudash.start()
+
+    def press():
+        try:
+            LocalSource().run({"do": "empty_cache", "device": 0})
+        except gpudash.UnavailableError as error:
+            refusals.append(str(error))
+
+    with torch.cuda.graph(graph):
+        tensor + 1
+        (thread := threading.Thread(target=press)).start()
+        thread.join()
+    graph.replay()
+    assert "being captured" in refusals[0]

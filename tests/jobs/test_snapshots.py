@@ -1,0 +1,51 @@
+import contextlib
+import subprocess
+import sys
+
+import pytest
+
+import gpudash
+from gpudash.remote.attachment import attach
+from tests.jobs.running import SCRIPT, Running
+from tests.support import MIB, eventually
+
+IS_RECORDING = "torch._C._cuda_isHistoryEnabled()"
+
+
+def test_a_job_is_recorded_snapshotted_and_emptied_from_outside(tmp_path):
+    with Running(tmp_path, SCRIPT) as job:
+        job.training_jobs()
+        before = gpudash.snapshot(source=job.pid)
+        with gpudash.record_allocations(source=job.pid) as recording:
+            for _ in range(8):
+                job.execute("kept.append(torch.empty(4 << 20, dtype=torch.uint8, device='cuda'))")
+        assert {each.site: each.change_bytes for each in recording.snapshot().diff(before)}[
+            "<string>:1 <module>"
+        ] == 32 * MIB
+        eventually(lambda: not job.evaluate(IS_RECORDING))
+
+        job.execute("torch.empty(900 << 20, dtype=torch.uint8, device='cuda')")
+        with contextlib.closing(attach(job.pid)) as attached:
+            assert attached.run({"do": "block_map"})
+            attached.run({"do": "empty_cache", "device": 0})
+        assert job.evaluate("torch.cuda.memory_reserved()") < 900 * MIB
+
+        code = f"import gpudash; r = gpudash.record_allocations(source={job.pid}); print(flush=True); input()"
+        with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as viewer:
+            viewer.stdout.readline()
+            assert job.evaluate(IS_RECORDING)
+            viewer.kill()
+        eventually(lambda: not job.evaluate(IS_RECORDING))
+
+
+def test_a_read_only_job_gives_snapshots_and_refuses_changes(tmp_path):
+    with Running(tmp_path, "--read-only", SCRIPT) as job:
+        job.training_jobs()
+        assert gpudash.snapshot(source=job.pid).summary().allocated_bytes > 100 * MIB
+        with pytest.raises(gpudash.UnavailableError, match="read-only"):
+            gpudash.record_allocations(source=job.pid)
+        with (
+            contextlib.closing(attach(job.pid)) as attached,
+            pytest.raises(gpudash.UnavailableError, match="read-only"),
+        ):
+            attached.run({"do": "empty_cache", "device": 0})

@@ -1,0 +1,66 @@
+"""The page windows a snapshot by itself, and must agree with the functions."""
+
+import base64
+import pickle
+
+import pytest
+
+from gpudash.analysis.snapshot import bands, scene
+from gpudash.analysis.snapshot.contents import Contents
+from gpudash.analysis.snapshot.parse import parse
+from tests.snapshots import entry, real_snapshots, segment, timed, training
+
+SCRIPT = """
+import { Scene } from "./snapshot/scene.js";
+import { Focus } from "./snapshot/focus.js";
+import { figuresOf, groupsAt } from "./snapshot/layout.js";
+const scene = await Scene.from(Buffer.from(given.scene, "base64"));
+const past = scene.devices.get(0);
+const focus = new Focus(scene, past, {}, () => {});
+focus.searchFor(given.search);
+const thinned = past.tellingMoments(past.whole, 50);
+answer({
+  moments: given.moments.map((moment) => ({
+    pools: groupsAt(past, moment).map(({ segments }) => figuresOf(segments)),
+    sites: [...focus.bySite(focus.alive([moment, moment]))].map(([site, { bytes }]) => [scene.data.sites[site][0], bytes]),
+  })),
+  thinned,
+  levels: past.levels(thinned, focus.bands, past.data.leaders.length + 1).map((level) => [...level]),
+});
+"""
+
+
+def check(node, raw, search=""):
+    contents = Contents(parse(raw), "")
+    found = contents.devices[0]
+    last = found.past.last_moment
+    moments = sorted({found.past.peak_moment, *range(0, last, 1 + last // 12), last})
+    page = node(
+        SCRIPT, {"scene": base64.b64encode(scene.pack(contents)).decode(), "moments": moments, "search": search}
+    )
+    for moment, drawn in zip(moments, page["moments"], strict=True):
+        pools = [pool.to_dict() for pool in found.pools(moment)]
+        assert [pool | each for pool, each in zip(pools, drawn["pools"], strict=True)] == pools
+        sites = found.call_sites(found.alive(moment, moment, search))
+        assert sorted(drawn["sites"]) == sorted([site.site, site.requested_bytes] for site in sites)
+    assert found.past.requested[page["thinned"]].max() == found.past.requested.max()
+    assert len(page["thinned"]) <= 3 * 52
+    assert page["levels"] == bands.levels(found, bands.leading_sites(found), page["thinned"], search).tolist()
+
+
+@pytest.mark.parametrize(("path", "_"), real_snapshots())
+def test_on_real_snapshots(node, path, _):
+    check(node, pickle.loads(path.read_bytes()))
+
+
+def test_with_a_search_pending_frees_and_expandable_segments(node):
+    check(node, training())
+    check(node, training(), "Linear")
+    trace = [
+        entry("segment_map", 0, 40),
+        entry("segment_map", 40, 60),
+        entry("segment_unmap", 20, 20),
+        entry("alloc", 40, 5),
+    ]
+    segments = [segment(0, -20, is_expandable=True), segment(40, 5, -55, is_expandable=True)]
+    check(node, {"segments": segments, "device_traces": [timed(trace)]})
