@@ -5,9 +5,7 @@ import pickle
 
 import pytest
 
-from gpudash.analysis.snapshot.contents import Contents
-from gpudash.analysis.snapshot.parse import parse
-from gpudash.api.snapshot import Snapshot
+import gpudash
 from tests.support import MIB, ROOT
 
 RECORDINGS = ROOT.parent / "shared" / "recordings"
@@ -83,7 +81,7 @@ def training():
 
 
 def opened(raw):
-    return Snapshot(Contents(parse(raw), "made"))
+    return gpudash.load_snapshot(raw)
 
 
 def saved(path, raw):

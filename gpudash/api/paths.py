@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeGuard
@@ -17,7 +18,7 @@ def is_pid(source: object) -> TypeGuard[int]:
 
 def checked_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
-        raise InvalidArgumentError(f"{path!r} is not a file's path.")
+        raise InvalidArgumentError(f"{path!r:.80} is not a file's path.")
     return Path(path).expanduser()
 
 
@@ -32,14 +33,15 @@ def _draft_of(path: Path) -> Iterator[Path]:
 
 def write_file(path: PathLike, data: bytes, *, overwrite: bool) -> None:
     """Whole or not at all, so that a full disk does not cost the file that was there."""
-    target = Path(os.path.realpath(checked_path(path)))
+    target = checked_path(path)
     try:
         if target.exists() and not target.is_file():  # such as /dev/stdout
             target.write_bytes(data)
             return
         if target.exists() and not overwrite:
             raise FileExistsError
-        with _draft_of(target) as draft:
+        with _draft_of(target := Path(os.path.realpath(target))) as draft:
+            draft.touch(stat.S_IMODE(target.stat().st_mode) if target.exists() else 0o666)
             draft.write_bytes(data)
             draft.replace(target)
     except OSError as error:

@@ -150,6 +150,10 @@ class Snapshot:
         self, device: object = None, *, at: tuple[Place, Place] = ("start", "end"), search: str = ""
     ) -> Results[Growth]:
         """What grew from one place in the history to another, by call site."""
+        if not isinstance(at, tuple | list):
+            raise InvalidArgumentError(
+                f'Growth is between two places, such as at=("start", "peak"), not at={at!r:.80}.'
+            )
         found = self._of(device)
         return answers.growth(*(found.held(found.alive(each, each, _text(search))) for each in _moments(found, at)))
 

@@ -3,9 +3,10 @@
 import contextlib
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gpudash.analysis.snapshot.contents import Contents, taken_by
+from gpudash.analysis.snapshot.parse import parse
 from gpudash.analysis.snapshot.tables import Tables
 from gpudash.api.paths import PathLike, checked_path
 from gpudash.api.snapshot import Snapshot
@@ -29,8 +30,16 @@ def take(link: "Link") -> Snapshot:
     return Snapshot(taken_by(link.packed_snapshot, f"pid {link.pid}, {time.strftime('%Y-%m-%d %H:%M:%S')}"))
 
 
-def load_snapshot(path: PathLike) -> Snapshot:
-    """Opens what `torch.cuda.memory._dump_snapshot` or `Snapshot.save` wrote, or the same as JSON, gzipped or not."""
+def load_snapshot(path: PathLike | dict[str, Any] | list[Any]) -> Snapshot:
+    """Opens what `torch.cuda.memory._dump_snapshot` or `Snapshot.save` wrote, or the same as JSON, gzipped or not.
+
+    In place of a path it takes what `torch.cuda.memory._snapshot()` returned.
+    """
+    if isinstance(path, dict | list):
+        try:
+            return Snapshot(Contents(parse(path), "snapshot"))
+        except FileFormatError as error:
+            raise FileFormatError(f"That is not a snapshot: {error}.") from None
     file = checked_path(path)
     return from_packed(read_packed(file), file.name)
 

@@ -1,6 +1,5 @@
 """Shares torch's one recorder of allocations with the user, whose use of it always comes first."""
 
-import contextlib
 import os
 import threading
 from collections.abc import Callable
@@ -74,17 +73,12 @@ class AllocationHistory:
 
     def poll(self) -> None:
         """To be called now and then, for a holder that came before torch did."""
-        if not self._holders or self.is_ours or not torch_access.loaded():
+        if not self._holders or self.is_ours:
             return
         if torch_access.cuda_started():
             self._start()
         elif not self._is_queued:
-            self._is_queued = True
-            torch_access.when_cuda_starts(self._start_quietly)
-
-    def _start_quietly(self) -> None:
-        with contextlib.suppress(Exception):  # it would come out of the user's first CUDA call
-            self._start()
+            self._is_queued = torch_access.when_cuda_starts(self._start)
 
     def _start(self) -> None:
         with self._lock:

@@ -10,12 +10,6 @@ from gpudash.backend.streams import torch_streams
 from gpudash.model.errors import UnavailableError
 
 
-def why_no_snapshot() -> str | None:
-    if reason := torch_access.why_cuda_is_off():
-        return reason
-    return memory.why_not_native()
-
-
 def _cell_names() -> dict[str, str]:
     """A cell's frames have the name of a temporary file."""
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
@@ -25,13 +19,13 @@ def _cell_names() -> dict[str, str]:
 
 def take_snapshot(*, with_history: bool) -> dict[str, Any]:
     """It holds the GIL throughout, and adds an entry to a history that the user started."""
-    if reason := why_no_snapshot():
+    if reason := memory.why_no_snapshot():
         raise UnavailableError(f"There is no snapshot to take: {reason}.")
     return torch_access.memory_snapshot(with_history=with_history) | {"gpudash_cells": _cell_names()}
 
 
-def empty_cache(index: int) -> int:
-    """Gives the bytes that the device got back. Torch empties the caches of all devices at once.
+def empty_cache(index: int) -> dict[int, int]:
+    """Gives the bytes that each device got back. Torch empties the caches of all devices at once.
 
     Only for a thread of ours, which it moves to that device: on device 0, where threads start, it would make a context.
     """
@@ -46,8 +40,8 @@ def empty_cache(index: int) -> int:
             raise UnavailableError("A CUDA graph is being captured, and emptying the cache would ruin it. Try again.")
         try:
             torch.cuda.set_device(index)
-            before = torch.cuda.memory_reserved(index)
+            before = {each: torch.cuda.memory_reserved(each) for each in used}
             torch.cuda.empty_cache()
         except RuntimeError as error:
             raise UnavailableError(f"torch refused to empty the cache: {str(error).splitlines()[0]}") from None
-        return max(0, int(before - torch.cuda.memory_reserved(index)))
+        return {each: max(0, int(before[each] - torch.cuda.memory_reserved(each))) for each in used}

@@ -51,6 +51,18 @@ class CaptureGate:
     def __exit__(self, *_: object) -> None:
         self._lock.release()
 
+    def enter_if_clear(self) -> bool:
+        """Never waits, as it would while the cache is emptied. After `True`, call `leave`."""
+        if not self._lock.acquire(blocking=False):
+            return False
+        if self._capturing:
+            self._lock.release()
+            return False
+        return True
+
+    def leave(self) -> None:
+        self._lock.release()
+
     def _closing(self, begin: _Method) -> _Method:
         def capture_begin(graph: Any, *args: Any, **kwargs: Any) -> Any:
             with self._lock:

@@ -42,6 +42,10 @@ def why_not_native() -> str | None:
     return None if backend_name() == "native" else f"the {backend_name()} allocator has no snapshots and no history"
 
 
+def why_no_snapshot() -> str | None:
+    return torch_access.why_cuda_is_off() or why_not_native()
+
+
 def read_stats(device: Device, *, has_worked: bool = False) -> Stats | str:
     """Torch's nested counters, or the reason why there are none. CUDA does not stop once it `has_worked`."""
     if not has_worked and (reason := devices.why_unused(device)):

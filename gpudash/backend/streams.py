@@ -53,15 +53,8 @@ class Ownership(NamedTuple):
     by_device: Mapping[int, Mapping[int, Owned]]
 
 
-def why_no_snapshot() -> str | None:
-    if reason := torch_access.why_cuda_is_off():
-        return reason
-    backend = memory.backend_name()
-    return None if backend == "native" else f"the {backend} allocator does not report memory by stream"
-
-
 def read_ownership() -> Ownership | None:
-    if why_no_snapshot():
+    if memory.why_no_snapshot():
         return None
     by_device: defaultdict[int, dict[int, Owned]] = defaultdict(dict)
     for segment in torch_access.load().cuda.memory_snapshot(include_traces=False):
@@ -80,7 +73,7 @@ def describe(
     identities = torch_streams(device.index)
     owners = ownership.by_device.get(device.index, {}) if ownership else {}
     held_back = allocation_history.is_users()
-    why_no_memory = why_no_snapshot() or (HISTORY_IS_ON if held_back else "not read yet")
+    why_no_memory = memory.why_no_snapshot() or (HISTORY_IS_ON if held_back else "not read yet")
 
     def one(handle: int) -> Stream:
         identity, owned, share = identities.get(handle), owners.get(handle, Owned()), shares.get(handle)

@@ -104,9 +104,24 @@ def before_memory_history_changes(hook: Callable[[], None]) -> Callable[[], None
     return lambda: vars(natives).update(originals)
 
 
-def when_cuda_starts(hook: Callable[[], None]) -> None:
-    """It runs before the first allocation, and what it raises comes out of the user's call."""
-    load().cuda._lazy_call(hook)
+def when_cuda_starts(hook: Callable[[], None]) -> bool:
+    """Runs the hook before the first allocation, or now if that is past. `False` if torch is not far enough imported.
+
+    It works while another thread is still importing torch, whose next line may be the first CUDA call.
+    """
+    cuda: Any = sys.modules.get("torch.cuda")
+    if not hasattr(cuda, "_lazy_call"):
+        return False
+
+    def quietly() -> None:
+        with contextlib.suppress(Exception):  # it would come out of the user's call
+            hook()
+
+    if getattr(cuda._tls, "is_initializing", False):  # this thread holds the lock that queueing takes
+        quietly()
+    else:
+        cuda._lazy_call(quietly)
+    return True
 
 
 def pool_stream_handle(index: int, level: int, slot: int) -> int | None:

@@ -36,7 +36,7 @@ def _unit(largest: float) -> tuple[int, str]:
 
 def timeline(found: Answers, first: int, last: int, search: str) -> "Figure":
     past, leaders = found.past, bands.leading_sites(found)
-    moments = bands.telling_moments(found, first, last, _COLUMNS)
+    moments = bands.telling_moments(found, first, last, _COLUMNS, search)
     places, (divisor, suffix) = past.ticks[moments] / past.ticks_per_unit, _unit(past.reserved.max())
     band, reserved, *marks = TIMELINE["data"]
 
@@ -59,48 +59,58 @@ def timeline(found: Answers, first: int, last: int, search: str) -> "Figure":
             traces.append(spec | {"x": x, "y": [1] * len(x), "text": text})
     title = "Entries" if past.start_us is None else "Seconds"
     return _figure(traces, TIMELINE["layout"]).update_layout(
-        height=460, showlegend=True, legend_traceorder="reversed", xaxis_title=title, yaxis_ticksuffix=suffix
+        height=520,
+        showlegend=True,
+        legend={"orientation": "h", "y": -0.18, "traceorder": "normal"},
+        xaxis_title=title,
+        yaxis_ticksuffix=suffix,
     )
 
 
 def block_map(blocks: Sequence[Block]) -> "Figure":
-    """A row for each segment."""
-    ordered = sorted(blocks, key=lambda block: (block.stream_handle, block.pool, block.size_class, block.address))
-    divisor, suffix = _unit(
-        max((block.address - block.segment_address + block.size_bytes for block in blocks), default=0)
-    )
-
-    def row(block: Block) -> tuple[str, str]:
-        return f"stream {block.stream_handle:#x}<br>{block.pool}", f"{block.segment_address:#x}"
-
-    rows = {key: number for number, key in enumerate(dict.fromkeys(map(row, ordered)))}
-    groups = {group: number for (group, _), number in reversed(rows.items())}
-    traces = []
-    for state, color in _BLOCK_COLORS.items():
-        shown = [block for block in ordered if block.state == state]
-        traces += [
-            {
-                "type": "bar",
-                "orientation": "h",
-                "name": state,
-                "y": [rows[row(block)] for block in shown],
-                "base": [(block.address - block.segment_address) / divisor for block in shown],
-                "x": [block.size_bytes / divisor for block in shown],
-                "hovertext": [
-                    f"{format_bytes(b.size_bytes)} at {b.address:#x}<br>{escape(b.site or state)}" for b in shown
-                ],
-                "hoverinfo": "text",
-                "marker": {"color": color, "line": {"width": 0.3, "color": "white"}},
-            }
-        ] * bool(shown)
-    segments = {
-        "autorange": "reversed",
-        "tickvals": list(groups.values()),
-        "ticktext": list(groups),
-        "title": "Segments",
+    """A row for each stream, pool and size class, with its segments end to end."""
+    groups: dict[tuple[int, str, str], list[Block]] = {}
+    for block in blocks:
+        groups.setdefault((block.stream_handle, block.pool, block.size_class), []).append(block)
+    bar = {"type": "bar", "orientation": "h", "hoverinfo": "text"}
+    bars: dict[str, Spec] = {
+        state: bar
+        | {"name": state, "marker": {"color": color, "line_width": 0}, "x": [], "y": [], "base": [], "hovertext": []}
+        for state, color in _BLOCK_COLORS.items()
     }
-    layout = {"barmode": "overlay", "height": min(160 + 14 * len(rows), 1600), "yaxis": segments, "margin": {"t": 24}}
-    return _figure(traces, layout | {"xaxis": {"title": "Offset in the segment", "ticksuffix": suffix}})
+    edges: Spec = {
+        "type": "scatter",
+        "mode": "markers",
+        "name": "a segment starts",
+        "hoverinfo": "skip",
+        "x": [],
+        "y": [],
+    }
+    edges["marker"] = {"symbol": "line-ns", "size": 36, "line": {"width": 1, "color": "#333"}}
+    for (stream, pool, size_class), members in sorted(groups.items()):
+        whole, offset = sum(block.size_bytes for block in members), 0
+        name = f"stream {stream:#x}" if stream else "default stream"
+        row = f"{name}, {pool}<br>{size_class} blocks, {format_bytes(whole)}"
+        for block in members:
+            text = f"{format_bytes(block.size_bytes)} at {block.address:#x}<br>{escape(block.site or block.state)}"
+            for key, value in {
+                "x": block.size_bytes / whole,
+                "y": row,
+                "base": offset / whole,
+                "hovertext": text,
+            }.items():
+                bars[block.state][key].append(value)
+            if block.address == block.segment_address:
+                edges["x"].append(offset / whole)
+                edges["y"].append(row)
+            offset += block.size_bytes
+    rows = {"categoryorder": "array", "categoryarray": list(dict.fromkeys(edges["y"]))[::-1], "fixedrange": True}
+    layout = {"barmode": "overlay", "height": 130 + 52 * len(groups), "margin": {"t": 40, "b": 40}, "yaxis": rows}
+    layout |= {
+        "xaxis": {"tickformat": ".1~%", "range": [0, 1]},
+        "legend": {"orientation": "h", "y": 1, "yanchor": "bottom"},
+    }
+    return _figure([trace for trace in (*bars.values(), edges) if trace["x"]], layout)
 
 
 def flame(sizes: Counter[tuple[str, ...]]) -> "Figure":

@@ -10,7 +10,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from subprocess import PIPE
+from subprocess import PIPE, STDOUT
 from typing import Self
 
 from gpudash.files.decode import MAX_BYTES, TOO_DEEP
@@ -41,7 +41,7 @@ class Reading:
             with path.open("rb") as file:
                 if os.fstat(file.fileno()).st_size > MAX_BYTES:
                     raise _refusal(path, f"it is larger than {MAX_BYTES // GIB} GiB, which is the limit")
-                self._reader = subprocess.Popen(command, stdin=file, stdout=PIPE, stderr=PIPE, env=environment)
+                self._reader = subprocess.Popen(command, stdin=file, stdout=PIPE, stderr=STDOUT, env=environment)
         except OSError as error:
             raise file_error("read", path, error) from None
 
@@ -58,18 +58,18 @@ class Reading:
             return self._result(on_progress)
 
     def _result(self, on_progress: Callable[[float], None]) -> bytes:
-        output, errors = self._reader.stdout, self._reader.stderr
+        output, last_line = self._reader.stdout, b""
         assert output
-        assert errors
         for line in output:
-            match json.loads(line) if line.startswith(b'{"') else None:  # a sitecustomize may print
+            match json.loads(line) if line.startswith(b'{"') else None:  # Python's own complaints come here too
                 case {"refusal": str(cause)}:
                     raise _refusal(self.path, cause)
                 case {"progress": share}:
                     on_progress(share)
                 case {"length": int(length)} if len(packed := output.read(length)) == length:
                     return packed
-        complaint, status = errors.read().decode(errors="replace").strip().rpartition("\n")[2], self._reader.wait()
+            last_line = line
+        complaint, status = last_line.decode(errors="replace").strip(), self._reader.wait()
         for name, cause in _CAUSE_BY_SIGNAL.items():
             if -status == getattr(signal, name, None):
                 raise _refusal(self.path, cause)

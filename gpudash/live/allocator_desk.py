@@ -4,10 +4,10 @@ import threading
 import time
 import zlib
 
-from gpudash.backend import allocator, devices
+from gpudash.backend import allocator, devices, memory
 from gpudash.backend.allocation_history import DEFAULT_ENTRIES, allocation_history, check_entries, cost_of
 from gpudash.live.history import History
-from gpudash.model.errors import InvalidArgumentError, UnavailableError
+from gpudash.model.errors import InvalidArgumentError, ReadOnlyError, UnavailableError
 from gpudash.model.feed import Command, Mark
 from gpudash.model.units import format_bytes
 
@@ -22,6 +22,11 @@ def packed_snapshot() -> bytes:
     from gpudash.analysis.snapshot.parse import parse  # noqa: PLC0415 - watching alone needs no numpy
 
     return parse(allocator.take_snapshot(with_history=True)).pack()
+
+
+def _check_harmless(command: Command) -> None:
+    if command.get("read_only") and allocation_history.is_users():
+        raise ReadOnlyError(f"This is read-only, but {_HELD_BACK}.")
 
 
 def _packed_block_map() -> bytes:
@@ -39,7 +44,6 @@ class AllocatorDesk:
         history.put("allocation_history_costs", [(entries, cost_of(entries)) for entries in _BOUNDS_ON_OFFER])
 
     def publish(self) -> None:
-        allocation_history.poll()
         self._history.put("allocation_history", allocation_history.status(switch=self))
 
     def close(self) -> None:
@@ -56,10 +60,16 @@ class AllocatorDesk:
             allocation_history.release(holder)
         self.publish()
 
+    def snapshot(self, command: Command) -> bytes:
+        _check_harmless(command)
+        return packed_snapshot()
+
     def block_map(self, command: Command) -> bytes | None:
         """`None` if the asker has it already. However many ask, it is read only as often as its cost allows."""
         with self._lock:
-            why_not, is_refresh = allocator.why_no_snapshot(), command.get("refresh") is True
+            why_not, is_refresh = memory.why_no_snapshot(), command.get("refresh") is True
+            if is_refresh:
+                _check_harmless(command)
             if not why_not and allocation_history.is_users():
                 why_not = _HELD_BACK
             share = _REFRESH_SHARE_OF_A_CORE if is_refresh else _SHARE_OF_A_CORE
@@ -86,6 +96,10 @@ class AllocatorDesk:
         device = devices.resolve_for_cuda(command.get("device"))
         if device.index is None:
             raise UnavailableError(f"This process has no cache on that GPU: {device.missing['index']}.")
-        text = f"Emptied the cache, which gave back {format_bytes(allocator.empty_cache(device.index))}"
+        freed = allocator.empty_cache(device.index)
+        text = f"Emptied the cache, which gave back {format_bytes(freed.pop(device.index))}"
+        text += "".join(f", and {format_bytes(size)} on cuda:{index}" for index, size in freed.items() if size)
         self._history.mark(Mark(time=self._history.clock(), kind="cache", text=text, device_key=device.key))
-        self._taken_at = self._cost_seconds = 0.0
+        with self._lock:
+            if self._block_map:
+                self._read_block_map()

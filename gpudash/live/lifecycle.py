@@ -7,6 +7,7 @@ import os
 import sys
 import textwrap
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from typing import Self
@@ -14,10 +15,11 @@ from typing import Self
 from gpudash.backend import worker
 from gpudash.live.sampler import Sampler
 from gpudash.model.errors import SamplerNotRunningError
-from gpudash.model.feed import Mark, Notice
+from gpudash.model.feed import REQUEST_THREAD, Mark, Notice
 
 NOT_RUNNING = "the sampler is not running; call gpudash.start() or gpudash.show()"
 _CRASH_CHARACTERS = 400
+_REQUEST_SECONDS = 5.0
 
 _lock = threading.RLock()
 _sampler: Sampler | None = None
@@ -86,6 +88,10 @@ def stop() -> None:
     _stop_sampler()
     while _followers:
         _followers.popitem()[1]()
+    deadline = time.monotonic() + _REQUEST_SECONDS
+    for thread in threading.enumerate():
+        if thread.name == REQUEST_THREAD and thread is not threading.current_thread():
+            thread.join(max(0.0, deadline - time.monotonic()))
 
 
 def _stop_sampler() -> None:

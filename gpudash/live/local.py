@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 
 from gpudash.live import lifecycle
-from gpudash.live.allocator_desk import packed_snapshot
 from gpudash.model.errors import InvalidArgumentError, SamplerNotRunningError
 from gpudash.model.feed import Command, Cursor, Update
 
@@ -20,7 +19,7 @@ class LocalSource:
             "sample_streams": self._sample_streams,
             "refresh_streams": self._refresh_streams,
             "block_map": self.sampler.allocator.block_map,
-            "snapshot": lambda _: packed_snapshot(),
+            "snapshot": self.sampler.allocator.snapshot,
             "record_allocations": self.sampler.allocator.record_allocations,
             "empty_cache": self.sampler.allocator.empty_cache,
         }

@@ -20,7 +20,7 @@ class ReadOnly:
     def run(self, command: Command) -> bytes | None:
         if command.get("do") not in LOOKING_COMMANDS:
             raise ReadOnlyError(f"{self._who} read-only, so nothing can be changed.")
-        return self._source.run(command)
+        return self._source.run({**command, "read_only": True})
 
     def close(self) -> None:
         self._source.close()

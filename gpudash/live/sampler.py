@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from gpudash.backend import devices, diagnosis, nvml, torch_access, worker
+from gpudash.backend.allocation_history import allocation_history
 from gpudash.backend.capture_gate import gate
 from gpudash.live.allocator_desk import AllocatorDesk
 from gpudash.live.allocator_watch import AllocatorWatch
@@ -169,6 +170,7 @@ class Sampler:
 
     def _sample_used_allocators(self, now: float) -> None:
         if not self._used:  # CUDA may start at any moment
+            allocation_history.poll()
             self._survey()
             now = self.history.clock()
         for device in self._used:

@@ -43,15 +43,17 @@ class StreamWatch:
                 self._lanes[device.index] = Lanes(self._history, device.key, device.index)
 
     def _query_each(self, query: Callable[[Lanes], None]) -> None:
-        if not self.has_work:
+        if not (self.has_work and gate.enter_if_clear()):
             return
-        with gate as clear:
-            for index, lanes in self._lanes.items() if clear and self._sampling else ():
-                if index not in self._failures:
+        try:
+            for index, lanes in self._lanes.items():
+                if self._sampling and index not in self._failures:
                     try:
                         query(lanes)
                     except (DriverError, OSError) as error:  # CUDA's errors are sticky, so there is no retry
                         self._failures[index] = str(error)
+        finally:
+            gate.leave()
 
     def poll(self, _now: float) -> None:
         self._query_each(Lanes.poll)

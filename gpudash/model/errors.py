@@ -52,6 +52,11 @@ class FileFormatError(GpudashError, ValueError):
     """A file is foreign, damaged, too large or from a later version."""
 
 
+def refusal_for(error: Exception) -> str:
+    """For a page or a viewer. A fault of ours or of torch's must not land in the user's output either."""
+    return str(error) if isinstance(error, GpudashError) else f"{type(error).__name__}: {error}"
+
+
 def file_error(verb: str, path: object, error: OSError) -> FileAccessError:
     """Ours, for the system's."""
     if isinstance(error, FileExistsError):

@@ -91,6 +91,8 @@ LOOKING_COMMANDS = ("open", "seek", "block_map", "snapshot")
 """Those that change nothing in the process that is watched."""
 SLOW_COMMANDS = ("block_map", "snapshot", "scene", "save_snapshot", "empty_cache")
 """Those that can take seconds. All others are prompt."""
+REQUEST_THREAD = "gpudash-request"
+"""The name of a thread that runs one of them. Stopping waits for such threads."""
 
 
 class Source(Protocol):

@@ -31,7 +31,9 @@ class SnapshotSummary(Result):
     free_bytes: int
     largest_free_block_bytes: int
     releasable_bytes: int
-    """What `torch.cuda.empty_cache()` would give back."""
+    """What `torch.cuda.empty_cache()` is sure to give back."""
+    idle_private_bytes: int
+    """Unused in private pools. It is given back too if their graphs have been deleted, which a snapshot cannot tell."""
     fragmentation_share: float
     """The share of reserved memory that is free but cannot be given back, because live blocks are next to it."""
     segments: int
@@ -62,6 +64,7 @@ class Pool(Row):
     free_bytes: int
     largest_free_block_bytes: int
     releasable_bytes: int
+    idle_private_bytes: int
     fragmentation_share: float
 
 

@@ -20,8 +20,8 @@ from gpudash.backend.allocation_history import allocation_history
 from gpudash.live import lifecycle, records
 from gpudash.live.local import LocalSource
 from gpudash.live.read_only import ReadOnly
-from gpudash.model.errors import GpudashError
-from gpudash.model.feed import TICK_SECONDS, Cursor, Source, Update
+from gpudash.model.errors import refusal_for
+from gpudash.model.feed import REQUEST_THREAD, SLOW_COMMANDS, TICK_SECONDS, Cursor, Source, Update
 from gpudash.model.result import to_json
 from gpudash.remote import sockets
 
@@ -59,6 +59,9 @@ class _Viewer:
     commands: deque[bytes] = field(default_factory=deque)
     allowance: int = _COMMANDS_PER_TICK
     events: int = 0
+    is_waiting: bool = False
+    """For a slow command, which holds up its later ones."""
+    reply: bytes | None = None
 
 
 class Publisher:
@@ -112,6 +115,10 @@ class Publisher:
             for key, events in self._selector.select(max(0.0, due - time.monotonic())):
                 if key.fileobj is self._listener:
                     self._accept()
+                elif key.fileobj is self._alarm:
+                    self._alarm.recv(_MAX_VIEWERS)
+                    for viewer in list(self._viewers):
+                        self._serve(viewer, selectors.EVENT_WRITE)
                 elif key.data in self._viewers:
                     self._serve(key.data, events)
         with contextlib.suppress(Exception):
@@ -167,8 +174,9 @@ class Publisher:
         try:
             if events & selectors.EVENT_READ and viewer.events & selectors.EVENT_READ:
                 self._read(viewer)
+            self._queue_reply(viewer)
             self._flush(viewer)
-            while viewer.commands and viewer.allowance and not viewer.unsent:
+            while viewer.commands and viewer.allowance and not viewer.unsent and not viewer.is_waiting:
                 viewer.allowance -= 1
                 self._answer(viewer, records.parse(viewer.commands.popleft()))
                 self._flush(viewer)
@@ -203,21 +211,39 @@ class Publisher:
                 del viewer.unsent[: viewer.connection.send(viewer.unsent, sockets.SEND_FLAGS)]
 
     def _answer(self, viewer: _Viewer, command: dict[str, Any]) -> None:
-        reply = {"kind": "reply", "id": records.expect(command.get("id"), int, "an id"), "refusal": None}
+        records.expect(command.get("id"), int, "an id")
         if command.get("do") == "watch" and viewer.cursor is None:
             history, briefly = self.sampler.history, command.get("briefly") is True
             self._queue(viewer, history.glimpse(sockets.BRIEF_SECONDS) if briefly else history.update_since(None))
-            return
+        elif command.get("do") in SLOW_COMMANDS:
+            viewer.is_waiting = True
+            threading.Thread(target=self._reply_later, args=[viewer, command], name=REQUEST_THREAD, daemon=True).start()
+        else:
+            viewer.reply = self._reply_to(viewer, command)
+            self._queue_reply(viewer)
+
+    def _reply_later(self, viewer: _Viewer, command: dict[str, Any]) -> None:
+        viewer.reply = self._reply_to(viewer, command)
+        with contextlib.suppress(OSError):  # publishing has ended
+            self._stopper.send(b".", sockets.SEND_FLAGS)
+
+    def _reply_to(self, viewer: _Viewer, command: dict[str, Any]) -> bytes:
         try:
-            answer = self._run(viewer, command) or b""
-        except GpudashError as error:
-            reply["refusal"], answer = str(error), b""
-        for start in range(0, len(answer), _PIECE_BYTES):
-            data = base64.b64encode(answer[start : start + _PIECE_BYTES]).decode()
-            viewer.unsent += _line({"kind": "piece", "id": reply["id"], "data": data})
-        if viewer.cursor:  # the change comes first, so that it is there when the reply is
-            self._queue(viewer, self._local.update_since(viewer.cursor))
-        viewer.unsent += _line(reply)
+            answer, refusal = self._run(viewer, command) or b"", None
+        except Exception as error:
+            answer, refusal = b"", refusal_for(error)
+        pieces = (answer[start : start + _PIECE_BYTES] for start in range(0, len(answer), _PIECE_BYTES))
+        lines = [
+            _line({"kind": "piece", "id": command["id"], "data": base64.b64encode(each).decode()}) for each in pieces
+        ]
+        return b"".join([*lines, _line({"kind": "reply", "id": command["id"], "refusal": refusal})])
+
+    def _queue_reply(self, viewer: _Viewer) -> None:
+        if reply := viewer.reply:
+            if viewer.cursor:  # the change comes first, so that it is there when the reply is
+                self._queue(viewer, self._local.update_since(viewer.cursor))
+            viewer.unsent += reply
+            viewer.reply, viewer.is_waiting = None, False
 
     def _run(self, viewer: _Viewer, command: dict[str, Any]) -> bytes | None:
         if command.get("do") == "record_allocations" and command.get("while_attached") and not self.read_only:

@@ -13,8 +13,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from gpudash.model.errors import GpudashError
-from gpudash.model.feed import SLOW_COMMANDS, Command, Cursor, Source
+from gpudash.model.errors import refusal_for
+from gpudash.model.feed import REQUEST_THREAD, SLOW_COMMANDS, Command, Cursor, Source
 from gpudash.widgets.wire import pack
 
 LEASE_SECONDS = 10.0
@@ -97,18 +97,14 @@ class Channel:
             self._send_since(self._cursors[-1], outcome=[name, message_id, "The kernel is busy with earlier requests."])
             return
         self._working.add((name, message_id))
-        threading.Thread(
-            target=self._run, args=[name, message_id, command], name="gpudash-request", daemon=True
-        ).start()
+        threading.Thread(target=self._run, args=[name, message_id, command], name=REQUEST_THREAD, daemon=True).start()
 
     def _run(self, name: str, message_id: int, command: Command) -> None:
         answer = refusal = None
         try:
             answer = self._source.run(command)
-        except GpudashError as error:
-            refusal = str(error)
-        except Exception as error:  # a fault of ours, which still must not land in the user's cell
-            refusal = f"{type(error).__name__}: {error}"
+        except Exception as error:
+            refusal = refusal_for(error)
         with self._lock, contextlib.suppress(Exception):  # the dashboard may have been closed meanwhile
             self._working.discard((name, message_id))
             has_outcome = refusal or command.get("do") in SLOW_COMMANDS

@@ -57,20 +57,20 @@ class Explorer:
     def run(self, command: Command) -> bytes | None:
         match command.get("do"):
             case "snapshot":
-                return self._scene(self._take())
+                return self._scene(self._take(command))
             case "scene":
                 return self._scene(self._kept.get(self._timeline))
             case "save_snapshot":
                 return self._save(command.get("name"), command.get("format"))
         return self._source.run(command)
 
-    def _take(self) -> _Kept:
+    def _take(self, command: Command) -> _Kept:
         from gpudash.analysis.snapshot.contents import taken_by  # noqa: PLC0415 - watching alone needs no numpy
 
         with self._lock:
             timeline = self._timeline
             name = f"Snapshot {self._count + 1}, {time.strftime('%H:%M:%S')}"
-            latest = taken_by(lambda: self._source.run({"do": "snapshot"}), name)
+            latest = taken_by(lambda: self._source.run(command), name)
             self._count += 1
             before = self._kept.pop(timeline, None)
             self._kept[timeline] = kept = _Kept(latest, before.latest if before else None)

@@ -40,7 +40,7 @@ def test_the_offline_page_zooms_searches_and_shows_stacks_as_text(tab, tmp_path)
     expect(page.get_by_role("complementary")).to_contain_text(f"train.py:7 {MARKUP}")
     expect(page.get_by_text("linear.py:7", exact=False).last).to_be_hidden()
 
-    point_at(page, 6.5 / 8)
+    point_at(page, 6.5 / 8.08)
     page.mouse.down()
     page.mouse.up()
     expect(moment).to_contain_text("At 6.000000 s: 70.0 MiB")
@@ -55,7 +55,7 @@ def test_the_offline_page_zooms_searches_and_shows_stacks_as_text(tab, tmp_path)
     press(page, "Next OOM")
     expect(page.get_by_role("complementary")).to_contain_text("greedy")
     press(page, "Growth and leaks")
-    expect(page.get_by_role("table", name="Since made")).to_contain_text("+20.0 MiB")
+    expect(page.get_by_role("table", name="Since snapshot")).to_contain_text("+20.0 MiB")
     press(page, "Call sites")
     page.get_by_role("searchbox").fill("load")
     expect(alive.get_by_role("row")).to_have_count(2)
@@ -90,6 +90,10 @@ def test_a_busy_cell_is_mapped_emptied_recorded_and_saved(tab, lab):
     press(page, "Growth and leaks")
     for table in ("Leak suspects", "Since Snapshot 1"):
         expect(page.get_by_role("table", name=table)).to_contain_text("In[2]:9")
+    slider = page.get_by_role("slider", name="Moment")
+    moment = int(slider.input_value())
+    slider.press("ArrowLeft")
+    expect(slider).to_have_value(str(moment - 1))
     assert tab.kernel_status() == "busy"
 
     with page.expect_download() as download:

@@ -7,6 +7,7 @@ import pytest
 import gpudash
 from gpudash.analysis import packing
 from gpudash.live.local import LocalSource
+from gpudash.live.read_only import ReadOnly
 from tests.cuda.helpers import block, cuda_has_started, has_context, let_every_job_run, on_another_thread, part
 from tests.support import MIB, eventually
 
@@ -24,7 +25,6 @@ def test_recording_waits_for_cuda_catches_its_first_block_and_is_not_worn_away()
     source.run(ON)
     import torch
 
-    let_every_job_run()
     with pytest.raises(gpudash.UnavailableError, match="has not used CUDA"):
         gpudash.snapshot()
     assert source.run({"do": "block_map"}) is None
@@ -133,3 +133,14 @@ def test_the_cache_is_not_emptied_during_a_capture(is_watched_first):
         thread.join()
     graph.replay()
     assert "being captured" in refusals[0]
+
+
+def test_read_only_adds_nothing_to_the_users_history():
+    import torch
+
+    source, _ = ReadOnly(LocalSource(), "It was opened"), block(1)
+    assert source.run({"do": "snapshot"})
+    torch.cuda.memory._record_memory_history(stacks="python")
+    for command in ("snapshot", "block_map"):
+        with pytest.raises(gpudash.ReadOnlyError, match="its own history"):
+            source.run({"do": command, "refresh": True})

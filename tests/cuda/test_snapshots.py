@@ -154,3 +154,29 @@ def test_another_backend_is_refused_with_the_reason():
     for call in (gpudash.snapshot, gpudash.record_allocations):
         with pytest.raises(gpudash.UnavailableError, match="cudaMallocAsync"):
             call()
+
+
+def test_gradients_under_sgd_and_leaks_in_validation_and_on_some_steps():
+    import torch
+
+    model, kept = torch.nn.Sequential(*(torch.nn.Linear(512, 512, bias=False) for _ in range(4))).cuda(), []
+    optimizer = torch.optim.SGD(model.parameters())
+
+    def closure():
+        model(torch.ones(8, 512, device="cuda")).sum().backward()
+
+    def validate():
+        kept.append(model(torch.ones(8, 512, device="cuda")).sum())
+
+    with gpudash.record_allocations() as recording:
+        for step in range(40):
+            closure()
+            optimizer.step()
+            optimizer.zero_grad()
+            kept += [block(8)] if step % 5 == 0 else []
+        for _ in range(20):
+            validate()
+    snapshot = recording.snapshot()
+    step = [event for event in snapshot.events() if "step" in event.text][3]
+    assert {each.category: each.requested_bytes for each in snapshot.categories(at=step.at)}["gradients"] == 4 * MIB
+    assert [each.function for each in snapshot.leak_suspects()] == ["block", "validate"]

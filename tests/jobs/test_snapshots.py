@@ -1,6 +1,7 @@
 import contextlib
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -29,6 +30,14 @@ def test_a_job_is_recorded_snapshotted_and_emptied_from_outside(tmp_path):
             assert attached.run({"do": "block_map"})
             attached.run({"do": "empty_cache", "device": 0})
         assert job.evaluate("torch.cuda.memory_reserved()") < 900 * MIB
+
+        with contextlib.closing(attach(job.pid)) as attached:
+            job.execute("torch.cuda.empty_cache = lambda: time.sleep(3) or 1 / 0")
+            with ThreadPoolExecutor() as pool:
+                slow, start = pool.submit(attached.run, {"do": "empty_cache"}), attached.update_since(None).upto
+                eventually(lambda: attached.update_since(None).upto > start + 1)
+                assert not slow.done()
+            assert "ZeroDivisionError" in str(slow.exception())
 
         code = f"import gpudash; r = gpudash.record_allocations(source={job.pid}); print(flush=True); input()"
         with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as viewer:

@@ -41,7 +41,8 @@ def test_a_moment_and_a_range_give_what_was_alive_and_the_blocks():
         ("activations", 40),
         ("activations", 30),
     ]
-    assert mib(snapshot.growth(at=(0, 2)), size="change_bytes") == [(f"train.py:7 {MARKUP}", 30)]
+    assert snapshot.growth(at=(0, "end")) == snapshot.growth()
+    assert mib(snapshot.growth(at=(1, 2)), size="change_bytes") == [(f"train.py:7 {MARKUP}", 30)]
 
 
 def test_without_times_places_count_entries():
@@ -100,6 +101,7 @@ def test_old_blocks_and_empty_snapshots_open():
         ),
         (["/tmp/torchinductor_user/ab/cab.py call", "/home/torch/lib/model.py forward"], "model.py:7 forward"),
         (["?? c10::malloc", "?? torch::autograd::generated::MmBackward0::apply()"], "backward: MmBackward0"),
+        (["/src/alloc.c malloc", "/opt/bin/train main"], "train:7 main"),
     ],
 )
 def test_a_call_site_is_the_users_own_frame(stack, site):

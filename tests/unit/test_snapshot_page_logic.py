@@ -22,7 +22,8 @@ const thinned = past.tellingMoments(past.whole, 50);
 answer({
   moments: given.moments.map((moment) => ({
     pools: groupsAt(past, moment).map(({ segments }) => figuresOf(segments)),
-    sites: [...focus.bySite(focus.alive([moment, moment]))].map(([site, { bytes }]) => [scene.data.sites[site][0], bytes]),
+    sites: [...focus.bySite(focus.alive([moment, moment]))]
+      .map(([site, { bytes }]) => [scene.data.sites[site][0], bytes]),
   })),
   thinned,
   levels: past.levels(thinned, focus.bands, past.data.leaders.length + 1).map((level) => [...level]),

@@ -51,6 +51,7 @@ def _figures(layout: Layout, rows: Ints) -> dict[str, Any]:
         "free_bytes": int(layout.free[rows].sum()),
         "largest_free_block_bytes": int(layout.largest_free[rows].max(initial=0)),
         "releasable_bytes": int(layout.releasable[rows].sum()),
+        "idle_private_bytes": int(layout.idle_private[rows].sum()),
         "fragmentation_share": _share(int(layout.stranded[rows].sum()), reserved),
     }
 
@@ -152,7 +153,7 @@ class Answers:
 
     def _why_bare(self, chosen: Mask) -> str | None:
         if not chosen.any():
-            return "Nothing was alive then, or nothing matches the search."
+            return "No such allocation was alive then."
         return None if (self.past.allocations.stack[chosen] != NO_STACK).any() else NO_STACKS
 
     def allocations(self, chosen: Mask) -> Results[Allocation]:
@@ -216,25 +217,26 @@ class Answers:
         )
         return Results(found, None if self.past.happenings else "The history has no OOM and no annotation.")
 
-    def _steps(self) -> leaks.Steps | None:
+    def _loops(self) -> list[leaks.Steps]:
+        """The marked steps, and any loop after the last of them, such as validation."""
         past = self.past
-        if marked := [each for each in past.happenings if leaks.is_step(each.text)]:
-            ends = np.searchsorted(past.ticks, [each.end for each in marked], "right") - 1
-            return leaks.annotated_steps([each.text for each in marked], ends)
+        marked = [each for each in past.happenings if leaks.is_step(each.text)]
+        ends = np.searchsorted(past.ticks, [each.end for each in marked], "right") - 1
         # The other uses beat once for each parameter.
         can_beat = np.isin(past.uses, [categories.Use.OTHER, categories.Use.ACTIVATIONS])
-        return leaks.repeated_steps(past.allocations[can_beat], past.last_moment)
+        later = leaks.repeated_steps(past.allocations[can_beat], int(ends.max(initial=0)), past.last_moment)
+        return list(filter(None, [leaks.annotated_steps([each.text for each in marked], ends), later]))
 
     def leak_suspects(self) -> Results[LeakSuspect]:
         past = self.past
         if past.why_no_history:
             return Results(note=f"Leaks cannot be told: {past.why_no_history}.")
-        if (steps := self._steps()) is None:
-            return Results(note=f"Leaks cannot be told: the history does not show over {leaks.FEWEST_STEPS} steps.")
+        if not (loops := self._loops()):
+            return Results(note=f"Leaks cannot be told: that takes at least {leaks.FEWEST_STEPS + 1} steps of history.")
         candidates = past.allocations[past.uses != categories.Use.PARAMETERS]  # building a model is no leak
         found = [
             LeakSuspect(**_site_fields(self.sites.all[site]), growth_bytes=size, per_step_bytes=per_step, steps=count)
-            for site, size, per_step, count in leaks.rises(candidates, self.sites.of_stack[candidates.stack], steps)
+            for site, size, per_step, count in leaks.rises(candidates, self.sites.of_stack[candidates.stack], loops)
         ]
-        over = f"{len(steps.edges) - 1:,} steps, {steps.basis}"
+        over = ", and then ".join(f"{len(steps.edges) - 1:,} steps, {steps.basis}" for steps in loops)
         return Results(found, f"Over {over}." if found else f"No call site keeps growing over {over}.")

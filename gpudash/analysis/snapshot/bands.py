@@ -22,9 +22,10 @@ def leading_sites(answers: Answers) -> list[int]:
     return sorted(leaders, key=lambda site: -mean[site] / most[site])
 
 
-def telling_moments(answers: Answers, first: int, last: int, columns: int) -> Ints:
+def telling_moments(answers: Answers, first: int, last: int, columns: int, search: str) -> Ints:
     """The lowest and the highest moment of each column, so that thinning loses no peak."""
-    ticks, total = answers.past.ticks, answers.past.requested
+    past = answers.past
+    ticks, total = past.ticks, past.allocations[answers.alive(0, past.last_moment, search)].curve(past.last_moment)
     if last - first <= 2 * columns:
         return np.arange(first, last + 1)
     edges = np.searchsorted(ticks, np.linspace(ticks[first], ticks[last], columns + 1)[1:-1]).clip(first, last)

@@ -25,10 +25,10 @@ NAMES = [use.name.lower().replace("_", " ") for use in Use]
 
 # Against "path function". The first that any frame of a stack matches decides.
 _RULES = {
-    Use.OPTIMIZER_STATE: r"/torch/optim/\w+\.py ",
     Use.GRADIENTS: r" torch::autograd::Engine::|\.py backward$|/torch/autograd/__init__\.py grad$",
     Use.PARAMETERS: r"/torch/nn/modules/\w+\.py (_apply|__init__|load_state_dict)$| from_pretrained$",
     Use.ACTIVATIONS: r"/torch/nn/modules/module\.py _call_impl$| forward$",
+    Use.OPTIMIZER_STATE: r"/torch/optim/\w+\.py ",  # last, since a closure runs all the rest inside a step
 }
 
 
@@ -40,20 +40,20 @@ def uses_of_stacks(tables: Tables) -> Ints:
     return uses
 
 
-def _outlives_phase(allocations: Allocations, in_phase: Mask, never: int) -> Mask:
-    """Whether it is still alive when something is next allocated outside the phase."""
-    others = np.append(allocations.born[~in_phase], never)
+def _outlives_phase(allocations: Allocations, in_phase: Mask, borders: Ints) -> Mask:
+    """Whether it is still alive at the next border, or when something is next allocated outside the phase."""
+    others = np.sort(np.append(allocations.born[~in_phase], borders))
     phase_ends: Ints = others[np.searchsorted(others, allocations.born, "right")]
     return allocations.died >= phase_ends
 
 
-def infer(allocations: Allocations, by_stack: Ints, last_moment: int) -> Ints:
-    """`allocations` is in order of birth."""
+def infer(allocations: Allocations, by_stack: Ints, borders: Ints) -> Ints:
+    """`borders` are the first moments after an optimizer has begun something, and after the history."""
     uses, is_traced = by_stack[allocations.stack], allocations.born > 0
     if (is_traced & (uses == Use.GRADIENTS)).any():
         # Autograd's threads have no Python frames. The call of backward() itself has, when it makes the first gradient.
         uses[is_traced & (uses == Use.UNKNOWN)] = Use.GRADIENTS
     for phase in (Use.GRADIENTS, Use.OPTIMIZER_STATE):
         in_phase = uses == phase
-        uses[in_phase & is_traced & ~_outlives_phase(allocations, in_phase, last_moment + 1)] = Use.TEMPORARIES
+        uses[in_phase & is_traced & ~_outlives_phase(allocations, in_phase, borders)] = Use.TEMPORARIES
     return uses

@@ -1,4 +1,4 @@
-"""The block map at one moment. `widgets/static/layout.js` does the same in a page."""
+"""The block map at one moment. `widgets/static/snapshot/layout.js` does the same in a page."""
 
 from dataclasses import dataclass, replace
 
@@ -30,6 +30,8 @@ class Layout:
     """By segment, as are the rest."""
     largest_free: Ints
     releasable: Ints
+    idle_private: Ints
+    """What would be releasable if its pool's graph or `MemPool` has been deleted, which a snapshot does not say."""
     stranded: Ints
     """Free, but not whole segments or pages."""
 
@@ -91,13 +93,14 @@ def layout_at(allocations: Allocations, extents: Extents, moment: int) -> Layout
     largest = np.zeros(len(segments), np.int64)
     np.maximum.at(largest, gaps.segment, gaps.size)
     # Emptying the cache first waits for the streams that pending blocks wait for.
-    emptied = _gaps(segments, used[allocations.released[used.allocation] > moment])
+    emptied = _whole(segments, _gaps(segments, used[allocations.released[used.allocation] > moment]))
     tiles = used.followed_by(gaps)
     return Layout(
         segments=segments,
         tiles=tiles[np.argsort(tiles.address, kind="stable")],
         free=free,
         largest_free=largest,
-        releasable=_whole(segments, emptied) * (segments.pool == DEFAULT_POOL),
+        releasable=emptied * (segments.pool == DEFAULT_POOL),
+        idle_private=emptied * (segments.pool != DEFAULT_POOL),
         stranded=free - _whole(segments, gaps),
     )

@@ -10,7 +10,9 @@ from gpudash.analysis.packing import Ints
 from gpudash.analysis.snapshot.replay import Allocations
 
 FEWEST_STEPS = 4
-_MOST_SPANS = 10  # longer histories are judged by runs of steps, so that a leak on every tenth step counts too
+_SPANS = (10, FEWEST_STEPS)  # steps are judged in so many runs, so that a leak on every tenth step counts too
+_SPANS_FOR_BYTES_ALONE = 8
+_MOST_BEATS_PER_STEP = 4
 _LEAST_RISING_SHARE = 0.75
 _LEAST_COVERED_SHARE = 0.5
 _MOST_UNEVENNESS = 0.35
@@ -53,33 +55,55 @@ def annotated_steps(names: Sequence[str], ends: Ints) -> Steps | None:
     return min((steps for steps in found if len(steps.edges) > FEWEST_STEPS), key=lambda s: len(s.edges), default=None)
 
 
-def repeated_steps(allocations: Allocations, last_moment: int) -> Steps | None:
-    """The slowest beat: the stack that allocates least often, among those that do so evenly through the history."""
-    beats = []
-    for rows in _groups(allocations.stack):
-        born = allocations.born[rows]
-        gaps = np.diff(born := born[born > 0])
-        if len(gaps) >= FEWEST_STEPS and gaps.sum() >= _LEAST_COVERED_SHARE * last_moment:
-            beats += [born] * bool(gaps.std() <= _MOST_UNEVENNESS * gaps.mean())
+def _beat(born: Ints, length: int) -> Ints | None:
+    """One line can allocate several times in a step, so every second, third and fourth time is tried too."""
+    for every in range(1, _MOST_BEATS_PER_STEP + 1):
+        gaps = np.diff(born[::every])
+        if len(gaps) < FEWEST_STEPS or gaps.sum() < _LEAST_COVERED_SHARE * length:
+            return None
+        if gaps.std() <= _MOST_UNEVENNESS * gaps.mean():
+            return born[::every]
+    return None
+
+
+def repeated_steps(allocations: Allocations, first: int, last: int) -> Steps | None:
+    """The slowest beat: the stack that allocates least often, among those that do so evenly between two moments."""
+    later = allocations[allocations.born > first]
+    beats = [beat for rows in _groups(later.stack) if (beat := _beat(later.born[rows], last - first)) is not None]
     return Steps(min(beats, key=len), "inferred from a stack that repeats") if beats else None
 
 
-def _floors(allocations: Allocations, edges: Ints) -> Ints:
-    """The least that was alive from each edge to the next."""
+def _floor_changes(allocations: Allocations, weights: Ints, edges: Ints) -> Ints:
+    """How the least that was alive changes from each span to the next."""
     moments = np.concatenate([allocations.born, allocations.died, edges])
     order = np.argsort(moments, kind="stable")
-    level = np.cumsum(np.concatenate([allocations.size, -allocations.size, np.zeros_like(edges)])[order])
-    return np.minimum.reduceat(level, np.flatnonzero(order >= 2 * len(allocations)))[:-1]
+    level = np.cumsum(np.concatenate([weights, -weights, np.zeros_like(edges)])[order])
+    return np.diff(np.minimum.reduceat(level, np.flatnonzero(order >= 2 * len(allocations)))[:-1])
 
 
-def rises(allocations: Allocations, sites: Ints, steps: Steps) -> list[Rise]:
-    """A site counts if its floor never falls, mostly rises, and still rises at the end, as a full cache's does not."""
+def _keeps_rising(changes: Ints) -> bool:
+    """It never falls, mostly rises, and still rises at the end, as a cache that has filled does not."""
+    return bool(changes.min() >= 0 and changes[-1] > 0 and (changes > 0).mean() >= _LEAST_RISING_SHARE)
+
+
+def _rise(site: int, allocations: Allocations, steps: Steps) -> Rise | None:
     count = len(steps.edges) - 1
-    stride = max(1, count // _MOST_SPANS)
-    edges, found = steps.edges[count % stride :: stride], []
-    for rows in _groups(sites):
-        changes = np.diff(_floors(allocations[rows], edges))
-        if changes.min() >= 0 and changes[-1] > 0 and (changes > 0).mean() >= _LEAST_RISING_SHARE:
+    for stride in dict.fromkeys(max(1, count // spans) for spans in _SPANS):
+        edges = steps.edges[count % stride :: stride]
+        changes = _floor_changes(allocations, allocations.size, edges)
+        # Batches of varying length can grow a few times in a row by chance. Their number does not.
+        if _keeps_rising(changes) and (
+            len(changes) >= _SPANS_FOR_BYTES_ALONE
+            or _keeps_rising(_floor_changes(allocations, np.ones_like(allocations.size), edges))
+        ):
             growth, spanned = int(changes.sum()), stride * len(changes)
-            found.append(Rise(int(sites[rows[0]]), growth, growth // spanned, spanned))
+            return Rise(site, growth, growth // spanned, spanned)
+    return None
+
+
+def rises(allocations: Allocations, sites: Ints, loops: Sequence[Steps]) -> list[Rise]:
+    found = []
+    for rows in _groups(sites):
+        in_loops = (_rise(int(sites[rows[0]]), allocations[rows], steps) for steps in loops)
+        found += sorted(filter(None, in_loops), key=lambda rise: rise.growth)[-1:]
     return sorted(found, key=lambda rise: -rise.growth)

@@ -86,6 +86,8 @@ class _Parser:
         state = records.ids("state", Catalogue(names.__contains__, f"one of {', '.join(_STATES)}", names))
         state = state.clip(State.INACTIVE, State.ACTIVE_PENDING_FREE)
         size = records.numbers("size", below=LARGEST_SIZE)
+        if not (size.all() and segments.size.all()):
+            raise FileFormatError("it has a block or a segment of no bytes")
         requested = records.numbers("requested_size", ABSENT, below=LARGEST_SIZE)
         segment = np.repeat(np.arange(len(lists)), np.array(list(map(len, lists)), np.int64))
         _check_sizes(segments, np.bincount(segment, size, len(segments)).astype(np.int64))

@@ -12,7 +12,7 @@ from gpudash.analysis.snapshot.tables import ABSENT, NO_STACK, Action, Entries, 
 from gpudash.model.units import format_bytes
 
 MICROSECONDS = 1_000_000
-NO_HISTORY = "the snapshot has no history; record one with gpudash.record_allocations()"
+NO_HISTORY = "no allocation was recorded; see gpudash.record_allocations()"
 _CHANGES = [action for action in Action if action not in (Action.SNAPSHOT, Action.ANNOTATE)]
 
 
@@ -36,7 +36,8 @@ class Past:
         try:
             self._replay(self.recorded)
         except replay.ContradictionError as error:
-            self.contradiction = self.why_no_history = f"its trace contradicts its segments: {error}"
+            self.why_no_history = "its trace contradicts its segments"
+            self.contradiction = f"{self.why_no_history}: {error}. It may be cut, or recorded with skip_actions"
         if self.contradiction or not np.isin(self.recorded.action, _CHANGES).any():
             self.why_no_history = self.why_no_history or NO_HISTORY
             self._replay(self.recorded[np.arange(0)])
@@ -75,12 +76,18 @@ class Past:
         return int(self.ticks[moment]) / self.ticks_per_unit
 
     def moment_at(self, place: float) -> int:
-        return max(0, int(np.searchsorted(self.ticks, round(place * self.ticks_per_unit), "right")) - 1)
+        """Of several that share it, the peak, the start or else the last."""
+        tick = round(place * self.ticks_per_unit)
+        if tick == self.ticks[self.peak_moment]:
+            return self.peak_moment
+        return tick and int(np.searchsorted(self.ticks, tick, "right")) - 1
 
     @functools.cached_property
     def uses(self) -> Ints:
         """By allocation."""
-        return categories.infer(self.allocations, categories.uses_of_stacks(self.tables), self.last_moment)
+        starts = [each.start for each in self.happenings if each.text.startswith("Optimizer.")]
+        borders = np.append(np.searchsorted(self.ticks, starts, "right"), self.last_moment + 1)
+        return categories.infer(self.allocations, categories.uses_of_stacks(self.tables), borders)
 
     @functools.cached_property
     def happenings(self) -> list[Happening]:
@@ -96,10 +103,16 @@ class Past:
         return found
 
     def _notes(self) -> list[Happening]:
-        """What `torch.cuda.memory._annotate_tensor` left."""
-        rows = np.flatnonzero((self.entries.action == Action.ANNOTATE) & (self.entries.user_metadata != ABSENT))
-        notes = zip(self.ticks[rows + 1].tolist(), self.entries.user_metadata[rows].tolist(), strict=True)
-        return [Happening("annotation", tick, tick, self.tables.texts[text]) for tick, text in notes]
+        """Each run of entries under one text of `_set_memory_metadata`, and what `_annotate_tensor` left."""
+        rows = np.flatnonzero(np.isin(self.entries.action, [Action.ALLOC, Action.ANNOTATE]))
+        texts, ticks = self.entries.user_metadata[rows], self.ticks[rows + 1]
+        firsts = np.flatnonzero(np.diff(texts, prepend=ABSENT - 1))
+        lasts = np.append(firsts[1:], len(rows))[: len(firsts)] - 1
+        return [
+            Happening("annotation", start, end, self.tables.texts[text])
+            for text, start, end in np.column_stack([texts[firsts], ticks[firsts], ticks[lasts]]).tolist()
+            if text != ABSENT and self.tables.texts[text]
+        ]
 
     def _annotations(self) -> list[Happening]:
         if self.start_us is None:

@@ -94,7 +94,8 @@ def allocations(entries: Entries, blocks: Blocks, streams: Ints) -> Allocations:
     frees, requests = np.isin(action, [Action.FREE_COMPLETED, Action.FREE]), action == Action.FREE_REQUESTED
     is_pending = held.state == State.ACTIVE_PENDING_FREE
     if not frees.any():  # completions were skipped in recording, or none is due yet
-        frees = requests & ~np.isin(entries.address, held.address[is_pending])
+        frees, pending = requests.copy(), np.flatnonzero(requests & np.isin(entries.address, held.address[is_pending]))
+        frees[pending[::-1][np.unique(entries.address[pending[::-1]], return_index=True)[1]]] = False
     rows = np.flatnonzero((action == Action.ALLOC) | frees)
 
     def with_held(of_entries: Ints, of_held: Ints) -> Ints:
@@ -142,7 +143,7 @@ def _split(events: Extents) -> tuple[Extents, Ints]:
     first = np.searchsorted(edges, events.address)
     counts = np.where(is_mapped, np.searchsorted(edges, end) - first, 1)
     if counts.sum() > _MAX_PIECES:
-        raise ContradictionError(f"its expandable segments fall into over {_MAX_PIECES:,} pieces")
+        raise ContradictionError(f"no GPU has the {counts.sum():,} pieces that its expandable segments fall into")
     rows = np.repeat(np.arange(len(events)), counts)
     edge = (np.arange(len(rows)) + (first - np.cumsum(counts) + counts)[rows]) * is_mapped[rows]
     pieces, lower, upper = events[rows], edges[edge], edges[(edge + 1).clip(max=len(edges) - 1)]

@@ -1,4 +1,4 @@
-"""All that a page needs to explore a snapshot by itself, with no kernel. `widgets/static/scene.js` reads it."""
+"""All that a page needs to explore a snapshot with no kernel. `widgets/static/snapshot/scene.js` reads it."""
 
 from typing import Any
 

@@ -1,6 +1,7 @@
 """Reads stacks as their user would: by their own lines, with torch's and C++ frames folded away."""
 
 import enum
+import itertools
 import re
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from gpudash.analysis.packing import Mask
 from gpudash.analysis.snapshot.tables import Tables
 from gpudash.model.snapshot import Frame
 
-NO_STACK_LABEL = "(no stack: backward pass, or made before recording)"
+NO_STACK_LABEL = "(no stack: backward, or before recording)"
 _LABEL_CHARACTERS = 120
 
 
@@ -25,6 +26,7 @@ class Owner(enum.IntEnum):
 
 
 _PYTHON = re.compile(r"\.(py[cwx]?|ipynb)$|^<.*>(\.\d+)?$")
+_SCRIPT = re.compile(r"(^|/)[\w-]+ (\w+|<\w+>)$")  # a file with no extension, and a Python function's name
 _TORCH = re.compile(
     r"-packages/(torch|triton|functorch)/|/torchinductor_|^<eval_with_key>"
     r"|/torch/(_\w+|nn|optim|autograd|cuda|amp|utils|distributed|fx|functional|serialization|storage)(/|\.py$)"
@@ -43,7 +45,8 @@ def path_of(frame: Frame) -> str:
 
 def owner_of(frame: Frame) -> Owner:
     path = path_of(frame)
-    if not _PYTHON.search(path):
+    is_script = frame.line > 0 and _SCRIPT.search(f"{path} {frame.name}")
+    if not (is_script or _PYTHON.search(path)):
         return Owner.NATIVE
     patterns = ((_TORCH, Owner.TORCH), (_LAUNCHER, Owner.LAUNCHER), (_LIBRARY, Owner.LIBRARY))
     return next((owner for pattern, owner in patterns if pattern.search(path)), Owner.USER)
@@ -95,7 +98,8 @@ class Sites:
         python = [frame for frame in reversed(frames) if owners[frame] <= Owner.TORCH]
         first = next((place for place, frame in enumerate(python) if owners[frame] == Owner.USER), 0)
         kept = [frame for frame in python[first:-1] if owners[frame] < Owner.TORCH] + python[-1:]
-        return [self.labels[frame] for frame in kept] or [self.all[self.of_stack[stack]].label]
+        unrecursed = [label for label, _ in itertools.groupby(self.labels[frame] for frame in kept)]
+        return unrecursed or [self.all[self.of_stack[stack]].label]
 
     def stacks_with(self, text: str) -> Mask:
         """By stack: whether a frame's file, function or label contains the text, in any case."""

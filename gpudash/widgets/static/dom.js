@@ -87,5 +87,20 @@ export function download(content, name) {
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
+/**
+ * JupyterLab cancels these keys before a slider sees them.
+ * @param {HTMLInputElement} slider
+ */
+export function keepArrowKeys(slider) {
+  slider.addEventListener("keydown", (event) => {
+    const page = Math.ceil((Number(slider.max) - Number(slider.min)) / 10);
+    const steps = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, PageDown: -page, PageUp: page }[event.key];
+    if (!steps) return;
+    event.preventDefault();
+    slider.stepUp(steps);
+    slider.dispatchEvent(new Event("input"));
+  });
+}
+
 let idCount = 0;
 export const uniqueId = () => `gpudash-${++idCount}`;

@@ -45,7 +45,7 @@ function describe({ past, scene }, [segment, tile]) {
 function heading({ scene }, { stream, pool, isSmall, segments }, streamName) {
   const figures = figuresOf(segments);
   const shown = (/** @type {string} */ field) => formatField(figures, field);
-  const name = stream ? (streamName ?? `stream 0x${stream.toString(16)}`) : "default stream";
+  const name = stream ? `stream 0x${stream.toString(16)}${streamName ? ` (“${streamName}”)` : ""}` : "default stream";
   const details = [
     `${shown("reserved_bytes")} in ${segments.length} segment${segments.length > 1 ? "s" : ""}`,
     `${shown("free_bytes")} free`,
@@ -114,6 +114,9 @@ export function blockMap(focus, host, streamNames = new Map()) {
 
   const whole = figuresOf(groups.flatMap(({ segments }) => segments));
   const cells = figureCells(FIGURES.map(([name, field, title]) => [name, formatField(whole, field), title]));
+  if (whole.idle_private_bytes) {
+    cells.push(...figureCells([["And from deleted graphs", `up to ${formatBytes(whole.idle_private_bytes)}`]]));
+  }
   const note = make("p", { class: "gd-notes" }, focus.moment < past.lastMoment ? scene.data.notes.derived : "");
   return [make("div", { class: "gd-figures" }, ...cells), legend(hasStacks), ...strips, pointed, note];
 }

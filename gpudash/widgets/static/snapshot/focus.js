@@ -1,6 +1,6 @@
 // What an explorer is looking at: a device, a range, a moment in it, a search, and a chosen stack.
 
-import { aliveIn } from "./past.js";
+import { aliveIn, curveOf } from "./past.js";
 import { NO_STACK } from "./scene.js";
 
 /** @import {Assets, Range} from "../types" */
@@ -30,6 +30,8 @@ export class Focus {
     this.#redraw = redraw;
     this.moment = past.peakMoment;
     this.bands = scene.bandsOfStacks(past, "");
+    /** The bytes that match the search, at each moment. */
+    this.matching = past.requested;
   }
 
   /** @returns {Moments} */
@@ -41,7 +43,7 @@ export class Focus {
   /** @param {Range | null} zoom */
   zoomTo(zoom) {
     this.zoom = zoom;
-    if (zoom) this.moment = this.past.highestIn(this.moments);
+    if (zoom) this.moment = this.past.highestIn(this.moments, this.matching);
     this.#redraw();
   }
 
@@ -57,6 +59,9 @@ export class Focus {
   searchFor(search) {
     this.search = search;
     this.bands = this.scene.bandsOfStacks(this.past, search);
+    const { allocations, lastMoment } = this.past;
+    const size = allocations.size.map((bytes, row) => (this.bands[allocations.stack[row]] < 0 ? 0 : bytes));
+    this.matching = curveOf({ ...allocations, size }, lastMoment);
     this.#redraw();
   }
 

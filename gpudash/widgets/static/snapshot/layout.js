@@ -75,14 +75,16 @@ function place({ allocations }, segments, moment) {
  * @returns {Figures}
  */
 export function figuresOf(segments) {
-  let [reserved, free, largest, releasable, stranded] = [0, 0, 0, 0, 0];
+  let [reserved, free, largest, releasable, idlePrivate, stranded] = [0, 0, 0, 0, 0, 0];
   for (const segment of segments) {
     reserved += segment.size;
     for (const { row, size, whole } of segment.tiles) {
       if (row === FREE) [free, largest, stranded] = [free + size, Math.max(largest, size), stranded + size - whole];
     }
     const staying = segment.tiles.filter(({ row, isPending }) => row !== FREE && !isPending);
-    if (segment.pool === DEFAULT_POOL) for (const { whole } of gapsIn(segment, staying)) releasable += whole;
+    const emptied = gapsIn(segment, staying).reduce((sum, { whole }) => sum + whole, 0);
+    if (segment.pool === DEFAULT_POOL) releasable += emptied;
+    else idlePrivate += emptied;
   }
   return {
     segments: segments.length,
@@ -90,6 +92,7 @@ export function figuresOf(segments) {
     free_bytes: free,
     largest_free_block_bytes: largest,
     releasable_bytes: releasable,
+    idle_private_bytes: idlePrivate,
     fragmentation_share: reserved ? stranded / reserved : 0,
   };
 }

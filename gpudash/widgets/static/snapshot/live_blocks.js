@@ -18,7 +18,8 @@ const PATIENCE_MS = 3000;
 function freshness(status, now) {
   if (!status) return "Reading the blocks…";
   const age = status.taken_at && `As of ${Math.max(0, Math.round(now - status.taken_at))} s ago.`;
-  if (status.why_not) return [age, sentence(`not read by itself: ${status.why_not}`)].filter(Boolean).join(" ");
+  if (status.why_not)
+    return [age, sentence(`not refreshed automatically: ${status.why_not}`)].filter(Boolean).join(" ");
   return status.period_seconds > 1
     ? `${age} Read every ${status.period_seconds} s, to keep its cost low.`
     : "Read every second.";
@@ -39,8 +40,13 @@ export function liveBlocks({ assets, store, link, view }) {
     [askedAt, isAsking] = [performance.now(), true];
     const timeline = store.cursor?.[0];
     const { refusal, answer } = await link.fetch({ do: "block_map", refresh, known: latest?.id });
-    if (answer) latest = { id: store.parts.get("block_map")?.id, timeline, scene: await Scene.from(answer) };
+    const id = store.parts.get("block_map")?.id;
     setText(error, refusal);
+    try {
+      if (answer) latest = { id, timeline, scene: await Scene.from(answer) };
+    } catch (trouble) {
+      setText(error, `The blocks could not be read: ${trouble}`);
+    }
     isAsking = false;
     view.redraw();
   }

@@ -1,6 +1,6 @@
 // Under the timeline: its legend, and the controls that pick a moment.
 
-import { button, make, whenChanged } from "../dom.js";
+import { button, keepArrowKeys, make, whenChanged } from "../dom.js";
 import { formatBytes } from "../format.js";
 import { swatch } from "./parts.js";
 
@@ -33,13 +33,15 @@ export function momentPicker() {
     "aria-label": "Moment",
     input: () => focus.goTo(Number(slider.value)),
   });
+  keepArrowKeys(slider);
   const [keys, label] = [make("p", { class: "gd-legend" }), make("p", { role: "status" })];
   const oom = button("Next OOM", () => goToOom(focus));
   const peak = button("Peak", () => focus.goTo(focus.past.peakMoment));
+  const match = button("Peak of the matches", () => focus.goTo(focus.past.highestIn(focus.past.whole, focus.matching)));
   const end = button("End", () => focus.goTo(focus.past.lastMoment));
   const hint = make("span", { class: "gd-notes" }, "Click to pick a moment, drag to pick a range.");
   const ifLegend = whenChanged();
-  const controls = make("div", { class: "gd-row gd-moment" }, peak, end, oom, slider);
+  const controls = make("div", { class: "gd-row gd-moment" }, peak, match, end, oom, slider);
   return {
     element: make("div", { class: "gd-stacked" }, keys, controls, make("div", { class: "gd-spread" }, label, hint)),
     /** @param {Focus} shown */
@@ -47,6 +49,7 @@ export function momentPicker() {
       focus = shown;
       const { past, moment, moments } = focus;
       ifLegend([focus], () => keys.replaceChildren(...legend(focus)));
+      match.hidden = !focus.search;
       oom.hidden = !past.data.summary.ooms;
       [slider.min, slider.max] = moments.map(String);
       slider.value = String(moment);

@@ -21,7 +21,7 @@ export function indexAfter(column, value) {
  * @param {Lifetimes} lifetimes
  * @param {number} lastMoment
  */
-function curveOf({ born, died, size }, lastMoment) {
+export function curveOf({ born, died, size }, lastMoment) {
   const curve = new Float64Array(lastMoment + 2);
   for (let row = 0; row < born.length; row++) {
     curve[born[row]] += size[row];
@@ -64,6 +64,11 @@ export class Past {
     return this.data.ticks[moment] / this.data.ticksPerUnit;
   }
 
+  /** A little past the last entry, so that the final level shows. */
+  get end() {
+    return 1.01 * this.placeOf(this.lastMoment);
+  }
+
   /** @param {number} place */
   momentAt(place) {
     return Math.max(0, indexAfter(this.data.ticks, Math.round(place * this.data.ticksPerUnit)) - 1);
@@ -75,9 +80,9 @@ export class Past {
   }
 
   /** @param {Moments} moments */
-  highestIn([first, last]) {
+  highestIn([first, last], curve = this.requested) {
     let best = first;
-    for (let moment = first; moment <= last; moment++) if (this.requested[moment] > this.requested[best]) best = moment;
+    for (let moment = first; moment <= last; moment++) if (curve[moment] > curve[best]) best = moment;
     return best;
   }
 
@@ -86,8 +91,7 @@ export class Past {
    * @param {Moments} moments
    * @param {number} columns
    */
-  tellingMoments([first, last], columns) {
-    const { requested } = this;
+  tellingMoments([first, last], columns, requested = this.requested) {
     const { ticks } = this.data;
     const picks = new Set([first]);
     const width = last - first > 2 * columns ? (ticks[last] - ticks[first]) / columns : 0;

@@ -4,9 +4,11 @@ import { make, setText, uniqueId } from "../dom.js";
 
 /** @import {Context} from "../types" */
 
+const NOT_KEPT = "It is still recording, because stopping would erase the history. Press again to stop anyway.";
+
 /**
  * @param {Context} context
- * @param {() => Promise<unknown>} keep takes a snapshot, since torch erases the history when recording stops
+ * @param {() => Promise<boolean>} keep takes a snapshot, since torch erases the history when recording stops
  */
 export function recorder({ store, link, view }, keep) {
   let isAsking = false;
@@ -16,8 +18,10 @@ export function recorder({ store, link, view }, keep) {
     const on = toggle.checked;
     isAsking = true;
     view.redraw();
-    if (!on && store.parts.get("allocation_history")?.state === "gpudash") await keep();
-    refusal = await link.request({ do: "record_allocations", on, max_entries: Number(bound.value) });
+    // A snapshot that keeps failing must not keep the program slow, so a second press stops it regardless.
+    const mustKeep = !on && refusal !== NOT_KEPT && store.parts.get("allocation_history")?.state === "gpudash";
+    if (mustKeep && !(await keep())) refusal = NOT_KEPT;
+    else refusal = await link.request({ do: "record_allocations", on, max_entries: Number(bound.value) });
     isAsking = false;
     view.redraw();
   }

@@ -27,6 +27,7 @@ export function snapshots(context) {
    * @param {string} doing
    * @param {object} command
    * @param {(answer: DataView) => unknown} use
+   * @returns {Promise<boolean>} whether it went well
    */
   async function request(doing, command, use) {
     activity = doing;
@@ -40,6 +41,7 @@ export function snapshots(context) {
     }
     activity = null;
     view.redraw();
+    return error.hidden;
   }
 
   /**

@@ -143,7 +143,7 @@ export function growth(focus) {
       signed(row.per_step_bytes),
       count(row.steps),
     ],
-    leaks.note,
+    linked(leaks.items).length < leaks.items.length ? `${leaks.note} The search hides some.` : leaks.note,
   );
   const since = growth ? [growthTable(`Since ${scene.data.earlier}`, linked(growth.items), growth.note)] : [];
   return [suspects, ...since, ...(past.hasHistory ? [growthInRange(focus)] : [])];

@@ -63,7 +63,7 @@ export class Timeline {
     const momentAt = (offset) =>
       focus.past.momentAt(from + (to - from) * Math.min(1, Math.max(0, (pixel + offset) / width)));
     // The highest nearby, since a spike is narrower than anyone can aim.
-    focus.goTo(focus.past.highestIn([momentAt(-CLICK_PIXELS), momentAt(CLICK_PIXELS)]));
+    focus.goTo(focus.past.highestIn([momentAt(-CLICK_PIXELS), momentAt(CLICK_PIXELS)], focus.matching));
   };
 
   /** @param {Focus} focus */
@@ -71,7 +71,7 @@ export class Timeline {
     const { past } = focus;
     const width = this.element.clientWidth;
     const spec = structuredClone(this.#assets.charts.timeline);
-    const range = (this.#range = focus.zoom ?? [0, past.placeOf(past.lastMoment)]);
+    const range = (this.#range = focus.zoom ?? [0, past.end]);
     const columns = width / PIXELS_PER_COLUMN;
     const [band, reserved, ...marks] = spec.data;
     const { traces, suffix } = this.#curves(focus, band, reserved, columns);
@@ -99,19 +99,16 @@ export class Timeline {
 
   /**
    * @param {Focus} focus
-   * @param {object} band
+   * @param {any} band
    * @param {object} reserved
    * @param {number} columns
    */
   #curves(focus, band, reserved, columns) {
     const { past, scene } = focus;
     const { leaders } = past.data;
-    const moments = past.tellingMoments(focus.moments, columns);
+    const moments = past.tellingMoments(focus.moments, columns, focus.matching);
     // The last level lasts to the edge.
-    const x = [
-      ...moments.map((moment) => past.placeOf(moment)),
-      Math.min(this.#range[1], past.placeOf(past.lastMoment)),
-    ];
+    const x = [...moments.map((moment) => past.placeOf(moment)), Math.min(this.#range[1], past.end)];
     const levels = past.levels(moments, focus.bands, leaders.length + 1);
     const ceiling = moments.map((moment) => past.reserved[moment]);
     const highest = Math.max(...(focus.search ? levels.map((level) => Math.max(...level)) : ceiling));
@@ -125,7 +122,9 @@ export class Timeline {
     const traces = levels.flatMap((level, index) => {
       const name = escape(scene.data.sites[leaders[index]]?.[0] ?? "other call sites");
       const fillcolor = focus.colorOfSite(leaders[index] ?? -1);
-      return level.some(Boolean) ? [{ ...band, ...line([...level]), name, fillcolor }] : [];
+      // What a search leaves can be all spikes, which are narrower than a pixel.
+      const outline = focus.search ? { line: { ...band.line, width: 1, color: fillcolor } } : {};
+      return level.some(Boolean) ? [{ ...band, ...line([...level]), name, fillcolor, ...outline }] : [];
     });
     if (!focus.search || !traces.length) traces.push({ ...reserved, ...line(ceiling) });
     return { traces, suffix };

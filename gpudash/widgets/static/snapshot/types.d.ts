@@ -102,6 +102,7 @@ export type Figures = Record<
   | "free_bytes"
   | "largest_free_block_bytes"
   | "releasable_bytes"
+  | "idle_private_bytes"
   | "fragmentation_share",
   number
 >;
