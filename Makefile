@@ -34,6 +34,7 @@ bench: .venv/installed-dev .venv/has-chromium
 	CUDASIM_DEVICES=8 $(SIMULATED) $(BIN)/python -m benchmarks.published 1
 	$(BIN)/python -m benchmarks.day_recording
 	$(SIMULATED) $(BIN)/python -m benchmarks.snapshots
+	TORCH_CPP_LOG_LEVEL=ERROR $(SIMULATED) $(BIN)/python -m benchmarks.holders
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -21,16 +21,29 @@ from gpudash.model.errors import (
 from gpudash.model.version import __version__
 
 if TYPE_CHECKING:
+    from gpudash.api.accounts import (
+        OomReport,
+        breakdown,
+        findings,
+        holders,
+        last_oom,
+        release_cublas_workspaces,
+        release_outputs,
+        release_tracebacks,
+    )
     from gpudash.api.allocations import AllocationRecorder, record_allocations
-    from gpudash.api.dashboard import load_ipython_extension, show
+    from gpudash.api.dashboard import show
     from gpudash.api.gpus import devices, memory, streams, telemetry
     from gpudash.api.jobs import jobs, publish, serve_metrics
+    from gpudash.api.magics import load_ipython_extension
+    from gpudash.api.regions import mark, spans
     from gpudash.api.sampling import History, history, record, start, stop
     from gpudash.api.snapshot import Snapshot
     from gpudash.api.snapshots import load_snapshot, snapshot
     from gpudash.api.switches import settings
     from gpudash.live.recorder import Recorder
-    from gpudash.model.feed import Mark
+    from gpudash.model.accounts import Advice, Breakdown, Finding, Holder, Part, Pin
+    from gpudash.model.feed import Mark, Span
     from gpudash.model.gpu import Device, Memory, Process, Stream, Telemetry
     from gpudash.model.job import Job
     from gpudash.model.settings import Setting
@@ -50,9 +63,11 @@ if TYPE_CHECKING:
     from gpudash.widgets.dashboard import Dashboard
 
 __all__ = [
+    "Advice",
     "Allocation",
     "AllocationRecorder",
     "Block",
+    "Breakdown",
     "CallSite",
     "Category",
     "Curve",
@@ -62,16 +77,21 @@ __all__ = [
     "ExistingFileError",
     "FileAccessError",
     "FileFormatError",
+    "Finding",
     "Frame",
     "GpudashError",
     "Growth",
     "History",
+    "Holder",
     "InvalidArgumentError",
     "Job",
     "LeakSuspect",
     "Mark",
     "Memory",
     "MissingFileError",
+    "OomReport",
+    "Part",
+    "Pin",
     "Pool",
     "Process",
     "ReadOnlyError",
@@ -80,6 +100,7 @@ __all__ = [
     "Setting",
     "Snapshot",
     "SnapshotSummary",
+    "Span",
     "Stream",
     "Telemetry",
     "UnavailableError",
@@ -87,19 +108,28 @@ __all__ = [
     "UnknownJobError",
     "UnknownSettingError",
     "__version__",
+    "breakdown",
     "devices",
+    "findings",
     "history",
+    "holders",
     "jobs",
+    "last_oom",
     "load_ipython_extension",
     "load_snapshot",
+    "mark",
     "memory",
     "publish",
     "record",
     "record_allocations",
+    "release_cublas_workspaces",
+    "release_outputs",
+    "release_tracebacks",
     "serve_metrics",
     "settings",
     "show",
     "snapshot",
+    "spans",
     "start",
     "stop",
     "streams",
@@ -122,14 +152,27 @@ _NAMES_BY_MODULE = {
         "Pool",
         "SnapshotSummary",
     ),
-    "api.dashboard": ("load_ipython_extension", "show"),
+    "api.dashboard": ("show",),
+    "api.magics": ("load_ipython_extension",),
+    "api.regions": ("mark", "spans"),
+    "api.accounts": (
+        "OomReport",
+        "breakdown",
+        "findings",
+        "holders",
+        "last_oom",
+        "release_cublas_workspaces",
+        "release_outputs",
+        "release_tracebacks",
+    ),
+    "model.accounts": ("Advice", "Breakdown", "Finding", "Holder", "Part", "Pin"),
     "api.gpus": ("devices", "memory", "streams", "telemetry"),
     "api.jobs": ("jobs", "publish", "serve_metrics"),
     "model.job": ("Job",),
     "api.sampling": ("History", "history", "record", "start", "stop"),
     "api.switches": ("settings",),
     "live.recorder": ("Recorder",),
-    "model.feed": ("Mark",),
+    "model.feed": ("Mark", "Span"),
     "model.gpu": ("Device", "Memory", "Process", "Stream", "Telemetry"),
     "model.settings": ("Setting",),
     "model.timeline": ("Curve",),

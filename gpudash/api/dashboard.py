@@ -1,15 +1,13 @@
-"""The dashboard, from a call or a magic."""
+"""The dashboard."""
 
 import os
 from typing import TYPE_CHECKING, Any
-
-from IPython.core.error import UsageError
 
 from gpudash.api.paths import PathLike, checked_path, is_pid
 from gpudash.api.sampling import open_recording
 from gpudash.live import recording
 from gpudash.live.read_only import ReadOnly
-from gpudash.model.errors import GpudashError, InvalidArgumentError
+from gpudash.model.errors import InvalidArgumentError
 from gpudash.model.feed import Source
 from gpudash.notebook.source import KernelSource
 from gpudash.remote.chooser import Chooser
@@ -72,15 +70,3 @@ def show(
     except BaseException:
         opened.close()
         raise
-
-
-def _magic(line: str) -> None:
-    """%gpudash [overview] [memory] [streams] [settings] displays the dashboard."""
-    try:
-        show(*line.split())
-    except GpudashError as error:
-        raise UsageError(str(error)) from None
-
-
-def load_ipython_extension(shell: Any) -> None:
-    shell.register_magic_function(_magic, magic_name="gpudash")

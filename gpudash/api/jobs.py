@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 from gpudash.model.errors import InvalidArgumentError
 from gpudash.model.job import Job
 from gpudash.model.result import Results
-from gpudash.notebook.cells import current_shell
 from gpudash.notebook.source import follow_cells
 from gpudash.remote import publisher
 from gpudash.remote.roster import Roster
@@ -16,9 +15,7 @@ if TYPE_CHECKING:
 
 def publish(*, read_only: bool = False) -> None:
     """Lets this user's other processes watch this one, and change its settings unless `read_only`, until `stop()`."""
-    published = publisher.publish(read_only=bool(read_only))
-    if current_shell():
-        follow_cells(published.sampler, publish)
+    follow_cells(publisher.publish(read_only=bool(read_only)).sampler)
 
 
 def jobs() -> Results[Job]:

@@ -15,6 +15,7 @@ from gpudash.live.replay import ReplaySource
 from gpudash.model.errors import InvalidArgumentError, file_error
 from gpudash.model.timeline import Timeline
 from gpudash.notebook.pump import pump
+from gpudash.notebook.source import follow_cells
 from gpudash.remote.attachment import attach
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def start(*, sample_streams: bool | None = None) -> None:
     """
     if not isinstance(sample_streams, bool | None):
         raise InvalidArgumentError(f"sample_streams takes True or False, not {sample_streams!r}.")
-    lifecycle.hold(_BY_REQUEST, sample_streams=sample_streams)
+    follow_cells(lifecycle.hold(_BY_REQUEST, sample_streams=sample_streams))
 
 
 def stop() -> None:
@@ -66,6 +67,7 @@ def history(device: object = None, *, source: PathLike | int | None = None, at: 
     if source is None:
         sampler = lifecycle.require()
         found = devices.resolve_for_cuda(device)
+        sampler.publish_spans()
         return History(**vars(timelines.of_device(sampler.history.update_since(None), found)))
     with contextlib.closing(attach(source) if is_pid(source) else open_recording(source)) as opened:
         if at is not None:
@@ -75,7 +77,9 @@ def history(device: object = None, *, source: PathLike | int | None = None, at: 
 
 def record(path: PathLike, *, overwrite: bool = False) -> Recorder:
     """Appends what the sampler sees to a new file, starting it if need be."""
-    return Recorder(checked_path(path), overwrite=overwrite)
+    recorder = Recorder(checked_path(path), overwrite=overwrite)
+    follow_cells(lifecycle.require())
+    return recorder
 
 
 def write_csv(rows: Iterable[csv_export.Row], path: PathLike, *, overwrite: bool) -> None:

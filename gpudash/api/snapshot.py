@@ -4,12 +4,13 @@ import math
 import numbers
 from typing import TYPE_CHECKING, Any, Literal
 
-from gpudash.analysis.snapshot import answers, unparse
+from gpudash.analysis.snapshot import answers, unparse, usage
 from gpudash.analysis.snapshot.answers import Answers
 from gpudash.analysis.snapshot.contents import Contents
 from gpudash.api.paths import PathLike, checked_path, write_file
 from gpudash.backend.devices import cuda_index
 from gpudash.figures import snapshot as figures
+from gpudash.model.accounts import OomReport
 from gpudash.model.errors import InvalidArgumentError, UnavailableError, UnknownDeviceError
 from gpudash.model.gpu import Device
 from gpudash.model.result import Results
@@ -137,6 +138,10 @@ class Snapshot:
     def events(self, device: object = None) -> Results[Event]:
         """OOMs and annotations."""
         return self._of(device).events()
+
+    def ooms(self, device: object = None) -> Results[OomReport]:
+        """Each OOM in the history, explained as far as a snapshot allows: it lacks the driver's figures."""
+        return usage.ooms(self._of(device))
 
     def curve(self, device: object = None) -> dict[str, Any]:
         """Numpy columns, with a row for the start and one after each entry."""

@@ -1,27 +1,60 @@
 """Takes the allocator's snapshots, and empties its cache."""
 
-import sys
+import os
+import re
 from typing import Any
 
-from gpudash.backend import memory, torch_access
+from gpudash.backend import ipython_access, memory, torch_access
 from gpudash.backend.capture_gate import gate
 from gpudash.backend.stream_probe import StreamProbe
 from gpudash.backend.streams import torch_streams
 from gpudash.model.errors import UnavailableError
+from gpudash.model.gpu import Device
+from gpudash.model.units import CUBLAS_WORKSPACE_BYTES, MIB
 
-
-def _cell_names() -> dict[str, str]:
-    """A cell's frames have the name of a temporary file."""
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    numbers = getattr(getattr(shell, "compile", None), "_filename_map", {})
-    return {file: f"In[{number}]" for file, number in dict(numbers).items()}
+_DEFAULT_POOL = (0, 0)
+_HOPPER = 9
 
 
 def take_snapshot(*, with_history: bool) -> dict[str, Any]:
     """It holds the GIL throughout, and adds an entry to a history that the user started."""
     if reason := memory.why_no_snapshot():
         raise UnavailableError(f"There is no snapshot to take: {reason}.")
-    return torch_access.memory_snapshot(with_history=with_history) | {"gpudash_cells": _cell_names()}
+    return torch_access.memory_snapshot(with_history=with_history) | {"gpudash_cells": ipython_access.cell_names()}
+
+
+def allocated_blocks(device: Device) -> tuple[int, dict[int, tuple[int, int]]]:
+    """The allocated bytes, and if the backend tells, each block's size and what was requested, by address."""
+    if memory.why_not_native():
+        return memory.read(device).allocated_bytes or 0, {}
+    blocks = {
+        block["address"]: (block["size"], block["requested_size"])
+        for segment in take_snapshot(with_history=False)["segments"]
+        if segment["device"] == device.index
+        for block in segment["blocks"]
+        if block["state"] == "active_allocated"
+    }
+    return sum(size for size, _ in blocks.values()), blocks
+
+
+def total_allocated() -> int:
+    return sum(
+        torch_access.memory_stats(each)["allocated_bytes"]["all"]["current"] for each in torch_access.used_devices()
+    )
+
+
+def has_private_pools() -> bool:
+    segments = [] if memory.why_not_native() else take_snapshot(with_history=False)["segments"]
+    return any(tuple(segment["segment_pool_id"]) != _DEFAULT_POOL for segment in segments)
+
+
+def cublas_workspace_sizes(index: int) -> set[int]:
+    """Those of cuBLAS and of cuBLASLt. Torch's getters are new, and call CUDA."""
+    pairs = re.findall(r":(\d+):(\d+)", os.environ.get("CUBLAS_WORKSPACE_CONFIG", ""))
+    usual = 32 * MIB if torch_access.device_properties()[index].major >= _HOPPER else CUBLAS_WORKSPACE_BYTES
+    lt_kib = os.environ.get("CUBLASLT_WORKSPACE_SIZE", "")
+    configured = sum(1024 * int(kib) * int(count) for kib, count in pairs)
+    return {configured or usual, 1024 * int(lt_kib) if lt_kib.isdecimal() else MIB}
 
 
 def empty_cache(index: int) -> dict[int, int]:
@@ -34,7 +67,7 @@ def empty_cache(index: int) -> dict[int, int]:
     torch = torch_access.load()
     gate.install()
     with gate as clear:
-        used = [each for each in range(len(torch_access.device_properties())) if torch_access.has_context(each)]
+        used = torch_access.used_devices()
         # The gate misses a capture that began before it was there, or outside torch.
         if not clear or any(StreamProbe(each).any_is_capturing(torch_streams(each)) for each in used):
             raise UnavailableError("A CUDA graph is being captured, and emptying the cache would ruin it. Try again.")

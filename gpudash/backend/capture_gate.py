@@ -12,11 +12,6 @@ from gpudash.backend import torch_access
 _Method = Callable[..., Any]
 
 
-def _graph_classes() -> list[Any]:
-    torch = torch_access.load()
-    return [graph for graph in (torch.cuda.CUDAGraph, getattr(torch.accelerator, "Graph", None)) if graph]
-
-
 class CaptureGate:
     """Wraps torch's `capture_begin` and `capture_end`. Beginning waits only for a sweep in progress."""
 
@@ -29,7 +24,7 @@ class CaptureGate:
     def install(self) -> None:
         if self._wrapped:
             return
-        for owner in _graph_classes():
+        for owner in torch_access.graph_classes():
             for name, wrap in (("capture_begin", self._closing), ("capture_end", self._opening)):
                 original = getattr(owner, name)
                 wrapper = functools.wraps(original)(wrap(original))

@@ -3,12 +3,12 @@
 import difflib
 from collections.abc import Mapping
 
-from gpudash.backend import torch_access
+from gpudash.backend import allocator_options, torch_access
 from gpudash.backend.settings_table import SPECS, Spec, Values
 from gpudash.model.errors import InvalidArgumentError, UnavailableError, UnknownSettingError
 from gpudash.model.settings import Setting, Value
 
-_LARGEST_NUMBER = 2**31 - 1  # a C int
+_DECIMALS = 6
 _AT_RECOMPILE_LIMIT = (
     "A compiled function is near its recompile limit. Past it, it runs uncompiled, or raises under fullgraph."
 )
@@ -24,6 +24,7 @@ def spec_of(key: object) -> Spec:
 
 
 def read(key: str) -> Value | None:
+    allocator_options.expire()
     return spec_of(key).access.read(torch_access.load())
 
 
@@ -44,12 +45,14 @@ def circumstances() -> list[object]:
 
 def check(key: str, value: object, others: Values) -> Value:
     """The value, if it can be set while the other settings are as given."""
-    spec = spec_of(key)
+    spec, given = spec_of(key), value
+    if type(spec.default) is float and type(value) in (int, float):
+        value = round(float(value), _DECIMALS) if abs(value) < 2**31 else None  # type: ignore[arg-type]
     if not (isinstance(value, Value) and type(value) is type(spec.default) and _in_range(spec, value)):
-        valid = " or ".join(map(repr, spec.choices)) or f"a whole number from 0 to {_LARGEST_NUMBER}"
-        raise InvalidArgumentError(f"{key} takes {valid}, not {value!r}.")
+        valid = " or ".join(map(repr, spec.choices)) or spec.numbers.description
+        raise InvalidArgumentError(f"{key} takes {valid}, not {given!r}.")
     if others[key] is None:
-        raise UnavailableError(f"{key} cannot be set: {_why_missing()}.")
+        raise UnavailableError(f"{key} cannot be set: {_why_missing(spec)}.")
     if key.startswith("attention.") and not value:
         still_on = [other for other, on in others.items() if other.startswith("attention.") and other != key and on]
         if not still_on:
@@ -58,15 +61,22 @@ def check(key: str, value: object, others: Values) -> Value:
 
 
 def _in_range(spec: Spec, value: Value) -> bool:
-    return value in spec.choices if spec.choices else 0 <= int(value) <= _LARGEST_NUMBER
+    return value in spec.choices if spec.choices else spec.numbers.accepts(value)
 
 
-def _why_missing() -> str:
-    return _NOT_IN_BUILD if torch_access.loaded() else torch_access.NOT_IMPORTED
+def _why_missing(spec: Spec) -> str:
+    if not (torch := torch_access.loaded()):
+        return torch_access.NOT_IMPORTED
+    if spec.needs_cuda and (reason := torch_access.why_cuda_is_off()):
+        return reason
+    return (torch.backends.cuda.is_built() and spec.why_absent()) or _NOT_IN_BUILD
 
 
 def write(key: str, value: object) -> None:
     spec, torch = spec_of(key), torch_access.load()
+    if spec.needs_cuda and torch.backends.cuda.is_built():
+        check(key, value, read_all() | {key: spec.default})
+        torch_access.start_cuda()
     checked = check(key, value, read_all())
     try:
         spec.access.write(torch, checked)
@@ -97,5 +107,5 @@ def describe(key: str, values: Values, pending: Mapping[str, Value]) -> Setting:
         risks=tuple((choice, risk) for choice, risk in risks if risk),
         note=None if value is None else spec.note(),
         pending=pending.get(key),
-        missing={"value": _why_missing()} if value is None else {},
+        missing={"value": _why_missing(spec)} if value is None else {},
     )

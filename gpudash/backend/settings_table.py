@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from gpudash.backend import tf32
+from gpudash.backend import allocator_options, memory, tf32
 from gpudash.model.settings import Value
 
 Values = Mapping[str, Value | None]
@@ -19,6 +19,14 @@ class Access(NamedTuple):
     write: Callable[[ModuleType, Any], None]
 
 
+class Numbers(NamedTuple):
+    description: str
+    accepts: Callable[[Any], bool]
+
+
+WHOLE_NUMBERS = Numbers(f"a whole number from 0 to {2**31 - 1}", lambda number: 0 <= number < 2**31)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Spec:
     key: str
@@ -28,7 +36,11 @@ class Spec:
     default: Value
     access: Access
     choices: tuple[Value, ...] = (False, True)
-    """Empty for a whole number."""
+    """Empty for a number."""
+    numbers: Numbers = WHOLE_NUMBERS
+    needs_cuda: bool = False
+    """It cannot be read before CUDA has started, and writing it starts CUDA."""
+    why_absent: Callable[[], str | None] = lambda: None
     between_steps: bool = False
     """A checkpointed model raises if this changes between its forward and its backward pass."""
     recompiles: bool = False
@@ -81,6 +93,11 @@ def _attention(backend: str, label: str, help: str) -> Spec:  # noqa: A002 - nam
         between_steps=True,
         risk=_attention_risk,
     )
+
+
+def _allocator_option(name: str, **fields: Any) -> Spec:
+    access = Access(lambda _: allocator_options.read(name), lambda _, value: allocator_options.write(name, value))
+    return Spec(key=f"allocator.{name}", group="Allocator", access=access, why_absent=memory.why_not_native, **fields)
 
 
 _DETERMINISM_MODES = ("off", "warn", "error")
@@ -176,6 +193,44 @@ _SPECS = (
         recompiles=True,
         between_steps=True,  # it steers the choice of attention backend
         risk=lambda mode, _: "Any operator without a deterministic kernel will raise." if mode == "error" else None,
+    ),
+    _allocator_option(
+        "expandable_segments",
+        label="Expandable segments",
+        help="New segments grow and shrink by pages, which nearly ends fragmentation. Sharing tensors between "
+        "processes then needs a recent Linux.",
+        default=False,
+    ),
+    _allocator_option(
+        "max_split_size_mb",
+        label="Largest block to split, MiB",
+        help="Larger blocks are kept whole, which fragments less and calls cudaMalloc more. 0 is no limit.",
+        default=0,
+        choices=(),
+        numbers=Numbers("0, or a whole number from 20 up", lambda number: number == 0 or 20 <= number < 2**31),
+    ),
+    _allocator_option(
+        "garbage_collection_threshold",
+        label="Collection threshold",
+        help="With a memory fraction set, old cached blocks are freed past this share of it. 0 is off.",
+        default=0.0,
+        choices=(),
+        numbers=Numbers("a number from 0 to below 1", lambda number: 0 <= number < 1),
+    ),
+    Spec(
+        key="allocator.memory_fraction",
+        group="Allocator",
+        label="Memory fraction",
+        help="The share of each GPU in use that the allocator may reserve. Past it, allocations fail.",
+        default=1.0,
+        access=Access(
+            lambda _: allocator_options.read_fraction(), lambda _, share: allocator_options.write_fraction(share)
+        ),
+        choices=(),
+        numbers=Numbers("a number above 0, up to 1", lambda number: 0 < number <= 1),
+        needs_cuda=True,
+        why_absent=memory.why_not_native,
+        risk=lambda share, _: None if share == 1 else "Any allocation past that share will raise OutOfMemoryError.",
     ),
 )
 

@@ -44,6 +44,8 @@ def torch_streams(index: int) -> Mapping[int, Identity]:
 class Owned(NamedTuple):
     allocated_bytes: int = 0
     reserved_bytes: int = 0
+    spare_bytes: int = 0
+    """In the default pool's segments that hold nothing."""
 
 
 class Ownership(NamedTuple):
@@ -57,10 +59,11 @@ def read_ownership() -> Ownership | None:
     if memory.why_no_snapshot():
         return None
     by_device: defaultdict[int, dict[int, Owned]] = defaultdict(dict)
-    for segment in torch_access.load().cuda.memory_snapshot(include_traces=False):
+    for segment in torch_access.memory_snapshot(with_history=False)["segments"]:
         owners, handle = by_device[segment["device"]], segment["stream"]
-        allocated, reserved = owners.get(handle, Owned())
-        owners[handle] = Owned(allocated + segment["allocated_size"], reserved + segment["total_size"])
+        (allocated, reserved, spare), size = owners.get(handle, Owned()), segment["total_size"]
+        is_spare = not segment["active_size"] and not any(segment["segment_pool_id"])
+        owners[handle] = Owned(allocated + segment["allocated_size"], reserved + size, spare + size * is_spare)
     return Ownership(time.monotonic(), dict(by_device))
 
 

@@ -1,6 +1,10 @@
-"""Reaches torch without importing it or starting CUDA. Every private torch name that we use is here."""
+"""Reaches torch without importing it or starting CUDA.
+
+The private torch names that we use are here and in `tensors`.
+"""
 
 import contextlib
+import ctypes
 import functools
 import importlib
 import sys
@@ -49,8 +53,48 @@ def cuda_started() -> bool:
     return why_cuda_is_off() is None
 
 
+def start_cuda() -> None:
+    """For what the user asked for. It makes no context."""
+    try:
+        load().cuda.init()
+    except (RuntimeError, AssertionError) as error:
+        raise UnavailableError(f"CUDA cannot start: {str(error).splitlines()[0]}") from None
+
+
 def has_context(index: int) -> bool:
     return cuda_started() and bool(load()._C._cuda_hasPrimaryContext(index))
+
+
+def used_devices() -> list[int]:
+    """Those with a context."""
+    return list(filter(has_context, range(load()._C._cuda_getDeviceCount()))) if cuda_started() else []
+
+
+@contextlib.contextmanager
+def on_device(index: int) -> Iterator[None]:
+    """Going back makes no context, even for a new thread, which starts on device 0."""
+    before = load().cuda._exchange_device(index)
+    try:
+        yield
+    finally:
+        load().cuda._maybe_exchange_device(before)
+
+
+def graph_classes() -> list[Any]:
+    torch = load()
+    return [graph for graph in (torch.cuda.CUDAGraph, getattr(torch.accelerator, "Graph", None)) if graph]
+
+
+def attach_oom_observer(observer: Callable[[int, int, int, int], None]) -> None:
+    load()._C._cuda_attach_out_of_memory_observer(observer)
+
+
+def clear_cublas_workspaces() -> None:
+    load()._C._cuda_clearCublasWorkspaces()
+
+
+def set_allocator_settings(text: str) -> None:
+    load()._C._accelerator_setAllocatorSettings(text)
 
 
 def device_properties() -> list[Any]:
@@ -72,8 +116,12 @@ def memory_history_is_on() -> bool:
 
 def memory_snapshot(*, with_history: bool) -> dict[str, Any]:
     """Needs CUDA started and the native allocator."""
-    memory = load().cuda.memory
-    return dict(memory._snapshot()) if with_history else {"segments": memory.memory_snapshot(include_traces=False)}
+    if with_history:
+        return dict(load().cuda.memory._snapshot())
+    # Torch drops a reference to each item of this tuple. Before Python 3.12, False has only some thousands, and
+    # losing the last aborts the process: after five hours, at one snapshot a second.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(False))
+    return dict(load()._C._cuda_memorySnapshot((0, 0, False)))
 
 
 def start_memory_history(entries: int) -> None:

@@ -44,6 +44,7 @@ def inspect(file: Path, *, as_json: bool, html: Path | None, since: Path | None,
 
 
 def _print_recording(file: Path, *, as_json: bool) -> None:
+    from gpudash.api.accounts import last_oom  # noqa: PLC0415
     from gpudash.live import timelines  # noqa: PLC0415 - a snapshot has no use for NVML's bindings
     from gpudash.live.replay import ReplaySource  # noqa: PLC0415
 
@@ -63,5 +64,9 @@ def _print_recording(file: Path, *, as_json: bool) -> None:
     }
     report = {"kind": "recording", "description": description, "start": recorded.start, "end": recorded.end}
     report |= {"devices": devices, "marks": to_plain(update.marks), "flaw": recorded.flaw}
+    oom = last_oom(source=file) if "oom" in update.parts else None
+    report["last_oom"] = to_plain(oom)
     heading = f"{printable(description)}, {recorded.end - recorded.start:,.0f} s long"
-    click.echo(json.dumps(report, indent=2) if as_json else "\n\n".join([heading, *map(repr, found)]))
+    click.echo(
+        json.dumps(report, indent=2) if as_json else "\n\n".join([heading, *map(repr, [*found, *filter(None, [oom])])])
+    )

@@ -16,11 +16,9 @@ def _sections(snapshot: Snapshot, device: int, since: Snapshot | None) -> Sectio
     summary = snapshot.summary(device)
     sections: Sections = {"pools": snapshot.pools(device), "call_sites_at_end": snapshot.call_sites(device)}
     if summary.peak_at is not None:
-        ooms = [event for event in snapshot.events(device) if event.kind == "oom"]
         sections["call_sites_at_peak"] = snapshot.call_sites(device, at="peak")
         sections["categories_at_peak"] = snapshot.categories(device, at="peak")
         sections["leak_suspects"] = snapshot.leak_suspects(device)
-        sections |= {"out_of_memory": Results(ooms)} if ooms else {}
     return sections | ({"growth": snapshot.diff(since, device)} if since else {})
 
 
@@ -36,10 +34,13 @@ def paragraphs(snapshot: Snapshot, since: Snapshot | None) -> Iterator[str]:
         yield f"cuda:{device} in {printable(snapshot.name)}\n{snapshot.summary(device)!r}"
         for name, rows in _sections(snapshot, device, since).items():
             yield f"{name.replace('_', ' ').capitalize()}\n{_first_rows(rows)!r}"
+        yield from map(repr, snapshot.ooms(device)[-1:])
 
 
 def as_dict(snapshot: Snapshot, since: Snapshot | None) -> dict[str, Any]:
     report = {"kind": "snapshot", **snapshot.to_dict()}
     for device in snapshot.devices:
-        report["devices"][str(device)] |= to_plain(_sections(snapshot, device, since))
+        report["devices"][str(device)] |= to_plain(
+            _sections(snapshot, device, since) | {"oom_reports": snapshot.ooms(device)}
+        )
     return report

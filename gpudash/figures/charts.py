@@ -48,6 +48,21 @@ def _marks(kind: str, name: str, color: str, symbol: str) -> Spec:
     }
 
 
+def _spans(kind: str, name: str, color: str, level: float) -> Spec:
+    """A line from each one's start to its end, on the axis of the marks."""
+    return {
+        "type": "scatter",
+        "mode": "lines+markers+text",
+        "name": name,
+        "meta": {"spans": kind, "level": level},
+        "yaxis": "y9",
+        "line": {"color": color, "width": 2},
+        "marker": {"symbol": "line-ns-open", "size": 7},
+        "textposition": "bottom right",
+        "hovertemplate": "%{hovertext}<extra></extra>",
+    }
+
+
 def _value_axis(title: str, suffix: str, **more: Any) -> Spec:
     axis = {"rangemode": "tozero", "fixedrange": True, "zeroline": False, "nticks": 5}
     return {"title": {"text": title, "standoff": 6}, "ticksuffix": suffix, **axis, **more}
@@ -67,6 +82,8 @@ def _layout(height: int, time_axis: Spec | None = None, **more: Any) -> Spec:
 
 _MARK_AXIS = {"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True}
 _MARKS = [
+    _spans("cell", "Cell", COLORS["driver"], 0.99),
+    _spans("region", "Region", COLORS["power"], 0.86),
     _marks("oom", "Out of memory", COLORS["trouble"], "x"),
     _marks("crash", "Uncaught error", COLORS["trouble"], "triangle-down"),
     _marks("setting", "Setting changed", COLORS["driver"], "diamond"),

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from gpudash.figures.charts import CHARTS, Spec, escape
+from gpudash.model.feed import Span
 from gpudash.model.timeline import Curve, Timeline
 from gpudash.model.units import format_field
 
@@ -46,6 +47,16 @@ def _marks(timeline: Timeline, kind: str) -> Spec:
     return {"x": [_local(mark.time) for mark in marks], "y": [1] * len(marks), "text": [escape(m.text) for m in marks]}
 
 
+def _spans(timeline: Timeline, meta: Spec) -> Spec:
+    spans = [mark for mark in timeline.marks if isinstance(mark, Span) and mark.kind == meta["spans"]]
+    return {
+        "x": [time for span in spans for time in (_local(span.start_time), _local(span.time), None)],
+        "y": [meta["level"], meta["level"], None] * len(spans),
+        "text": [text for span in spans for text in (escape(span.text.partition(" ")[0]), "", "")],
+        "hovertext": [escape(span.text) for span in spans for _ in range(3)],
+    }
+
+
 def _lanes(timeline: Timeline) -> Spec:
     times = sorted({time for curve in timeline.lanes.values() for time in curve.times})
 
@@ -64,6 +75,8 @@ def _filled(trace: Spec, timeline: Timeline) -> Spec:
     meta = trace["meta"]
     if "series" in meta:
         return trace | _line(timeline.curves.get(meta["series"]), meta)
+    if "spans" in meta:
+        return trace | _spans(timeline, meta)
     return trace | (_marks(timeline, meta["marks"]) if "marks" in meta else _lanes(timeline))
 
 

@@ -15,7 +15,7 @@ _SHORTEST_PERIOD_SECONDS = 1.0
 _SHARE_OF_A_CORE = 0.005
 _REFRESH_SHARE_OF_A_CORE = 0.2
 _BOUNDS_ON_OFFER = (10_000, DEFAULT_ENTRIES, 1_000_000)
-_HELD_BACK = "the program is recording its own history, and every reading would add an entry to it"
+HELD_BACK = "the program is recording its own history, and every reading would add an entry to it"
 
 
 def packed_snapshot() -> bytes:
@@ -24,9 +24,9 @@ def packed_snapshot() -> bytes:
     return parse(allocator.take_snapshot(with_history=True)).pack()
 
 
-def _check_harmless(command: Command) -> None:
+def check_harmless(command: Command) -> None:
     if command.get("read_only") and allocation_history.is_users():
-        raise ReadOnlyError(f"This is read-only, but {_HELD_BACK}.")
+        raise ReadOnlyError(f"This is read-only, but {HELD_BACK}.")
 
 
 def _packed_block_map() -> bytes:
@@ -61,7 +61,7 @@ class AllocatorDesk:
         self.publish()
 
     def snapshot(self, command: Command) -> bytes:
-        _check_harmless(command)
+        check_harmless(command)
         return packed_snapshot()
 
     def block_map(self, command: Command) -> bytes | None:
@@ -69,9 +69,9 @@ class AllocatorDesk:
         with self._lock:
             why_not, is_refresh = memory.why_no_snapshot(), command.get("refresh") is True
             if is_refresh:
-                _check_harmless(command)
+                check_harmless(command)
             if not why_not and allocation_history.is_users():
-                why_not = _HELD_BACK
+                why_not = HELD_BACK
             share = _REFRESH_SHARE_OF_A_CORE if is_refresh else _SHARE_OF_A_CORE
             # A little early, or a page that asks on time would miss every other turn.
             wait = 0.8 * max(self._cost_seconds / share, 0.0 if is_refresh else _SHORTEST_PERIOD_SECONDS)
@@ -82,7 +82,7 @@ class AllocatorDesk:
                 "taken_at": self._taken_at or None,
                 "period_seconds": round(max(_SHORTEST_PERIOD_SECONDS, self._cost_seconds / _SHARE_OF_A_CORE)),
                 "why_not": why_not,
-                "can_refresh": why_not in (None, _HELD_BACK),
+                "can_refresh": why_not in (None, HELD_BACK),
             }
             self._history.put("block_map", status)
             return None if command.get("known") == status["id"] else self._block_map

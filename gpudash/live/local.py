@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from gpudash.live import lifecycle
+from gpudash.live.accounts_desk import AccountsDesk
 from gpudash.model.errors import InvalidArgumentError, SamplerNotRunningError
 from gpudash.model.feed import Command, Cursor, Update
 
@@ -22,6 +23,7 @@ class LocalSource:
             "snapshot": self.sampler.allocator.snapshot,
             "record_allocations": self.sampler.allocator.record_allocations,
             "empty_cache": self.sampler.allocator.empty_cache,
+            **AccountsDesk(self.sampler).commands,
         }
 
     @property

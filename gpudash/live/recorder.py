@@ -1,8 +1,10 @@
 """Appends what the sampler sees to a file, once a second."""
 
+import gzip
 import logging
 import os
 import threading
+import time
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from gpudash.model.version import __version__
 
 _FRAME_SECONDS = 1.0
 _FRAMES_PER_CHAPTER = 60
+_MOST_SNAPSHOT_BYTES = 128 << 20  # as base64, under what a reader takes in one member
 _STOP_SECONDS = 5.0  # a hung mount must not keep a finished job on its GPUs
 
 
@@ -55,6 +58,7 @@ class Recorder(lifecycle.Stoppable):
         except OSError as error:
             raise file_error("write", path, error) from None
         locks.claim(self._file)
+        self._last_oom_time, self._snapshot_gap, self._next_snapshot = 0.0, 5.0, 0.0
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._loop, name="gpudash-recorder", daemon=True)
         self._sampler = lifecycle.hold(self, on_stop=self._finish)
@@ -79,6 +83,18 @@ class Recorder(lifecycle.Stoppable):
         while data:
             data = data[self._file.write(data) :]
 
+    def _write_oom_snapshot(self, encoder: Encoder) -> None:
+        """Ever more seldom, so that a job that catches OOMs all day writes a dozen. The last is written at the end."""
+        if (kept := self._sampler.ooms.kept) is None or kept.time == self._last_oom_time:
+            return
+        from gpudash.analysis.snapshot.unparse import to_pickle  # noqa: PLC0415 - watching alone needs no numpy
+
+        gzipped = gzip.compress(to_pickle(kept.tables), compresslevel=1)
+        if len(gzipped) <= _MOST_SNAPSHOT_BYTES:
+            self._write(encoder.oom_snapshot(kept.time, gzipped))
+        self._last_oom_time, self._snapshot_gap = kept.time, 2 * self._snapshot_gap
+        self._next_snapshot = time.monotonic() + self._snapshot_gap
+
     def _loop(self) -> None:
         scribe = Scribe()
         about = {"gpudash": __version__, "pid": os.getpid(), "rank": identity.rank(), "script": identity.script()}
@@ -87,7 +103,11 @@ class Recorder(lifecycle.Stoppable):
                 self._write(scribe.encoder.header(about) + scribe.next_bytes(self._history))
                 while not self._stopping.wait(_FRAME_SECONDS):
                     self._write(scribe.next_bytes(self._history))
-                self._write(scribe.next_bytes(self._history) + scribe.encoder.end(self._history.clock()))
+                    if time.monotonic() >= self._next_snapshot:
+                        self._write_oom_snapshot(scribe.encoder)
+                self._write(scribe.next_bytes(self._history))
+                self._write_oom_snapshot(scribe.encoder)
+                self._write(scribe.encoder.end(self._history.clock()))
         except OSError as error:
             self.error = f"Recording to {self.path} stopped: {error.strerror}."
             self._history.put("recorder_notice", Notice(level="warning", text=self.error))

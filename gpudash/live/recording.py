@@ -1,5 +1,6 @@
 """The recording format: gzipped JSON lines, flushed record by record. See docs/recording-format.md."""
 
+import base64
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -48,6 +49,11 @@ class Encoder:
         record = {"kind": "frame", "time": update.now, "samples": update.samples, "marks": update.marks, "parts": parts}
         return self._record(record)
 
+    def oom_snapshot(self, time: float, gzipped: bytes) -> bytes:
+        """In a member of its own, which a reader can set aside without parsing frames."""
+        record = {"kind": "oom_snapshot", "time": time, "pickle": base64.b64encode(gzipped).decode()}
+        return self._end_member() + self._record(record) + self._end_member()
+
     def end(self, time: float) -> bytes:
         return self._record({"kind": "end", "time": time}) + self._end_member()
 
@@ -91,6 +97,16 @@ class Recording:
     end: float
     flaw: str | None
     """Why the recording stops where it does, unless it was closed properly."""
+    oom_members: dict[float, bytes]
+    """By the OOM's time."""
+
+    def oom_snapshot(self, time: object) -> bytes | None:
+        """As a gzipped pickle, which is as little to be trusted as any."""
+        member = self.oom_members.get(time) if isinstance(time, float | int) else None
+        try:
+            return member and base64.b64decode(records.parse(zlib.decompressobj(_GZIP).decompress(member))["pickle"])
+        except (KeyError, *_DAMAGE) as error:
+            raise FileFormatError(f"The OOM's snapshot in {self.name} is damaged ({error}).") from None
 
 
 class _TooLargeError(Exception):
@@ -136,10 +152,14 @@ def _opening(members: Iterator[tuple[bytes, bytes | None]], path: Path) -> tuple
 def _read(file: BinaryIO, path: Path) -> Recording:
     members, damage = _members(file), None
     header, opening = _opening(members, path)
-    chapters = [opening]
+    chapters, oom_members = [opening], {}
     try:
         for packed, line in members:
-            if line and (first := records.parse(line)).get("kind") == "summary":
+            first = records.parse(line) if line else {}
+            if first.get("kind") == "oom_snapshot":
+                oom_members[records.frame_of(first).time] = packed
+                continue
+            if first.get("kind") == "summary":
                 chapters.append(Chapter(records.frame_of(first), []))
             chapters[-1].members.append(packed)
     except _DAMAGE as error:
@@ -152,7 +172,9 @@ def _read(file: BinaryIO, path: Path) -> Recording:
     if not last_frames:
         raise FileFormatError(f"{path} has no samples: {flaw or 'none were recorded'}.")
     start = next(frames[0].time for chapter in chapters if (frames := chapter.read()[0]))
-    return Recording(path.name, header, chapters, min(start, last_frames[-1].time), last_frames[-1].time, flaw)
+    return Recording(
+        path.name, header, chapters, min(start, last_frames[-1].time), last_frames[-1].time, flaw, oom_members
+    )
 
 
 def is_recording(path: Path) -> bool:

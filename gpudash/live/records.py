@@ -5,7 +5,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from gpudash.model.feed import TIERS, Mark
+from gpudash.model.feed import SPAN_KINDS, TIERS, Mark, Span
+from gpudash.model.rebuild import rebuild
 
 _LATEST_TIME = 1e11
 _WIDTHS = {str(tier.bucket_seconds): tier.bucket_seconds for tier in TIERS}
@@ -61,8 +62,12 @@ def _rows(cells: Any, row_length: int) -> list[Any]:
 
 
 def _mark(fields: Any) -> Mark:
+    time = _time(expect(fields, dict, "a mark").get("time"))
+    if fields.get("kind") in SPAN_KINDS:
+        _time(fields.get("start_time"))
+        return rebuild(Span, fields)
     return Mark(
-        time=_time(expect(fields, dict, "a mark").get("time")),
+        time=time,
         kind=expect(fields.get("kind"), str, "a mark's kind"),
         text=expect(fields.get("text"), str, "a mark's text"),
         device_key=expect(fields.get("device_key"), str | None, "a mark's device"),

@@ -1,17 +1,20 @@
 """A recording as a source."""
 
 import bisect
+import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
+from gpudash.files.loader import Reading
 from gpudash.live.history import History
 from gpudash.live.recording import NOT_CLOSED, Recording
 from gpudash.live.records import Frame
-from gpudash.model.errors import InvalidArgumentError, ReadOnlyError
+from gpudash.model.errors import InvalidArgumentError, ReadOnlyError, UnavailableError
 from gpudash.model.feed import DETAIL_SECONDS, TIERS, Command, Cursor, Notice, Origin, Update
 
 _LOOP_HEAD_START_SECONDS = 60.0  # fills the first screen
@@ -63,7 +66,12 @@ def history_at(recording: Recording, moment: float) -> History:
     script, rank = recording.header.get("script"), recording.header.get("rank")
     subject = (f" of {script}" if script else "") + ("" if rank is None else f", rank {rank}")
     description = f"{recording.name}{subject}, recorded on {recorded_on(seen_nearby, recording.start)}"
-    history.put("origin", Origin(state="replay", description=description, commands=("seek",)))
+    history.put(
+        "origin",
+        Origin(
+            state="replay", description=description, commands=("seek", *["oom_snapshot"] * bool(recording.oom_members))
+        ),
+    )
     history.put("span", {"start": recording.start, "end": recording.end})
     remarks = [f"This recording ends at its last whole record, because {flaw}."] if flaw else []
     if moment - recording.start > TIERS[-1].kept_seconds:
@@ -82,7 +90,9 @@ class ReplaySource:
     def update_since(self, cursor: Cursor | None) -> Update:
         return self._history.update_since(cursor)
 
-    def run(self, command: Command) -> None:
+    def run(self, command: Command) -> bytes | None:
+        if command.get("do") == "oom_snapshot":
+            return self._oom_snapshot(command.get("time"))
         if command.get("do") != "seek":
             raise ReadOnlyError("This is a recording, so nothing in it can be changed.")
         moment, start, end = command.get("time"), self._recording.start, self._recording.end
@@ -91,6 +101,15 @@ class ReplaySource:
                 f"The recording runs from Unix time {start} to {end}, so {moment!r} is not in it."
             )
         self._history = history_at(self._recording, moment)
+        return None
+
+    def _oom_snapshot(self, time: object) -> bytes:
+        if not (gzipped := self._recording.oom_snapshot(time)):
+            raise UnavailableError("The recording has no snapshot of that OOM.")
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, "the OOM's snapshot")).write_bytes(gzipped)
+            with Reading(path) as reading:
+                return reading.result()
 
     def close(self) -> None:
         pass

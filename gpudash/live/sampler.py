@@ -11,10 +11,14 @@ from dataclasses import dataclass
 from gpudash.backend import devices, diagnosis, nvml, torch_access, worker
 from gpudash.backend.allocation_history import allocation_history
 from gpudash.backend.capture_gate import gate
+from gpudash.backend.oom_observer import observer
 from gpudash.live.allocator_desk import AllocatorDesk
 from gpudash.live.allocator_watch import AllocatorWatch
+from gpudash.live.finding_watch import FindingWatch
 from gpudash.live.history import History, steady_clock
 from gpudash.live.lanes import INTERVAL_SECONDS
+from gpudash.live.oom_watch import OomWatch
+from gpudash.live.span_watch import SpanWatch
 from gpudash.live.stream_watch import StreamWatch
 from gpudash.live.switchboard import Switchboard
 from gpudash.live.telemetry_watch import TelemetryWatch
@@ -33,7 +37,7 @@ _STOP_SECONDS = 2.0
 @dataclass
 class _Job:
     name: str
-    run: Callable[[float], None]
+    run: Callable[[float], object]
     period_seconds: float
     due: float = 0.0
     """In seconds from the sampler's start."""
@@ -48,8 +52,12 @@ class Sampler:
         self.streams = StreamWatch(self.history)
         self.switchboard = Switchboard(self.history)
         self.allocator = AllocatorDesk(self.history)
+        self.ooms = OomWatch(self.history)
+        self.spans = SpanWatch(self.history)
+        findings = FindingWatch(self.history, self.streams)
         self.devices: list[Device] = []
         self.found_no_gpu = False
+        self.on_stop: list[Callable[[], None]] = []
         self._began_before_cuda = not torch_access.cuda_started()
         self._allocators: dict[str, AllocatorWatch] = {}
         self._used: list[Device] = []
@@ -69,6 +77,9 @@ class Sampler:
             _Job("settings", lambda _: self.switchboard.poll(), 0.5, can_wait=True),
             _Job("memory by stream", lambda _: self.streams.publish(self.devices, self._used), 1.0, can_wait=True),
             _Job("the allocation history", lambda _: self.allocator.publish(), 1.0, can_wait=True),
+            _Job("the last OOM", lambda _: self.ooms.report(), 0.5),
+            _Job("cells and regions", lambda _: self.publish_spans(), 0.5, can_wait=True),
+            _Job("findings", lambda now: findings.examine(now, self._used or self.devices), 1.0, due=1.0),
             _Job("NVML", lambda _: driver.ask(self._used, self._unused), 1.0, due=0.1),
             _Job("telemetry", driver.collect, 1.0, due=0.3),
             _Job("the set-up", self._publish_notices, 1.0, due=0.1, can_wait=True),
@@ -88,14 +99,18 @@ class Sampler:
         self.history.put("origin", Origin(state="live", description=f"This kernel, {process}", process=process))
         self._survey()
         self.switchboard.poll()
+        self.ooms.start()
         self._running.acquire()
         self._thread.start()
 
     def stop(self) -> None:
         self._running.release()
         self._thread.join(_STOP_SECONDS)
+        while self.on_stop:
+            self.on_stop.pop()()
         self.switchboard.close()
         self.allocator.close()
+        self.ooms.close()
         gate.uninstall()
         worker.dismiss_all()
         end = self.history.clock()
@@ -123,6 +138,11 @@ class Sampler:
             self._survey()
             self._look_at_allocators(self.history.clock(), self._used)
             self.switchboard.poll()
+            self.publish_spans()
+            self.ooms.report()
+
+    def publish_spans(self) -> None:
+        self.spans.publish([device.key for device in self._used])
 
     def _run_jobs(self, slot: float) -> None:
         before, now = self._ran_at, self.history.clock()
@@ -171,6 +191,7 @@ class Sampler:
     def _sample_used_allocators(self, now: float) -> None:
         if not self._used:  # CUDA may start at any moment
             allocation_history.poll()
+            observer.arm()
             self._survey()
             now = self.history.clock()
         for device in self._used:

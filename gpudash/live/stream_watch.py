@@ -80,6 +80,16 @@ class StreamWatch:
             found = self.describe(device)
             self._history.put(f"streams/{device.key}", {"items": list(found), "note": found.note})
 
+    def idle_cache(self, device: Device) -> dict[int, int]:
+        """By side stream. Nothing if that is not known now."""
+        lanes = self._lanes.get(device.index) if self._sampling and device.index is not None else None
+        if not (lanes and self._ownership) or allocation_history.is_users():
+            return {}
+        owners = self._ownership.by_device.get(device.index or 0, {})
+        spare = {handle: owned.spare_bytes for handle, owned in owners.items() if handle and owned.spare_bytes}
+        shares = lanes.shares() if spare else {}
+        return {handle: size for handle, size in spare.items() if shares.get(handle) == 0}
+
     def describe(self, device: Device) -> Results[Stream]:
         lanes = None if device.index is None else self._lanes.get(device.index)
         shares = lanes.shares() if lanes else {}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Protocol
 
 from gpudash.model.result import Result
+from gpudash.model.units import format_change, format_field
 
 
 class Tier(NamedTuple):
@@ -34,6 +35,31 @@ class Mark(Result):
     kind: str
     text: str
     device_key: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Span(Mark):
+    """A cell or a marked region that ended at `time`, with what it did to one GPU's allocated bytes."""
+
+    start_time: float
+    duration_seconds: float
+    change_bytes: int | None = None
+    peak_bytes: int | None = None
+    peak_is_lower_bound: bool = False
+    """Whether it was only sampled."""
+    count: int = 1
+    """Regions that follow each other very fast are merged."""
+
+    def shown_fields(self) -> dict[str, str]:
+        return {
+            "text": self.text + f" ({self.count:,} times)" * (self.count > 1),
+            "duration_seconds": f"{self.duration_seconds:.3f} s",
+            "change_bytes": "-" if self.change_bytes is None else format_change(self.change_bytes),
+            "peak_bytes": "≥ " * self.peak_is_lower_bound + format_field("peak_bytes", self.peak_bytes),
+        }
+
+
+SPAN_KINDS = ("cell", "region")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -87,9 +113,10 @@ class Update:
 Command = Mapping[str, Any]
 """`{"do": name, ...}`. It comes from a browser, so its receiver checks every field."""
 
-LOOKING_COMMANDS = ("open", "seek", "block_map", "snapshot")
+_QUESTIONS = ("block_map", "snapshot", "breakdown", "holders", "oom", "oom_snapshot")
+LOOKING_COMMANDS = ("open", "seek", *_QUESTIONS)
 """Those that change nothing in the process that is watched."""
-SLOW_COMMANDS = ("block_map", "snapshot", "scene", "save_snapshot", "empty_cache")
+SLOW_COMMANDS = (*_QUESTIONS, "scene", "save_snapshot", "empty_cache", "release")
 """Those that can take seconds. All others are prompt."""
 REQUEST_THREAD = "gpudash-request"
 """The name of a thread that runs one of them. Stopping waits for such threads."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gpudash.model.result import Result
 
-Value = bool | int | str
+Value = bool | int | float | str
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -15,7 +15,7 @@ class Setting(Result):
     value: Value | None
     default: Value
     choices: tuple[Value, ...]
-    """Empty for a whole number."""
+    """Empty for a number."""
     group: str
     label: str
     help: str

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from gpudash.model.result import Result, Row
-from gpudash.model.units import format_bytes
+from gpudash.model.units import format_change
 
 
 class Frame(NamedTuple):
@@ -129,9 +129,7 @@ class Growth(_AtSite):
     change_in_allocations: int
 
     def shown_fields(self) -> dict[str, str]:
-        return super().shown_fields() | {
-            "change_bytes": "+" * (self.change_bytes > 0) + format_bytes(self.change_bytes)
-        }
+        return super().shown_fields() | {"change_bytes": format_change(self.change_bytes)}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

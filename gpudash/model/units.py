@@ -5,6 +5,8 @@ from typing import Any
 
 MIB = 1 << 20
 GIB = 1 << 30
+CUBLAS_WORKSPACE_BYTES = 8_519_680
+"""Torch's default before Hopper."""
 
 
 def format_bytes(size: float) -> str:
@@ -17,6 +19,10 @@ def format_bytes(size: float) -> str:
     if size >= MIB / 10 or size == 0:
         return f"{size / MIB:.1f} MiB"
     return f"{size / 1024:.1f} KiB"
+
+
+def format_change(size: float) -> str:
+    return "+" * (size > 0) + format_bytes(size)
 
 
 _BY_SUFFIX: dict[str, Callable[[float], str]] = {

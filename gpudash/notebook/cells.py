@@ -1,16 +1,11 @@
 """Knows whether the kernel is running the user's code, and tells subscribers when that ends."""
 
 import contextlib
-import sys
 import threading
 from collections.abc import Callable
 from typing import Any
 
-
-def current_shell() -> Any:
-    """The IPython shell, or `None`. A plain script is spared the import."""
-    ipython = sys.modules.get("IPython")
-    return ipython.get_ipython() if ipython else None
+from gpudash.backend.ipython_access import cells_run, current_shell
 
 
 class Cells:
@@ -19,6 +14,7 @@ class Cells:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._subscribers: dict[object, Callable[[], None]] = {}
+        self._beginners: dict[object, Callable[[int, str], None]] = {}
         self._events: Any = None
         self._depth = 0  # %run and %%capture run cells inside a cell
         self._executing = True  # also true in a widget's callback, which is no cell
@@ -33,19 +29,31 @@ class Cells:
         """True when in doubt."""
         return self._executing or self._depth > 0
 
-    def subscribe(self, subscriber: object, on_end: Callable[[], None] = lambda: None) -> None:
-        """`on_end` runs on the user's thread, before the next cell begins."""
+    def subscribe(
+        self,
+        subscriber: object,
+        on_end: Callable[[], None] = lambda: None,
+        on_begin: Callable[[int, str], None] | None = None,
+    ) -> None:
+        """Both run on the user's thread. `on_begin` gets a cell's number and code, also of one that is running now."""
         with self._lock:
             self._subscribers[subscriber] = on_end
-            if self._events is None and (shell := current_shell()):
+            if on_begin:
+                self._beginners[subscriber] = on_begin
+            shell = current_shell()
+            running = shell and shell.displayhook.exec_result
+            if self._events is None and shell:
                 self._events = shell.events
-                self._depth = int(shell.displayhook.exec_result is not None)  # this cell began without us
+                self._depth = int(running is not None)  # this cell began without us
                 for event, hook in self._hooks.items():
                     self._events.register(event, hook)
+        if on_begin and running:
+            on_begin(running.execution_count or 0, running.info.raw_cell)
 
     def unsubscribe(self, subscriber: object) -> None:
         with self._lock:
             self._subscribers.pop(subscriber, None)
+            self._beginners.pop(subscriber, None)
             if self._events is not None and not self._subscribers:
                 for event, hook in self._hooks.items():
                     with contextlib.suppress(ValueError):  # the user has removed it
@@ -61,8 +69,11 @@ class Cells:
             self._executing = False
             self._notify()
 
-    def _begin_cell(self, _info: object) -> None:
+    def _begin_cell(self, info: Any) -> None:
         self._depth += 1
+        for on_begin in list(self._beginners.values()) if self._depth == 1 else ():
+            with contextlib.suppress(Exception):
+                on_begin(cells_run() + 1, info.raw_cell)
 
     def _end_cell(self, _result: object) -> None:
         self._depth = max(0, self._depth - 1)

@@ -8,8 +8,9 @@ import time
 from collections import deque
 from typing import Any, Protocol
 
+from gpudash.backend.ipython_access import current_shell
 from gpudash.model.feed import TICK_SECONDS
-from gpudash.notebook.cells import cells, current_shell
+from gpudash.notebook.cells import cells
 from gpudash.notebook.tap import Job, Receiver, Tap
 
 _SHARE_OF_A_CORE = 0.002

@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from IPython.core.getipython import get_ipython
 from IPython.display import display
 from ipywidgets.widgets import widget as ipywidgets_internals
 
-from gpudash.notebook.cells import cells, current_shell
+from gpudash.notebook.cells import cells
 
 
 def _has_parent(widget: Any) -> bool:
@@ -27,7 +28,8 @@ class EarlyDisplay:
         self._widget = widget
         self._handle = None
         self._publisher: Any = None
-        if hasattr(shell := current_shell(), "kernel"):
+        shell: Any = get_ipython()
+        if hasattr(shell, "kernel"):
             self._publisher = shell.display_pub
             self._handle = _display_view(widget, display_id=True)
             cells.subscribe(self, on_end=self.settle)

@@ -56,7 +56,7 @@ class Explorer:
 
     def run(self, command: Command) -> bytes | None:
         match command.get("do"):
-            case "snapshot":
+            case "snapshot" | "oom_snapshot":
                 return self._scene(self._take(command))
             case "scene":
                 return self._scene(self._kept.get(self._timeline))
@@ -69,7 +69,8 @@ class Explorer:
 
         with self._lock:
             timeline = self._timeline
-            name = f"Snapshot {self._count + 1}, {time.strftime('%H:%M:%S')}"
+            when = "at the OOM" if command["do"] == "oom_snapshot" else time.strftime("%H:%M:%S")
+            name = f"Snapshot {self._count + 1}, {when}"
             latest = taken_by(lambda: self._source.run(command), name)
             self._count += 1
             before = self._kept.pop(timeline, None)

@@ -34,6 +34,8 @@ def test_the_offline_page_zooms_searches_and_shows_stacks_as_text(tab, tmp_path)
     opened(training()).to_html(tmp_path / "page.html", since=opened([segment(0, 10)]))
     page.goto((tmp_path / "page.html").as_uri())
     moment, alive = page.get_by_role("status"), page.get_by_role("table", name="Alive at this moment")
+    expect(page.get_by_text("Cause: capacity")).to_be_visible()
+    press(page, "Peak")
     expect(moment).to_contain_text("the peak: 100.0 MiB")
     assert tab.trace("timeline", "Out of memory")["x"] == [4]
     alive.get_by_role("button", name=MARKUP).click()
@@ -110,7 +112,7 @@ def test_a_busy_cell_is_mapped_emptied_recorded_and_saved(tab, lab):
 def test_serve_opens_a_snapshot_file(tab, tmp_path):
     with start_serve(tmp_path, on_simulator(), saved(tmp_path / "oom's.json", training())) as server:
         tab.page.goto(f"{server.url}/?token={TOKEN}")
-        expect(tab.page.get_by_text("the peak: 100.0 MiB")).to_be_visible()
+        expect(tab.page.get_by_text("At 4.000000 s: 100.0 MiB")).to_be_visible()
         expect(tab.page.get_by_text("oom's.json")).to_be_visible()
         expect(tab.page.get_by_role("button", name="Take snapshot")).to_be_hidden()
 

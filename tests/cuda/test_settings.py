@@ -5,7 +5,7 @@ import pytest
 
 import gpudash
 from gpudash.live.local import LocalSource
-from tests.cuda.helpers import part
+from tests.cuda.helpers import block, part
 from tests.support import eventually
 
 IN_TORCH = {
@@ -22,13 +22,20 @@ IN_TORCH = {
     "attention.cudnn": "torch.backends.cuda.cudnn_sdp_enabled()",
     "attention.math": "torch.backends.cuda.math_sdp_enabled()",
     "deterministic_algorithms": "('off', 'warn', 'error')[torch.get_deterministic_debug_mode()]",
+    "allocator.expandable_segments": "allocator['expandable_segments']",
+    "allocator.max_split_size_mb": "max(0, allocator['max_split_size']) >> 20",
+    "allocator.garbage_collection_threshold": "allocator['garbage_collection_threshold']",
+    "allocator.memory_fraction": "round(torch.cuda.get_per_process_memory_fraction(), 6)",
 }
+NUMBERS = {int: (0, 30), float: (0.5,)}
 
 
 def according_to_torch():
     import torch
 
-    return {key: eval(code, {"torch": torch, "matmul": torch.backends.cuda.matmul}) for key, code in IN_TORCH.items()}
+    allocator = torch.cuda.memory._snapshot()["allocator_settings"]
+    names = {"torch": torch, "matmul": torch.backends.cuda.matmul, "allocator": allocator}
+    return {key: eval(code, names) for key, code in IN_TORCH.items()}
 
 
 def request(source, key, value, **more):
@@ -36,10 +43,11 @@ def request(source, key, value, **more):
 
 
 def test_every_value_reaches_torch_and_changes_nothing_else():
+    block(1)
     defaults = {setting.key: setting.default for setting in gpudash.settings.describe()}
     assert dict(gpudash.settings) == according_to_torch() == defaults
     for setting in gpudash.settings.describe():
-        for value in (*(setting.choices or (0, 3)), setting.default):
+        for value in (*(setting.choices or NUMBERS[type(setting.default)]), setting.default):
             gpudash.settings[setting.key] = value
             assert according_to_torch() == dict(gpudash.settings) == defaults | {setting.key: value}
 
@@ -69,6 +77,7 @@ def test_from_any_tf32_state_reading_works_and_a_write_mends_every_getter():
     """pytorch#179445"""
     import torch
 
+    block(1)
     backends, choose = torch.backends, random.Random(0).choice
     backends.cuda.matmul.fp32_precision = "tf32"
     with pytest.raises(RuntimeError):
@@ -184,3 +193,21 @@ def test_a_change_that_would_pass_the_recompile_limit_asks_first():
     request(source, "matmul.precision", "highest", confirmed=True)
     with pytest.raises(torch._dynamo.exc.FailOnRecompileLimitHit):
         compiled(torch.ones(8))
+
+
+@pytest.mark.environment(PYTORCH_CUDA_ALLOC_CONF="max_split_size_mb:128,roundup_power2_divisions:[256:1,>:4]")
+def test_one_allocator_option_never_resets_another():
+    """1Cat-vLLM#265"""
+    import torch
+
+    assert gpudash.settings["allocator.max_split_size_mb"] == 128
+    block(1)
+    before = torch.cuda.memory._snapshot()["allocator_settings"]
+    gpudash.settings["allocator.expandable_segments"] = True
+    with pytest.raises(gpudash.InvalidArgumentError, match="from 20 up"):
+        gpudash.settings["allocator.max_split_size_mb"] = 5
+    after = torch.cuda.memory._snapshot()["allocator_settings"]
+    assert {name for name in before if before[name] != after[name]} == {
+        "expandable_segments",
+        "PYTORCH_CUDA_ALLOC_CONF",
+    }

@@ -1,5 +1,7 @@
 """Fails when a private name of torch's that we rely on goes away or changes its meaning."""
 
+import sys
+
 from gpudash.backend import torch_access
 from tests.cuda.helpers import block
 
@@ -33,3 +35,11 @@ def test_private_names_for_settings():
     weight.sum().backward()
     torch.optim.SGD([weight]).step()
     assert seen == [True, False]
+
+
+def test_more_snapshots_than_false_has_references():
+    block(1)
+    before = sys.getrefcount(False)
+    for _ in range(min(before, 50_000) + 1000):
+        torch_access.memory_snapshot(with_history=False)
+    assert sys.getrefcount(False) > before - 100

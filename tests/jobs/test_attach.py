@@ -101,7 +101,14 @@ def test_a_viewer_that_never_reads_holds_up_nobody_and_takes_bounded_memory(job)
 
 def test_read_only_is_enforced_at_either_end(tmp_path, job):
     with contextlib.closing(ReadOnly(Chooser(pid=job.pid), "This dashboard was opened")) as source:
-        assert parts(source)["origin"].commands == ("block_map", "snapshot")
+        assert parts(source)["origin"].commands == (
+            "block_map",
+            "snapshot",
+            "breakdown",
+            "holders",
+            "oom",
+            "oom_snapshot",
+        )
         with pytest.raises(gpudash.ReadOnlyError):
             source.run(BENCHMARK_ON)
     (tmp_path / "locked").mkdir()

@@ -148,7 +148,7 @@ def test_any_changed_value_ends_in_a_result_or_our_error(data):
 def test_inspect_prints_compares_and_keeps_files(tmp_path):
     new, old = saved(tmp_path / "new", training()), saved(tmp_path / "old", [segment(0, 10, -30)])
     text = inspect(new, "--since", old, "--html", tmp_path / "page.html").stdout
-    assert all(words in text for words in ("cuda:1", "Out of memory asking for 900.0 MiB", "+20.0 MiB"))
+    assert all(words in text for words in ("cuda:1", "asking for 900.0 MiB", "Cause: capacity", "+20.0 MiB"))
     page = (tmp_path / "page.html").read_bytes()
     for arguments, cause in [
         ([new, "--html", tmp_path / "page.html"], "--overwrite"),

@@ -71,20 +71,20 @@ class Answers:
         self.past, self.sites = past, sites
         self._stacks: dict[int, tuple[Frame, ...]] = {}
 
-    def _layout(self, moment: int) -> Layout:
+    def layout(self, moment: int) -> Layout:
         return layout_at(self.past.allocations, self.past.extents, moment)
 
-    def _stack(self, stack: int) -> tuple[Frame, ...]:
+    def stack(self, stack: int) -> tuple[Frame, ...]:
         if stack not in self._stacks:
             self._stacks[stack] = tuple(self.past.tables.frames[each] for each in self.past.tables.frames_of(stack))
         return self._stacks[stack]
 
-    def _label(self, stack: int) -> str:
+    def label(self, stack: int) -> str:
         return self.sites.all[int(self.sites.of_stack[stack])].label
 
     def summary(self) -> SnapshotSummary:
         past, end = self.past, self.past.last_moment
-        layout, held = self._layout(end), past.allocations[past.allocations.alive_at(end)]
+        layout, held = self.layout(end), past.allocations[past.allocations.alive_at(end)]
         of_history: dict[str, Any] = dict.fromkeys(_OF_HISTORY)
         missing = dict.fromkeys(_OF_HISTORY, past.why_no_history) if past.why_no_history else {}
         if not past.why_no_history:
@@ -119,7 +119,7 @@ class Answers:
         ]
 
     def pools(self, moment: int) -> Results[Pool]:
-        layout = self._layout(moment)
+        layout = self.layout(moment)
         segments, fields = layout.segments, self._pool_fields(layout)
         rows: dict[tuple[Any, ...], list[int]] = {}
         for row in np.lexsort((segments.is_small, segments.pool, segments.stream)).tolist():
@@ -133,14 +133,14 @@ class Answers:
         return DERIVED if moment < self.past.last_moment else None
 
     def blocks(self, moment: int) -> Results[Block]:
-        layout, allocations = self._layout(moment), self.past.allocations
+        layout, allocations = self.layout(moment), self.past.allocations
         fields, found = self._pool_fields(layout), []
         for segment, address, size, row in zip(*(each.tolist() for each in vars(layout.tiles).values()), strict=True):
             content: dict[str, Any] = {"requested_bytes": 0, "state": "free", "site": None}
             if row != ABSENT:
                 content["requested_bytes"] = int(allocations.size[row])
                 content["state"] = "allocated" if allocations.released[row] > moment else "pending free"
-                content["site"] = self._label(int(allocations.stack[row]))
+                content["site"] = self.label(int(allocations.stack[row]))
             start = int(layout.segments.address[segment])
             found.append(Block(**fields[segment], segment_address=start, address=address, size_bytes=size, **content))
         return Results(found, self._layout_note(layout, moment))
@@ -169,8 +169,8 @@ class Answers:
                 made_at=past.place_of(born) if born else None,
                 freed_at=past.place_of(died) if died <= past.last_moment else None,
                 category=categories.NAMES[use],
-                site=self._label(stack),
-                stack=self._stack(stack),
+                site=self.label(stack),
+                stack=self.stack(stack),
             )
             for address, size, stream, born, died, stack, use in zip(*(each.tolist() for each in columns), strict=True)
         )
@@ -212,7 +212,7 @@ class Answers:
     def events(self) -> Results[Event]:
         scale = self.past.ticks_per_unit
         found = (
-            Event(kind=kind, at=start / scale, end_at=end / scale, text=text, stack=self._stack(stack))  # type: ignore[arg-type]
+            Event(kind=kind, at=start / scale, end_at=end / scale, text=text, stack=self.stack(stack))  # type: ignore[arg-type]
             for kind, start, end, text, stack, _ in self.past.happenings
         )
         return Results(found, None if self.past.happenings else "The history has no OOM and no annotation.")

@@ -9,6 +9,7 @@ from gpudash.analysis.packing import Ints, Mask
 from gpudash.analysis.snapshot.replay import Allocations
 from gpudash.analysis.snapshot.sites import any_in_stack, path_of
 from gpudash.analysis.snapshot.tables import NO_STACK, Tables
+from gpudash.model.units import CUBLAS_WORKSPACE_BYTES
 
 
 class Use(enum.IntEnum):
@@ -17,6 +18,7 @@ class Use(enum.IntEnum):
     GRADIENTS = enum.auto()
     OPTIMIZER_STATE = enum.auto()
     TEMPORARIES = enum.auto()
+    WORKSPACES = enum.auto()
     OTHER = enum.auto()
     UNKNOWN = enum.auto()
 
@@ -56,4 +58,5 @@ def infer(allocations: Allocations, by_stack: Ints, borders: Ints) -> Ints:
     for phase in (Use.GRADIENTS, Use.OPTIMIZER_STATE):
         in_phase = uses == phase
         uses[in_phase & is_traced & ~_outlives_phase(allocations, in_phase, borders)] = Use.TEMPORARIES
+    uses[allocations.size == CUBLAS_WORKSPACE_BYTES] = Use.WORKSPACES  # Hopper's 32 MiB cannot be told from a tensor
     return uses

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpudash.analysis import packing
-from gpudash.analysis.snapshot import answers, bands, categories
+from gpudash.analysis.snapshot import answers, bands, categories, usage
 from gpudash.analysis.snapshot.answers import Answers
 from gpudash.analysis.snapshot.contents import Contents
 from gpudash.analysis.snapshot.layout import pool_name
@@ -48,6 +48,7 @@ def _device(found: Answers, stack_ids: packing.Ints, growth: Results[Growth] | N
             "text": np.array([texts.setdefault(each.text, len(texts)) for each in happenings], np.int64),
             "stack": stack_ids[[each.stack for each in happenings]],
         },
+        "oomReports": {moment: report.paragraphs()[1:] for moment, report in usage.explained_ooms(found).items()},
         "eventTexts": list(texts),
         "leaders": bands.leading_sites(found),
         "leaks": _rows(found.leak_suspects()),

@@ -3,6 +3,7 @@
 import enum
 import itertools
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -52,6 +53,16 @@ def owner_of(frame: Frame) -> Owner:
     return next((owner for pattern, owner in patterns if pattern.search(path)), Owner.USER)
 
 
+def label_of(frame: Frame, cells: Mapping[str, str]) -> str:
+    """`cells` has the names of notebook cells, by file."""
+    if owner_of(frame) == Owner.NATIVE:
+        node = _BACKWARD_NODE.search(frame.name)
+        return f"backward: {node[1]}" if node else "C++"
+    *outside, in_package = _LIBRARY.split(path_of(frame))
+    file = in_package if outside else cells.get(frame.filename) or in_package.rpartition("/")[2]
+    return f"{file[-_LABEL_CHARACTERS:]}:{frame.line} {frame.name[:_LABEL_CHARACTERS]}"
+
+
 class Site(NamedTuple):
     label: str
     frame: Frame | None
@@ -62,23 +73,14 @@ class Sites:
 
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
-        self._cells = dict(tables.cells)
+        cells = dict(tables.cells)
         self.owners = list(map(owner_of, tables.frames))
-        self.labels = list(map(self._label, tables.frames, self.owners))
+        self.labels = [label_of(frame, cells) for frame in tables.frames]
         """By frame."""
         found: dict[Site, int] = {}
         sites = map(self._site, range(len(tables.stack_ends)))
         self.of_stack = np.array([found.setdefault(site, len(found)) for site in sites], np.int64)
         self.all = list(found)
-
-    def _label(self, frame: Frame, owner: Owner) -> str:
-        if owner == Owner.NATIVE:
-            node = _BACKWARD_NODE.search(frame.name)
-            return f"backward: {node[1]}" if node else "C++"
-        file = self._cells.get(frame.filename) or path_of(frame).rpartition("/")[2]
-        if owner != Owner.USER:
-            file = _LIBRARY.split(path_of(frame))[-1] if _LIBRARY.search(path_of(frame)) else file
-        return f"{file[-_LABEL_CHARACTERS:]}:{frame.line} {frame.name[:_LABEL_CHARACTERS]}"
 
     def _telling(self, frames: list[int]) -> int:
         best = min(frames, key=self.owners.__getitem__)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gpudash.analysis.identities import identities
 from gpudash.analysis.packing import Ints
 from gpudash.analysis.snapshot.fields import listed, wrong
 from gpudash.analysis.snapshot.tables import NO_STACK
@@ -39,10 +40,9 @@ class StackCatalogue:
         depths = list(map(len, stacks))
         if max(depths) > MAX_STACK_FRAMES:
             raise FileFormatError(f"a stack has {max(depths):,} frames, and the limit is {MAX_STACK_FRAMES:,}")
-        # The bytes of an object array are its items' identities, had at a quarter of the cost of calling id().
-        identities = np.fromiter(itertools.chain.from_iterable(stacks), object, sum(depths)).tobytes()
+        together = identities(itertools.chain.from_iterable(stacks), sum(depths))
         edges = itertools.accumulate((_POINTER_BYTES * depth for depth in depths), initial=0)
-        keys = [identities[start:end] for start, end in itertools.pairwise(edges)]
+        keys = [together[start:end] for start, end in itertools.pairwise(edges)]
         known = self._stacks_by_identity
         for key, frames in zip(keys, stacks, strict=True):
             if key not in known:

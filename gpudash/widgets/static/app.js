@@ -6,6 +6,7 @@ import { make } from "./dom.js";
 import { header } from "./header.js";
 import { jobs } from "./jobs.js";
 import { Link } from "./link.js";
+import { oomBanner } from "./oom.js";
 import { explorer } from "./snapshot/explorer.js";
 import { Scene } from "./snapshot/scene.js";
 import { snapshots } from "./snapshot/snapshots.js";
@@ -48,7 +49,9 @@ function mount(host, shared) {
   const context = { ...shared, view: new View(store, surface.redraw) };
   const showsGpus = options.panels.some((name) => name !== "settings");
   const builders =
-    options.panels[0] === "snapshot" ? [snapshots] : [header, jobs, demo, ...(showsGpus ? [cards] : []), tabs];
+    options.panels[0] === "snapshot"
+      ? [snapshots]
+      : [header, oomBanner, jobs, demo, ...(showsGpus ? [cards] : []), tabs];
   /** @type {Panel[]} */
   const sections = builders.map((build) => build(context));
   const elements = sections.map(({ element }) => element);

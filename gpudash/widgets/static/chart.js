@@ -2,6 +2,7 @@
 
 import { make } from "./dom.js";
 import { formatField } from "./format.js";
+import { spanLines, spansOf } from "./spans.js";
 import { plotlyTemplate } from "./theme.js";
 import { columnEdges, grounded, thinLane, thinLine } from "./thin.js";
 
@@ -92,12 +93,12 @@ export class Chart {
   }
 
   /**
-   * @param {{series?: string, divisor: number, is_shade: boolean, marks?: string}} meta
+   * @param {{series?: string, divisor: number, is_shade: boolean, marks?: string, spans?: string, level: number}} meta
    * @param {Result} device
    * @param {Range} range
    * @param {number} width
    */
-  #trace({ series, divisor, is_shade, marks }, device, range, width) {
+  #trace({ series, divisor, is_shade, marks, spans, level }, device, range, width) {
     const { store } = this.#context;
     if (series) {
       const rows = this.hiddenSeries.has(series) ? [] : store.rows(`${device.key}/${series}`);
@@ -107,6 +108,16 @@ export class Chart {
         text: is_shade ? null : points.map(([, value]) => formatField({ [series]: value }, series)),
         x: points.map(([time]) => 1000 * time),
         y: points.map(([, value]) => (value === null ? null : value / divisor)),
+      };
+    }
+    if (spans) {
+      const ofKind = spansOf(store, device).filter(({ kind }) => kind === spans);
+      const points = spanLines(ofKind, range, width - this.#spec.layout.margin.l);
+      return {
+        x: points.map(({ time }) => time && 1000 * time),
+        y: points.map(({ time }) => time && level),
+        text: points.map(({ label }) => escape(label)),
+        hovertext: points.map(({ text }) => escape(text)),
       };
     }
     const shown = store.marks.filter(

@@ -61,7 +61,7 @@ export function choice(label, names, onChange) {
   };
   const buttons = names.map((name) => button(name, () => (press(name), onChange())));
   const element = make("div", { class: "gd-choice", role: "group", "aria-label": label }, ...buttons);
-  const control = { element, chosen: "" };
+  const control = { element, chosen: "", press };
   press(names[0]);
   return control;
 }

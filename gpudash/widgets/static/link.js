@@ -96,6 +96,12 @@ export class Link {
     return (await this.#ask(command)) ?? { refusal: "The answer was lost on its way from the kernel. Try again." };
   }
 
+  /** @param {object} command */
+  async fetchJson(command) {
+    const { refusal, answer } = await this.fetch(command);
+    return { refusal, value: answer && JSON.parse(new TextDecoder().decode(answer)) };
+  }
+
   /**
    * @param {object} command
    * @returns {Promise<Outcome | null>}

@@ -1,5 +1,6 @@
-// The Memory tab: the graph, the live block map, and snapshots. Only the chosen view is drawn.
+// The Memory tab: the graph, the breakdown, the live block map, and snapshots. Only the chosen view is drawn.
 
+import { accounts } from "./accounts.js";
 import { choice, make } from "./dom.js";
 import { memoryGraph } from "./memory_graph.js";
 import { liveBlocks } from "./snapshot/live_blocks.js";
@@ -7,7 +8,12 @@ import { snapshots } from "./snapshot/snapshots.js";
 
 /** @import {Context, Panel} from "./types" */
 
-const VIEWS = { Graph: memoryGraph, "Block map": liveBlocks, "History and snapshots": snapshots };
+const VIEWS = {
+  Graph: memoryGraph,
+  "Where it went": accounts,
+  "Block map": liveBlocks,
+  "History and snapshots": snapshots,
+};
 
 /**
  * @param {Context} context
@@ -19,6 +25,8 @@ export function memory(context) {
   return {
     element: make("div", { class: "gd-stacked" }, views.element, ...[...panels.values()].map(({ element }) => element)),
     draw(device) {
+      if (context.view.errand)
+        views.press(context.view.errand === "holders" ? "Where it went" : "History and snapshots");
       for (const [name, { element }] of panels) element.hidden = name !== views.chosen;
       panels.get(views.chosen)?.draw(device);
     },

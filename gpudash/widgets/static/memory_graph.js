@@ -3,6 +3,7 @@
 import { Chart } from "./chart.js";
 import { make, setText } from "./dom.js";
 import { sentence } from "./format.js";
+import { spanTable } from "./spans.js";
 import { Table } from "./table.js";
 
 /** @import {Context, Panel} from "./types" */
@@ -29,6 +30,7 @@ export function memoryGraph(context) {
   const levels = new Table("Allocator", ["", "Now", "Peak"]);
   const pools = new Table("Pools", ["", "Allocated", "Reserved"]);
   const counters = new Table("Counters");
+  const spans = spanTable(context.store);
   const empty = make("p", { class: "gd-empty" });
   const change = () => {
     chart.hiddenSeries = new Set(toCapacity.checked ? [] : ["total_bytes"]);
@@ -39,10 +41,18 @@ export function memoryGraph(context) {
   const caption = make("div", { class: "gd-caption" }, make("span", {}, CAPTION), scale);
   const tables = make("div", { class: "gd-columns" }, levels.element, pools.element, counters.element);
   return {
-    element: make("div", {}, chart.element, caption, empty, tables),
+    element: make(
+      "div",
+      {},
+      chart.element,
+      caption,
+      empty,
+      make("div", { class: "gd-stacked" }, tables, spans.element),
+    ),
     draw(device) {
       if (!device) return;
       chart.draw(device);
+      spans.draw(device, context.view.range);
       const stats = context.view.part(`memory/${device.key}`);
       const whyEmpty = stats?.missing?.allocated_bytes;
       const advice = device.index === null ? "" : " They appear with the first tensor on this GPU.";

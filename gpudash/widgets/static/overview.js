@@ -1,8 +1,8 @@
 // The Overview tab: the driver's view of a GPU.
 
 import { Chart } from "./chart.js";
-import { make } from "./dom.js";
-import { sentence } from "./format.js";
+import { make, setChildren } from "./dom.js";
+import { deviceLabel, sentence } from "./format.js";
 import { Table } from "./table.js";
 
 /** @import {Context, Panel, Result} from "./types" */
@@ -28,12 +28,19 @@ export function overview(context) {
   const sensors = new Table("Now");
   const processes = new Table("Processes", ["Command", "PID", "User", "Memory"]);
   const caption = make("p", { class: "gd-caption" }, "Sampled once a second. Drag to zoom; double-click to return.");
+  const findings = make("div", { class: "gd-findings", role: "group", "aria-label": "Findings" });
   const tables = make("div", { class: "gd-columns" }, processes.element, sensors.element);
   return {
-    element: make("div", {}, chart.element, caption, tables),
+    element: make("div", {}, findings, chart.element, caption, tables),
     draw(device) {
       if (!device) return;
       chart.draw(device);
+      const found = (context.view.part("findings") ?? []).map((/** @type {Result} */ finding) => {
+        const where = context.view.devices.find(({ key }) => key === finding.device_key);
+        const text = make("b", {}, `${where ? `${deviceLabel(where)}: ` : ""}${finding.text}`);
+        return make("p", {}, text, ` ${finding.evidence} ${finding.advice}`);
+      });
+      setChildren(findings, found);
       const telemetry = context.view.part(`telemetry/${device.key}`);
       sensors.draw(Object.entries(SENSORS).map(([label, field]) => [label, [telemetry, field]]));
       /** @type {Result[]} */

@@ -15,7 +15,7 @@ const spoken = (value) => (value === true ? "on" : value === false ? "off" : Str
 /** @param {Result} setting */
 function inputFor(setting) {
   if (typeof setting.default === "boolean") return make("input", { type: "checkbox", role: "switch" });
-  if (!setting.choices.length) return make("input", { type: "number", min: "0", step: "1" });
+  if (!setting.choices.length) return make("input", { type: "number", min: "0", step: "any" });
   return make(
     "select",
     {},
@@ -103,6 +103,8 @@ export class SettingControl {
     const sent = (this.#sent = { value, at: performance.now() });
     setTimeout(() => this.#draw(), ANSWER_MS + 50);
     this.#refusal = await this.#context.link.request({ do: "set", key: this.#setting.key, value, confirmed });
+    const risk = this.#refusal?.split("needs confirming: ")[1]; // a number's risk cannot be listed beforehand
+    if (risk) [this.#question, this.#refusal] = [{ value, risk }, null];
     if (this.#sent === sent) this.#sent = null;
     this.#context.view.redraw();
   }

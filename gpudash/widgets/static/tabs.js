@@ -53,6 +53,7 @@ export function tabs(context) {
     element: make("div", {}, list, empty, ...entries.map(({ page }) => page)),
     /** @param {Result | undefined} device */
     draw(device) {
+      if (context.view.errand) open = context.options.panels.indexOf("memory");
       const lacksDevice = entries[open].needsDevice && !device;
       const isExplained = context.store.parts.get("notices")?.length;
       setText(empty, lacksDevice ? (isExplained ? "No GPU to show; the reason is above." : "Looking for GPUs…") : null);

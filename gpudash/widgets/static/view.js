@@ -12,6 +12,8 @@ export class View {
   zoom = null;
   /** @type {string | null} */
   chosenDeviceKey = null;
+  /** What the OOM banner has asked of the Memory tab. @type {"holders" | "oom_snapshot" | null} */
+  errand = null;
   /** @type {{now: number, parts: Map<string, any>} | null} */
   #frozen = null;
   #store;
@@ -33,6 +35,19 @@ export class View {
   reset() {
     this.zoom = this.chosenDeviceKey = this.#frozen = null;
     this.redraw();
+  }
+
+  /** @param {View["errand"]} errand */
+  sendOn(errand) {
+    this.errand = errand;
+    this.redraw();
+  }
+
+  /** @param {View["errand"]} errand */
+  takeErrand(errand) {
+    const isAsked = this.errand === errand;
+    if (isAsked) this.errand = null;
+    return isAsked;
   }
 
   togglePause() {

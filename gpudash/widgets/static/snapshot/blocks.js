@@ -3,7 +3,7 @@
 import { make } from "../dom.js";
 import { formatBytes, formatField } from "../format.js";
 import { figuresOf, FREE, groupsAt } from "./layout.js";
-import { figureCells, swatch } from "./parts.js";
+import { figureCells, hatched, swatch } from "../parts.js";
 import { NO_STACK } from "./scene.js";
 import { drawStrip } from "./strip.js";
 
@@ -58,14 +58,12 @@ function heading({ scene }, { stream, pool, isSmall, segments }, streamName) {
 
 /** @param {boolean} hasStacks */
 function legend(hasStacks) {
-  const hatched = (/** @type {string} */ name) =>
-    swatch(`repeating-linear-gradient(135deg, var(--gd-${name}) 0 1px, transparent 1px 3px)`);
   const keys = [
     hasStacks
       ? make("span", {}, "In use: coloured by call site")
       : make("span", {}, swatch("var(--gd-allocated)"), "in use"),
-    make("span", {}, hatched("allocated"), "freed, waiting for a stream"),
-    make("span", {}, hatched("reserved"), "free, pinned by its neighbours"),
+    make("span", {}, swatch(hatched("allocated")), "freed, waiting for a stream"),
+    make("span", {}, swatch(hatched("reserved")), "free, pinned by its neighbours"),
     make("span", {}, swatch("var(--gd-line)"), "free, whole"),
     make("span", {}, "| starts a segment"),
   ];

@@ -5,7 +5,7 @@ import { formatBytes, formatField, sentence } from "../format.js";
 import { blockMap } from "./blocks.js";
 import { Focus } from "./focus.js";
 import { momentPicker } from "./moment.js";
-import { figureCells } from "./parts.js";
+import { figureCells } from "../parts.js";
 import { stackView } from "./stack.js";
 import { allocations, callSites, growth } from "./tables.js";
 import { Timeline } from "./timeline.js";

@@ -28,7 +28,8 @@ export class Focus {
     this.past = past;
     this.#assets = assets;
     this.#redraw = redraw;
-    this.moment = past.peakMoment;
+    // Where there was an OOM, that is what one has come to see.
+    this.moment = Number(Object.keys(past.data.oomReports).at(-1) ?? past.peakMoment);
     this.bands = scene.bandsOfStacks(past, "");
     /** The bytes that match the search, at each moment. */
     this.matching = past.requested;

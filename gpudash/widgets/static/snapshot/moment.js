@@ -2,7 +2,7 @@
 
 import { button, keepArrowKeys, make, whenChanged } from "../dom.js";
 import { formatBytes } from "../format.js";
-import { swatch } from "./parts.js";
+import { swatch } from "../parts.js";
 
 /** @import {Focus} from "./focus.js" */
 
@@ -40,10 +40,18 @@ export function momentPicker() {
   const match = button("Peak of the matches", () => focus.goTo(focus.past.highestIn(focus.past.whole, focus.matching)));
   const end = button("End", () => focus.goTo(focus.past.lastMoment));
   const hint = make("span", { class: "gd-notes" }, "Click to pick a moment, drag to pick a range.");
+  const report = make("div", { class: "gd-oom" });
   const ifLegend = whenChanged();
   const controls = make("div", { class: "gd-row gd-moment" }, peak, match, end, oom, slider);
   return {
-    element: make("div", { class: "gd-stacked" }, keys, controls, make("div", { class: "gd-spread" }, label, hint)),
+    element: make(
+      "div",
+      { class: "gd-stacked" },
+      keys,
+      controls,
+      make("div", { class: "gd-spread" }, label, hint),
+      report,
+    ),
     /** @param {Focus} shown */
     draw(shown) {
       focus = shown;
@@ -53,6 +61,9 @@ export function momentPicker() {
       oom.hidden = !past.data.summary.ooms;
       [slider.min, slider.max] = moments.map(String);
       slider.value = String(moment);
+      const paragraphs = past.data.oomReports[moment] ?? [];
+      report.replaceChildren(...paragraphs.map((text) => make("p", {}, text)));
+      report.hidden = !paragraphs.length;
       const names = new Map([
         [past.highestIn(moments), ", the range's peak"],
         [past.lastMoment, ", the end"],

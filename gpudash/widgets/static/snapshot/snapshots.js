@@ -47,10 +47,11 @@ export function snapshots(context) {
   /**
    * @param {string} doing
    * @param {string} command
+   * @param {object} [more]
    */
-  function load(doing, command) {
+  function load(doing, command, more) {
     const asked = timeline;
-    return request(doing, { do: command }, async (answer) => {
+    return request(doing, { do: command, ...more }, async (answer) => {
       const loaded = await Scene.from(answer);
       if (asked === timeline) inner.show((scene = loaded), view.device?.index);
     });
@@ -80,8 +81,10 @@ export function snapshots(context) {
     draw() {
       if (timeline !== store.cursor?.[0]) {
         [timeline, scene] = [store.cursor?.[0], null];
-        void load("Loading…", "scene");
+        if (!view.errand) void load("Loading…", "scene");
       }
+      if (view.takeErrand("oom_snapshot"))
+        void load("Loading…", "oom_snapshot", { time: store.parts.get("oom")?.time });
       history.draw();
       takeButton.hidden = !link.accepts("snapshot");
       for (const each of [takeButton, ...saves]) each.disabled = Boolean(activity);
@@ -89,7 +92,9 @@ export function snapshots(context) {
       progress.hidden = !activity;
       setText(doing, activity);
       setText(name, scene?.data.name);
-      const whyNone = link.accepts("snapshot") ? FIRST : "Only a running process can give a snapshot.";
+      const whyNone = link.accepts("snapshot")
+        ? FIRST
+        : "Only a running process, or an OOM in a recording, has a snapshot.";
       setText(empty, scene || activity ? null : whyNone);
       if (scene) inner.draw();
     },

@@ -3,7 +3,7 @@
 import { make } from "../dom.js";
 import { formatBytes, formatField, UNKNOWN } from "../format.js";
 import { flame } from "./flame.js";
-import { longTable, siteButton } from "./parts.js";
+import { longTable, siteButton } from "../parts.js";
 
 /** @import {Result} from "../types" */
 /** @import {Focus} from "./focus.js" */

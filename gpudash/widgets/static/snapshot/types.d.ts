@@ -36,6 +36,8 @@ export interface DeviceData {
   extents: Lifetimes & { pool: Column; is_small: Column; page: Column };
   events: Record<"isOom" | "moment" | "start" | "end" | "text" | "stack", Column>;
   eventTexts: string[];
+  /** Paragraphs, by moment, for the last few. */
+  oomReports: Record<number, string[]>;
   /** The call sites that have a band and a colour of their own. */
   leaders: number[];
   leaks: Rows;

@@ -1,8 +1,12 @@
-// The small pieces that the explorer's views are built from.
+// The small pieces that views are built from.
 
-import { button, make } from "../dom.js";
+import { button, make } from "./dom.js";
 
 const FIRST_ROWS = 15;
+
+/** @param {string} meaning a colour of the palette */
+export const hatched = (meaning) =>
+  `repeating-linear-gradient(135deg, var(--gd-${meaning}) 0 1.5px, transparent 1.5px 3.5px)`;
 
 /** @param {string} color */
 export function swatch(color) {

@@ -1,0 +1,10 @@
+"""The `id()` of many objects at once."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+
+def identities(objects: Iterable[object], count: int) -> bytes:
+    """One `np.intp` each. They are the bytes of an object array, had at a quarter of the cost of calling `id`."""
+    return np.fromiter(objects, object, count).tobytes()

@@ -1,0 +1,95 @@
+"""What a snapshot adds to a breakdown and to the explanation of an OOM."""
+
+import json
+from collections import Counter
+
+import numpy as np
+
+from gpudash.analysis import oom
+from gpudash.analysis.breakdown import Driver, Usage
+from gpudash.analysis.snapshot.answers import Answers
+from gpudash.analysis.snapshot.layout import DEFAULT_POOL, Layout
+from gpudash.analysis.snapshot.past import MICROSECONDS
+from gpudash.analysis.snapshot.tables import ABSENT, NO_STACK, Action
+from gpudash.model.accounts import OomReport, Pin
+from gpudash.model.result import Results
+
+_MOST_PINS, _MOST_PINS_PER_SEGMENT = 5, 3
+_MOST_OOMS = 20
+_LEAST_PINNED_SHARE = 0.1
+_NOT_IN_FILE = "a snapshot does not have it"
+
+
+def _pins(found: Answers, layout: Layout) -> tuple[Pin, ...]:
+    """The largest live blocks of the segments that strand most."""
+    stranded, tiles, pins = layout.stranded * (layout.segments.pool == DEFAULT_POOL), layout.tiles, []
+    for segment in np.argsort(-stranded, kind="stable")[:_MOST_PINS].tolist():
+        is_notable = stranded[segment] > _LEAST_PINNED_SHARE * stranded.max()
+        live = tiles[(tiles.segment == segment) & (tiles.allocation != ABSENT) & is_notable]
+        for row in np.argsort(-live.size, kind="stable")[:_MOST_PINS_PER_SEGMENT].tolist():
+            stack = int(found.past.allocations.stack[live.allocation[row]])
+            pin = Pin(
+                address=int(live.address[row]),
+                size_bytes=int(live.size[row]),
+                segment_bytes=int(layout.segments.size[segment]),
+                free_bytes=int(stranded[segment]),
+                site=None if stack == NO_STACK else found.label(stack),
+            )
+            pins.append(pin)
+    return tuple(pins[:_MOST_PINS])
+
+
+def usage_at(found: Answers, moment: int) -> Usage:
+    layout, allocations = found.layout(moment), found.past.allocations
+    segments, is_default = layout.segments, layout.segments.pool == DEFAULT_POOL
+    live = layout.tiles[(layout.tiles.allocation != ABSENT) & is_default[layout.tiles.segment]]
+    live = live[allocations.released[live.allocation] > moment]
+    allocated, releasable, private = (
+        int(live.size.sum()),
+        int(layout.releasable.sum()),
+        int(segments.size[~is_default].sum()),
+    )
+    reserved, cached = int(segments.size.sum()), Counter[int]()
+    for stream, size in zip(segments.stream.tolist(), layout.releasable.tolist(), strict=True):
+        cached[stream] += size
+    return Usage(
+        reserved=reserved,
+        allocated=allocated,
+        requested=int(np.minimum(allocations.size[live.allocation], live.size).sum()),
+        cache_parts=(releasable, reserved - private - allocated - releasable, private),
+        private_free=int(layout.free[~is_default].sum()),
+        largest_free=int(layout.largest_free.max(initial=0)),
+        cached_by_stream=+cached,
+        pins=_pins(found, layout),
+    )
+
+
+def _failure(found: Answers, row: int) -> oom.Failure:
+    entries, tables = found.past.entries, found.past.tables
+    free, stack, time_us = int(entries.address[row]), int(entries.stack[row]), int(entries.time_us[row])
+    return oom.Failure(
+        time=time_us / MICROSECONDS if time_us > 0 else None,
+        device=found.past.device,
+        requested=int(entries.size[row]),
+        usage=usage_at(found, row + 1),
+        driver=Driver(_NOT_IN_FILE, _NOT_IN_FILE if free == ABSENT else free, _NOT_IN_FILE, _NOT_IN_FILE),
+        limit=None,
+        is_expandable=bool(
+            json.loads(tables.settings_json).get("expandable_segments") or tables.segments.is_expandable.any()
+        ),
+        line=None if stack == NO_STACK else found.label(stack),
+        stack=found.stack(stack),
+    )
+
+
+def explained_ooms(found: Answers) -> dict[int, OomReport]:
+    """The last few, by moment."""
+    rows = np.flatnonzero(found.past.entries.action == Action.OOM)[-_MOST_OOMS:]
+    return {row + 1: oom.explain(_failure(found, row)) for row in rows.tolist()}
+
+
+def ooms(found: Answers) -> Results[OomReport]:
+    reports, count = explained_ooms(found), int((found.past.recorded.action == Action.OOM).sum())
+    if not reports:
+        return Results(note=f"They cannot be explained: {found.past.why_no_history}." if count else "There was no OOM.")
+    return Results(reports.values(), f"The last {len(reports)} of {count:,}." if count > len(reports) else None)

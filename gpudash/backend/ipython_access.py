@@ -1,0 +1,91 @@
+"""Where IPython keeps cells' names, their outputs and the last exception. It never imports IPython."""
+
+import builtins
+import sys
+from typing import Any
+
+_UNDERSCORES = ("_", "__", "___")
+_LAST_ERROR = ("last_exc", "last_value", "last_traceback", "last_type")
+
+
+def current_shell() -> Any:
+    """The IPython shell, or `None`."""
+    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+
+
+def cell_names() -> dict[str, str]:
+    """A cell's frames have the name of a temporary file."""
+    shell = current_shell()
+    return {file: f"In[{number}]" for file, number in dict(shell.compile._filename_map).items()} if shell else {}
+
+
+def cells_run() -> int:
+    """A cell counts once its `pre_run_cell` hooks have run. When `execution_count` moves varies by version."""
+    return len(current_shell().history_manager.input_hist_raw) - 1
+
+
+def own_objects() -> list[object]:
+    """Those through which everything reaches everything."""
+    if not (shell := current_shell()):
+        return []
+    return [shell, shell.user_ns, shell.user_ns_hidden, shell.displayhook, _out(shell), getattr(shell, "kernel", None)]
+
+
+def _out(shell: Any) -> dict[int, object]:
+    cache: dict[int, object] = shell.history_manager.output_hist
+    return cache
+
+
+def output_names() -> list[str]:
+    """The variables that IPython has set to outputs. One that the user has assigned since is theirs."""
+    if not (shell := current_shell()):
+        return []
+    ours, namespace = shell.user_ns_hidden, shell.user_ns
+    names = [*_UNDERSCORES, *(f"_{number}" for number in _out(shell))]
+    return [name for name in names if name in namespace and namespace[name] is ours.get(name, ours)]
+
+
+def outputs() -> dict[str, object]:
+    if not (shell := current_shell()):
+        return {}
+    named = {f"Out[{number}]": value for number, value in _out(shell).items()}
+    return named | {name: shell.user_ns[name] for name in output_names()}
+
+
+def forget_outputs() -> None:
+    """Not `displayhook.flush()`, which also overwrites a `_` of the user's own."""
+    if not (shell := current_shell()):
+        return
+    for name in output_names():
+        del shell.user_ns[name]
+    for name in (*_UNDERSCORES, *(f"_{number}" for number in _out(shell))):
+        shell.user_ns_hidden.pop(name, None)
+    for name in _UNDERSCORES:
+        setattr(shell.displayhook, name, "")
+        if name not in shell.user_ns and name not in vars(builtins):
+            shell.push({name: ""}, interactive=False)
+    _out(shell).clear()
+    if shell.last_execution_result:
+        shell.last_execution_result.result = None
+
+
+def _error_places() -> list[tuple[object, str]]:
+    places: list[tuple[object, str]] = [(sys, name) for name in _LAST_ERROR]
+    if shell := current_shell():
+        result = shell.last_execution_result
+        places += [(shell.InteractiveTB, "tb"), (shell.SyntaxTB, "last_syntax_error")]
+        places += [(result, "error_in_exec"), (result, "error_before_exec"), (shell.InteractiveTB, "pdb")]
+    return [(owner, name) for owner, name in places if getattr(owner, name, None) is not None]
+
+
+def stored_errors() -> list[object]:
+    """Exceptions, tracebacks, and the debugger that `%debug` left."""
+    return [getattr(owner, name) for owner, name in _error_places()]
+
+
+def forget_errors() -> None:
+    for owner, name in _error_places():
+        if owner is sys:
+            delattr(sys, name)  # %tb and %debug then say that there is none
+        else:
+            setattr(owner, name, None)

@@ -1,0 +1,81 @@
+"""What is inside an object or a frame, under the names that the user would type. No user code runs."""
+
+import collections
+import inspect
+import json
+import keyword
+import sys
+import types
+from typing import Any
+
+from gpudash.backend.tensors import derives, namespace_of
+
+_NATIVE_DESCRIPTORS = (types.GetSetDescriptorType, types.MemberDescriptorType)
+_LONGEST_KEY = 80
+_UNSHARED_REFERENCES = 3  # the frame's, our variable's and the call's
+
+
+def is_name(name: object) -> bool:
+    return type(name) is str and name.isidentifier() and not keyword.iskeyword(name)
+
+
+def name_of_class(cls: type) -> str:
+    return str(type.__dict__["__name__"].__get__(cls))
+
+
+def instance_dict(thing: object) -> dict[Any, Any]:
+    for cls in type.__dict__["__mro__"].__get__(type(thing)):
+        descriptor = namespace_of(cls).get("__dict__")
+        if any(type(descriptor) is native for native in _NATIVE_DESCRIPTORS):
+            found = descriptor.__get__(thing)
+            return found if type(found) is dict else {}
+    return {}
+
+
+def attributes(thing: object) -> dict[str, Any]:
+    found = {name: value for name, value in list(instance_dict(thing).items()) if is_name(name)}
+    for cls in type.__dict__["__mro__"].__get__(type(thing)):
+        slots = namespace_of(cls) if "__slots__" in namespace_of(cls) else {}
+        for name, slot in slots.items():
+            if type(slot) is types.MemberDescriptorType:
+                try:
+                    found[name] = slot.__get__(thing)
+                except AttributeError:
+                    continue
+    return found
+
+
+def _literal(key: object) -> str | None:
+    if type(key) is str:
+        return json.dumps(key, ensure_ascii=False) if len(key) <= _LONGEST_KEY else None
+    if type(key) is tuple:
+        items = list(map(_literal, key))
+        return None if None in items else f"({', '.join(map(str, items))}{',' * (len(items) == 1)})"
+    return repr(key) if key is None or type(key) is bool or (type(key) is int and abs(key) < 2**64) else None
+
+
+def parts(thing: Any, wanted: set[int]) -> list[tuple[str, Any]]:
+    """Those of the given ids, each with the text that selects it, such as `[3]` or `.cache`."""
+    cls = type(thing)
+    found = [(f".{name}", value) for name, value in attributes(thing).items() if id(value) in wanted]
+    if derives(cls, dict):
+        keys = ((_literal(key), value) for key, value in list(dict.items(thing)) if id(value) in wanted)
+        return found + [(f"[{key}]", value) for key, value in keys if key]
+    for base in (list, tuple, collections.deque):
+        if derives(cls, base):
+            items = enumerate(list(base.__iter__(thing)))
+            return found + [(f"[{index}]", value) for index, value in items if id(value) in wanted]
+    return found
+
+
+def locals_of(frame: types.FrameType) -> dict[str, Any]:
+    """Those of a function. Before Python 3.13, reading them leaves a copy in the frame, which would outlive a `del`."""
+    code = frame.f_code
+    if not code.co_flags & inspect.CO_OPTIMIZED:
+        return {}
+    kept = frame.f_locals
+    found = {name: kept[name] for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars) if name in kept}
+    if type(kept) is dict and sys.getrefcount(kept) <= _UNSHARED_REFERENCES:
+        for name in found:
+            del kept[name]
+    return found

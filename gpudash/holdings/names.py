@@ -1,0 +1,136 @@
+"""The names from which a search for holders starts, and how finely a container is named."""
+
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from gpudash.analysis.snapshot.sites import Owner, owner_of
+from gpudash.backend import ipython_access
+from gpudash.backend.tensors import Reader, derives
+from gpudash.holdings import inside
+from gpudash.holdings.heap import Heap
+from gpudash.model.snapshot import Frame
+
+ANY_TRACEBACK = "stored traceback"
+_MOST_ITEMS, _MOST_ATTRIBUTES, _MOST_NAMES_PER_VARIABLE = 8, 32, 64
+_HOSTS = ("sys", "builtins", "gpudash", "IPython", "ipykernel", "__main__", "__mp_main__")
+
+
+class Name(NamedTuple):
+    text: str
+    kind: Literal["variable", "local", "output", "traceback", "library", "cycle"]
+    target: Any
+    deletable: str | None = None
+    """What `del` would be given."""
+    place: str = ""
+    """Of a local."""
+    around: frozenset[int] = frozenset()
+    """The containers that it was found in. What is reached only back through them is not this name's."""
+
+
+def _modules() -> dict[str, dict[str, Any]]:
+    modules = [(name, module) for name, module in list(sys.modules.items()) if derives(type(module), types.ModuleType)]
+    return {name: inside.instance_dict(module) for name, module in modules}
+
+
+def stops() -> set[int]:
+    return {*map(id, _modules().values()), *map(id, ipython_access.own_objects())}
+
+
+def _owner(frame: types.FrameType) -> Owner:
+    if str(frame.f_globals.get("__name__")).partition(".")[0] == "gpudash":
+        return Owner.LAUNCHER
+    return owner_of(Frame(frame.f_code.co_name, frame.f_code.co_filename, frame.f_lineno or 1))
+
+
+def _running_locals() -> Iterator[Name]:
+    frames = list(sys._current_frames().values())
+    while frames:
+        frame = frames.pop()
+        if _owner(frame) <= Owner.LIBRARY:
+            for name, value in inside.locals_of(frame).items():
+                yield Name(name, "local", value, name, f" in {frame.f_code.co_name}()")
+        frames += [frame.f_back] if frame.f_back else []
+        del frame  # it can be this very one, and the cycle would keep the last value alive
+
+
+def _tracebacks(errors: list[Any]) -> Iterator[types.TracebackType]:
+    seen: set[int] = set()
+    while errors:
+        if (error := errors.pop()) is None or id(error) in seen:
+            continue
+        seen.add(id(error))
+        if type(error) is types.TracebackType:
+            yield error
+            errors.append(error.tb_next)
+        elif derives(type(error), BaseException):
+            errors += [
+                getattr(BaseException, name).__get__(error) for name in ("__traceback__", "__context__", "__cause__")
+            ]
+
+
+def _stored() -> Iterator[Name]:
+    for traceback in _tracebacks(ipython_access.stored_errors()):
+        if _owner(frame := traceback.tb_frame) == Owner.USER:
+            for name, value in inside.locals_of(frame).items():
+                yield Name(f"{ANY_TRACEBACK}: {name} in {frame.f_code.co_name}()", "traceback", value)
+    yield from (Name(ANY_TRACEBACK, "traceback", error) for error in ipython_access.stored_errors())
+
+
+def _globals(heap: Heap) -> Iterator[Name]:
+    modules, shell = _modules(), ipython_access.current_shell()
+    outputs = ipython_access.outputs()
+    for name, value in list((shell.user_ns if shell else modules.get("__main__", {})).items()):
+        if id(value) in heap.members and inside.is_name(name) and name not in outputs:
+            yield Name(name, "variable", value, name)
+    yield from (Name(name, "output", value) for name, value in outputs.items())
+    for module, namespace in modules.items():
+        if module.partition(".")[0] not in _HOSTS and not heap.members.keys().isdisjoint(
+            map(id, list(namespace.values()))
+        ):
+            for name, value in list(namespace.items()):
+                if id(value) in heap.members and inside.is_name(name) and not name.startswith("__"):
+                    yield Name(f"{module}.{name}", "library", value, f"{module}.{name}")
+
+
+def _pieces(name: Name, heap: Heap, reader: Reader) -> list[Name] | None:
+    """Names for all that the target holds, if they are few. A tensor, a module and an optimizer stay whole."""
+    target, cls = name.target, type(name.target)
+    if reader.kind_of(cls) or derives(cls, type):
+        return None
+    held, own_dict = set(heap.children.get(id(target), ())) - {id(cls)}, id(inside.instance_dict(target))
+    if own_dict in held:
+        held = held - {own_dict} | set(heap.children[own_dict])
+    if len(held) > _MOST_ATTRIBUTES:
+        return None
+    parts = inside.parts(target, held)
+    if held != {id(value) for _, value in parts} or sum(text[0] == "[" for text, _ in parts) > _MOST_ITEMS:
+        return None
+    around = name.around | {id(target)}
+    return [
+        name._replace(
+            text=name.text + text,
+            target=value,
+            deletable=name.deletable if derives(cls, tuple) else name.text + text,
+            around=around,
+        )
+        for text, value in parts
+        if id(value) not in around
+    ]
+
+
+def _finest(root: Name, heap: Heap, reader: Reader) -> list[Name]:
+    names, index = [root], 0
+    while index < len(names):
+        pieces = _pieces(names[index], heap, reader) if len(names[index].around) < _MOST_ITEMS else None
+        if pieces and len(names) + len(pieces) <= _MOST_NAMES_PER_VARIABLE:
+            names[index : index + 1] = pieces
+        else:
+            index += 1
+    return names
+
+
+def find(heap: Heap, reader: Reader) -> list[Name]:
+    roots = [name for name in (*_globals(heap), *_running_locals(), *_stored()) if id(name.target) in heap.members]
+    return [name for root in roots for name in (_finest(root, heap, reader) if root.deletable else [root])]

@@ -1,0 +1,95 @@
+"""One search for a device's holders."""
+
+import gc
+import threading
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from gpudash.backend import allocator, devices, main_thread, memory
+from gpudash.backend.tensors import Kind, Reader
+from gpudash.holdings import inside, names
+from gpudash.holdings.heap import Deadline, Heap, OutOfTimeError, rows_of_types
+from gpudash.holdings.ledger import Blocks, Claim, Ledger
+from gpudash.holdings.reach import Reach, Use
+from gpudash.model.accounts import Holder
+from gpudash.model.gpu import Device
+from gpudash.model.result import Results
+
+_LONGEST_SECONDS = 5.0
+_SEEDS = (Kind.TENSOR, Kind.PARAMETER, Kind.STORAGE, Kind.NODE, Kind.CHECKPOINT)
+_CONTAINERS = ("dict", "list", "tuple", "cell", "set", "Tensor", "Parameter")
+
+_one_at_a_time = threading.Lock()
+
+
+class Found(NamedTuple):
+    holders: Results[Holder]
+    name_of_block: Callable[[int, int], str | None]
+    """Takes its address and size."""
+
+
+class _Search:
+    def __init__(self, index: int) -> None:
+        self._reader, self._heap, self._deadline = Reader(index), Heap(), Deadline(_LONGEST_SECONDS)
+        self.reach = Reach(self._heap, self._reader, self._deadline)
+        self.claims: list[Claim] = []
+
+    def _seeds(self, objects: list[object]) -> list[int]:
+        reader = self._reader
+        rows = rows_of_types(objects, lambda cls: reader.kind_of(cls) in _SEEDS)
+        return [
+            row for row in rows if reader.kind_of(type(objects[row])) != Kind.TENSOR or reader.may_hold(objects[row])
+        ]
+
+    def _claim_names(self) -> None:
+        reached: dict[tuple[int, frozenset[int]], dict[int, Use]] = {}
+        for name in names.find(self._heap, self._reader):
+            if (key := (id(name.target), name.around)) not in reached:
+                reached[key] = self.reach.of([id(name.target)], name.around)
+            kind = self._reader.kind_of(type(name.target))
+            self.claims.append(Claim(name._replace(target=None), kind, reached[key]))
+
+    def _claim_garbage(self, garbage: set[int]) -> None:
+        classes = Counter(inside.name_of_class(type(self._heap.members[key])) for key in garbage)
+        telling = ", ".join([name for name, _ in classes.most_common() if name not in _CONTAINERS][:3])
+        text = "reference cycle" + (f" ({telling})" if telling else "")
+        self.claims.append(Claim(names.Name(text, "cycle", None), None, self.reach.of(list(garbage))))
+
+    def run(self) -> bool:
+        """Gives whether it finished in time."""
+        was_collecting = gc.isenabled()
+        gc.disable()  # a collection would run the user's finalizers, and change what is being counted
+        try:
+            with self._reader.quietly():
+                self._heap.fill(self._seeds, names.stops(), self._deadline)
+                garbage = self._heap.garbage()
+                self._claim_names()
+                if garbage:
+                    self._claim_garbage(garbage)
+        except OutOfTimeError:
+            return False
+        finally:
+            self._heap.clear()
+            if was_collecting:
+                gc.enable()
+        return True
+
+
+def scan(device: Device) -> Found:
+    if reason := devices.why_unused(device):
+        return Found(Results(note=f"Nothing holds memory on this GPU: {reason}."), lambda *_: None)
+    assert device.index is not None
+    with main_thread.paused(), _one_at_a_time:
+        # First, because once the collector is back on, it may free a cycle that the search has counted.
+        allocated, blocks = allocator.allocated_blocks(device)
+        if not allocated:
+            return Found(Results(note="Nothing is allocated on this GPU."), lambda *_: None)
+        search = _Search(device.index)
+        is_whole = search.run()
+    if memory.why_not_native():
+        blocks = {address: (size, size) for address, size in search.reach.sizes.items()}
+    ledger = Ledger(search.claims, Blocks(blocks), search.reach.viewed)
+    holders = ledger.holders(allocated, allocator.cublas_workspace_sizes(device.index))
+    note = None if is_whole else f"The search stopped after {_LONGEST_SECONDS:.0f} s, so some names are missing."
+    return Found(Results(holders, note), ledger.name_of)

@@ -1,0 +1,184 @@
+"""Notes the state at an OOM while the user's thread waits, and explains it afterwards."""
+
+import linecache
+import sys
+import threading
+import time
+import traceback
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gpudash.analysis import breakdown, oom
+from gpudash.backend import allocator, allocator_options, devices, ipython_access, memory, telemetry, torch_access
+from gpudash.backend.allocation_history import allocation_history
+from gpudash.backend.oom_observer import observer
+from gpudash.live.history import History
+from gpudash.model.accounts import OomReport
+from gpudash.model.gpu import Telemetry
+from gpudash.model.snapshot import Frame
+
+if TYPE_CHECKING:
+    from gpudash.analysis.snapshot.tables import Tables
+
+# A snapshot costs a token, or more if it is slow. They come back at one a second.
+_MOST_TOKENS, _SECONDS_PER_TOKEN = 16.0, 0.05
+_MOST_FREE_PLACES = 32
+_DEEPEST_STACK = 200
+_LONGEST_CODE = 120
+_TOO_MANY = "so many OOMs came in a row that this one got no snapshot"
+
+
+@dataclass
+class _Capture:
+    time: float
+    device: int
+    size: int
+    limit: int
+    free: int
+    stats: memory.Stats
+    stack: tuple[Frame, ...]
+    driver: Telemetry
+    is_expandable: bool
+    snapshot: dict[str, Any] | None
+    count: int = 1
+
+
+class Kept(NamedTuple):
+    time: float
+    tables: "Tables"
+
+
+def _stack() -> tuple[Frame, ...]:
+    """Autograd's threads have no frames of their own, so there it is the main thread's, which called backward()."""
+    frame: Any = sys._getframe()
+    while frame and frame.f_globals.get("__name__") in (__name__, observer.__module__):
+        frame = frame.f_back
+    frame = frame or sys._current_frames().get(threading.main_thread().ident or 0)
+    frames = traceback.walk_stack(frame) if frame else ()
+    return tuple(Frame(each.f_code.co_name, each.f_code.co_filename, line or 0) for each, line in frames)[
+        :_DEEPEST_STACK
+    ]
+
+
+class OomWatch:
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._lock = threading.RLock()
+        self._latest: _Capture | None = None
+        self._explained: tuple[_Capture, OomReport] | None = None
+        self._signature: tuple[object, ...] = ()
+        self._places: set[tuple[Frame, ...]] = set()
+        self._tokens, self._counted_at = _MOST_TOKENS, time.monotonic()
+        self.kept: Kept | None = None
+        """The snapshot of the last OOM that got one."""
+
+    def start(self) -> None:
+        observer.listener = self._hear
+        observer.arm()
+
+    def close(self) -> None:
+        if observer.listener == self._hear:
+            observer.listener = None
+
+    def _can_afford_snapshot(self, stack: tuple[Frame, ...]) -> bool:
+        """The first at each place always can, so that the one that ends a program does, after any number caught."""
+        now = time.monotonic()
+        self._tokens, self._counted_at = min(_MOST_TOKENS, self._tokens + now - self._counted_at), now
+        if stack not in self._places and len(self._places) < _MOST_FREE_PLACES:
+            self._places.add(stack)
+            return True
+        return self._tokens >= 1
+
+    def _hear(self, index: int, size: int, limit: int, free: int) -> None:
+        stats, stack, now = torch_access.memory_stats(index), _stack(), self._history.clock()
+        levels = (stats[level]["all"]["current"] for level in ("allocated_bytes", "reserved_bytes"))
+        signature = (index, size, limit, free, stack, *levels)
+        if self._latest and signature == self._signature:
+            self._latest.count += 1
+            return
+        driver, snapshot = Telemetry(missing={"processes": _TOO_MANY}), None
+        if self._can_afford_snapshot(stack):
+            started, driver = time.monotonic(), telemetry.read(devices.resolve(index))
+            allocator_options.expire()
+            snapshot = allocator.take_snapshot(with_history=allocation_history.is_ours)
+            self._tokens -= max(1.0, (time.monotonic() - started) / _SECONDS_PER_TOKEN)
+        is_expandable = allocator_options.read("expandable_segments") is True
+        self._latest = _Capture(now, index, size, limit, free, stats, stack, driver, is_expandable, snapshot)
+        self._signature = signature
+
+    def report(self) -> OomReport | None:
+        """Publishes it too."""
+        with self._lock:
+            if (capture := self._latest) is None:
+                return None
+            report = self._explained[1] if self._explained and self._explained[0] is capture else self._explain(capture)
+            return self._publish(capture, replace(report, count=capture.count))
+
+    def _publish(self, capture: _Capture, report: OomReport) -> OomReport:
+        self._explained = capture, report
+        self._history.put("oom", report)
+        return report
+
+    def report_with_holders(self) -> OomReport | None:
+        """Names the blocks that pinned segments, if they are still there. That takes a search, so it is asked for."""
+        from gpudash.holdings.scan import scan  # noqa: PLC0415 - watching alone needs no numpy
+
+        report = self.report()
+        if report is None or all(pin.holder for pin in report.pins):
+            return report
+        found = scan(devices.resolve_for_cuda(report.device))
+        pins = tuple(
+            replace(pin, holder=pin.holder or found.name_of_block(pin.address, pin.size_bytes)) for pin in report.pins
+        )
+        with self._lock:
+            if self._explained and self._explained[1].time == report.time:
+                return self._publish(self._explained[0], replace(report, pins=pins))
+        return replace(report, pins=pins)
+
+    def _explain(self, capture: _Capture) -> OomReport:
+        usage = self._usage(capture)
+        total = int(torch_access.device_properties()[capture.device].total_memory)
+        own = breakdown.own_share(capture.driver, has_context=True)
+        failure = oom.Failure(
+            time=capture.time,
+            device=capture.device,
+            requested=capture.size,
+            usage=usage,
+            driver=breakdown.Driver(total - capture.free, capture.free, total, own),
+            limit=capture.limit if capture.limit < total else None,
+            is_expandable=capture.is_expandable,
+            line=_failing_line(capture.stack),
+            stack=capture.stack,
+        )
+        return oom.explain(failure)
+
+    def _usage(self, capture: _Capture) -> breakdown.Usage:
+        if capture.snapshot is None:
+            return breakdown.usage_from_counters(memory.summarize(capture.stats), _TOO_MANY)
+        from gpudash.analysis.snapshot import contents, parse, usage  # noqa: PLC0415
+
+        raw, capture.snapshot = capture.snapshot, None
+        if not any(raw["device_traces"]):  # the one entry that torch would have recorded
+            entry = {
+                "action": "oom",
+                "size": capture.size,
+                "device_free": capture.free,
+                "time_us": round(capture.time * 1e6),
+            }
+            raw["device_traces"] = [[]] * capture.device + [
+                [entry | {"frames": [each._asdict() for each in capture.stack]}]
+            ]
+        self.kept = Kept(capture.time, parse.parse(raw))
+        found = contents.Contents(self.kept.tables, "").devices[capture.device]
+        return usage.usage_at(found, found.past.last_moment)
+
+
+def _failing_line(stack: tuple[Frame, ...]) -> str | None:
+    from gpudash.analysis.snapshot import sites  # noqa: PLC0415
+
+    if not stack:
+        return None
+    frame = min(stack, key=sites.owner_of)
+    label = sites.label_of(frame, ipython_access.cell_names())
+    code = linecache.getline(frame.filename, frame.line).strip()[:_LONGEST_CODE]
+    return f"{label}: {code}" if code else label

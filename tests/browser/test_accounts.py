@@ -1,0 +1,51 @@
+from playwright.sync_api import expect
+
+from tests.browser.test_snapshots import press
+
+START = """
+import gpudash, time, torch
+block = lambda n: torch.empty(n << 20, dtype=torch.uint8, device="cuda")
+gpudash.show()
+"""
+FAIL = """
+def load():
+    big = block(500)
+    with gpudash.mark("<b>eval</b>"):
+        time.sleep(2)
+        block(4000)
+block(6000)
+large, pin = block(2900), block(100)
+del large
+load()
+"""
+
+
+def test_an_oom_is_explained_its_holders_named_and_the_memory_got_back(tab, lab):
+    page = tab.page
+    tab.open_notebook(lab, START, FAIL)
+    tab.run_cell(0)
+    tab.trace("overview", "Utilization")
+    tab.run_cell(1)
+    banner = page.get_by_role("region", name="Out of memory")
+    expect(banner).to_contain_text("Cause: fragmentation")
+    expect(banner).to_contain_text("In[1]:2")
+    page.locator(".gpudash").scroll_into_view_if_needed()
+    tab.open_tab("Memory")
+    assert tab.trace("memory", "Region", "trace.x.length")["y"][0]
+    tab.trace("memory", "Out of memory", "trace.x.length")
+    expect(page.get_by_role("table", name="Cells and regions")).to_contain_text("<b>eval</b>")
+
+    press(page, "allocator.expandable_segments = true")
+    expect(banner.get_by_role("button", name="is true")).to_be_disabled()
+    banner.get_by_role("button", name="Find holders").click()
+    expect(banner).to_contain_text("held by stored traceback: big in load()")
+    holders = page.get_by_role("table", name="Holders")
+    expect(holders).to_contain_text("del pin")
+    expect(page.get_by_role("table", name="Breakdown")).to_contain_text("cached, pinned")
+    press(page, "Release tracebacks")
+    expect(page.get_by_text("Freed 500.0 MiB")).to_be_visible()
+    expect(holders).not_to_contain_text("traceback")
+    press(page, "Explore its snapshot")
+    expect(page.get_by_text("Snapshot 1, at the OOM")).to_be_visible()
+    press(page, "Dismiss")
+    expect(banner).to_be_hidden()

@@ -1,0 +1,139 @@
+import contextlib
+import ctypes
+
+import pytest
+
+import gpudash
+from gpudash.backend import allocator
+from tests.cuda.helpers import block, cuda_has_started, part
+from tests.support import MIB, eventually
+
+
+def fail(mib):
+    import torch
+
+    with pytest.raises(torch.OutOfMemoryError) as caught:
+        block(mib)
+    return str(caught.value)
+
+
+def known_sum(breakdown):
+    return sum(each.size_bytes or 0 for each in breakdown.parts)
+
+
+@pytest.mark.simulator
+def test_the_very_first_cuda_call_is_caught_and_its_error_is_untouched():
+    with pytest.raises(gpudash.SamplerNotRunningError):
+        gpudash.last_oom()
+    gpudash.start()
+    assert (gpudash.last_oom(), cuda_has_started()) == (None, False)
+    watched = fail(9000)
+    report = gpudash.last_oom()
+    assert (report.cause, report.requested_bytes, known_sum(report.breakdown)) == ("capacity", 9000 * MIB, 8192 * MIB)
+    assert report.line.startswith("helpers.py:")
+    assert "torch.empty(mib * MIB" in report.line
+    assert "larger than the whole GPU" in report.advice[0].text
+    gpudash.stop()
+    assert fail(9000) == watched
+
+
+@pytest.mark.simulator
+def test_the_state_is_that_before_the_stack_unwinds():
+    import torch
+
+    def greedy():
+        return [block(3000) for _ in range(3)]
+
+    gpudash.start()
+    with gpudash.record_allocations(), contextlib.suppress(torch.OutOfMemoryError):
+        greedy()
+    report = gpudash.last_oom()
+    assert (torch.cuda.memory_allocated(), report.breakdown["tensors"].size_bytes) == (0, 6000 * MIB)
+    assert report.snapshot().call_sites(search="greedy")[0].requested_bytes == 6000 * MIB
+    assert [each.cause for each in report.snapshot().ooms()] == ["capacity"]
+
+
+@pytest.mark.simulator(CUDASIM_OTHERS_MIB=5000)
+def test_other_processes_and_the_memory_fraction_are_told_apart():
+    gpudash.start()
+    fail(4000)
+    assert (gpudash.last_oom().cause, gpudash.last_oom().breakdown["other processes"].size_bytes) == (
+        "other_processes",
+        5000 * MIB,
+    )
+    gpudash.settings["allocator.memory_fraction"] = 0.125
+    fail(2000)
+    [advice] = gpudash.last_oom().advice
+    assert gpudash.last_oom().cause == "memory_fraction"
+    gpudash.settings[advice.setting] = advice.value
+    block(2000)
+
+
+@pytest.mark.simulator(CUDASIM_OTHERS_MIB=5000, CUDASIM_NVML="hostpid")
+def test_where_this_process_cannot_be_told_the_parts_say_so_and_still_add_up():
+    """nvtop#149"""
+    gpudash.start()
+    fail(4000)
+    assert "not certain" in gpudash.last_oom().explanation
+    found = gpudash.breakdown()
+    assert (found["other processes"].size_bytes, found["outside or other"].size_bytes) == (None, 5400 * MIB)
+    assert known_sum(found) == found.total_bytes
+
+
+@pytest.mark.simulator(CUDASIM_NVML="mismatch")
+def test_without_nvml_the_allocators_parts_and_the_oom_remain():
+    gpudash.start()
+    kept = block(5000)
+    fail(5000)
+    found = gpudash.breakdown()
+    assert (found.total_bytes, found["free"].basis, found["tensors"].size_bytes) == (None, "unknown", kept.numel())
+    assert gpudash.last_oom().cause == "capacity"
+
+
+@pytest.mark.simulator
+def test_a_thousand_caught_ooms_take_few_snapshots_and_the_last_is_right():
+    import torch
+
+    gpudash.start()
+    snapshots, take = [], allocator.take_snapshot
+    allocator.take_snapshot = lambda **options: snapshots.append(1) or take(**options)
+    for _ in range(1000):
+        fail(9000)
+    assert (gpudash.last_oom().count, len(snapshots)) == (1000, 1)
+    for size in range(9002, 11002, 2):
+        fail(size)
+    assert (gpudash.last_oom().requested_bytes, gpudash.last_oom().cause) == (11000 * MIB, "capacity")
+    assert len(snapshots) < 60
+    eventually(lambda: part("oom").requested_bytes == 11000 * MIB)
+
+
+@pytest.mark.simulator
+def test_an_oom_in_backward_names_the_line_that_called_it():
+    import torch
+
+    gpudash.start()
+    loss = torch.ones(1200 * MIB, device="cuda", requires_grad=True).mean()
+    with pytest.raises(torch.OutOfMemoryError):
+        loss.backward()
+    assert gpudash.last_oom().line.endswith("loss.backward()")
+
+
+@pytest.mark.simulator(CUDASIM_OTHERS_MIB=700)
+def test_every_kind_of_part_adds_up_to_the_drivers_figure():
+    import torch
+
+    assert (gpudash.breakdown()["other processes"].size_bytes, cuda_has_started()) == (700 * MIB, False)
+    graph, odd = torch.cuda.CUDAGraph(), torch.empty(3, dtype=torch.uint8, device="cuda")
+    with torch.cuda.graph(graph):
+        block(30)
+    block(64)
+    found = gpudash.breakdown()
+    sizes = {each.name: each.size_bytes for each in found.parts}
+    assert sizes["tensors"] + sizes["rounding"] == torch.cuda.memory_allocated() > odd.numel()
+    assert [sizes[name] // MIB for name in ("cached, releasable", "private pools", "outside the allocator")] == [
+        64,
+        30,
+        400,
+    ]
+    assert (known_sum(found), known_sum(found) - sizes["free"]) == (found.total_bytes, gpudash.telemetry().used_bytes)
+    assert not ctypes.CDLL(None).cudasim_has_context(1)
