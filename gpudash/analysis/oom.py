@@ -1,6 +1,7 @@
 """Says why an allocation failed, and what would help."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpudash.analysis.breakdown import Driver, Usage, breakdown, split_outside
 from gpudash.model.accounts import Advice, Cause, OomReport
@@ -9,6 +10,16 @@ from gpudash.model.units import GIB
 from gpudash.model.units import format_bytes as size_of
 
 _LARGEST_CONTEXT_BYTES = 1.5 * GIB  # with its libraries; what is outside the allocator beyond that is likely others'
+
+
+class Circumstances(NamedTuple):
+    """Of the failing thread. The defaults stand for not known."""
+
+    is_expandable: bool = False
+    records_gradients: bool = True
+    is_autocast: bool = False
+    has_stored_traceback: bool = False
+    """An earlier exception's, with GPU tensors among its locals."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,10 +31,9 @@ class Failure:
     driver: Driver
     limit: int | None
     """What the memory fraction allows, if it is known to be set."""
-    is_expandable: bool
+    circumstances: Circumstances
     line: str | None
     stack: tuple[Frame, ...]
-    count: int = 1
 
     @property
     def free(self) -> int:
@@ -33,9 +43,11 @@ class Failure:
 def _fragmentation(failure: Failure, room: int) -> str:
     usage = failure.usage
     where = f", {size_of(usage.private_free)} of it in private pools," if usage.private_free else ""
+    is_elsewhere = (usage.largest_free or 0) >= failure.requested
+    why = "what was large enough belongs to another stream or pool" if is_elsewhere else "no one piece was large enough"
     return (
         f"{size_of(usage.unused)} was cached and unused{where} and {size_of(room)} more could be had. "
-        "That is enough, but no single piece that this stream may use was large enough."
+        f"That is enough, but {why}."
     )
 
 
@@ -49,6 +61,14 @@ def _cause(failure: Failure) -> tuple[Cause, str]:
     if limit is not None and room < asked <= free + usage.unused:
         allowed = f"The memory fraction allows {size_of(limit)}, of which {size_of(usage.reserved)} was reserved"
         return "memory_fraction", f"{allowed}, while the GPU had {size_of(free)} free."
+    if limit is not None and (in_use := usage.reserved - usage.unused) + asked > limit:
+        allowed = f"the {size_of(limit)} that the memory fraction allows"
+        return (
+            "capacity",
+            f"With {size_of(in_use)} in use, it fits neither {allowed} nor the {size_of(free)} that was free.",
+        )
+    if isinstance(failure.driver.free, str):
+        return "capacity", "The cache was too small for it, and the snapshot does not say what the GPU had free."
     return _shortage(failure, asked - free - usage.unused)
 
 
@@ -72,28 +92,35 @@ def _shortage(failure: Failure, short: int) -> tuple[Cause, str]:
 
 
 def _for_fragmentation(failure: Failure) -> list[Advice]:
-    advice = []
-    if failure.usage.private_free * 2 >= failure.usage.unused:
-        text = "Private pools lend nothing out. Delete the graphs that are done with, or let them share one pool."
-        advice.append(Advice(text=text))
-    elif not failure.is_expandable:
-        text = "Turn on expandable segments, which give back free pages. They apply to what is allocated from then on."
-        advice.append(Advice(text=text, setting="allocator.expandable_segments", value=True))
-    if failure.usage.pins:
-        advice.append(
-            Advice(text="Free what pins a segment, or allocate long-lived tensors before large passing ones.")
+    usage, texts = failure.usage, []
+    if usage.private_free * 2 >= usage.unused:
+        return [Advice(text="Private pools lend nothing out. Delete the graphs or MemPools that are done with.")]
+    if usage.pins:
+        texts.append(
+            "Delete what pins the segment, or move it to the CPU, call torch.cuda.empty_cache() and move it back."
         )
-    return [*advice, Advice(text="Keep sizes alike from step to step, or run the largest batch first.")]
+    if (usage.largest_free or 0) >= failure.requested:
+        texts.append("A stream reuses only its own cache. Make large tensors on one stream.")
+    advice = [Advice(text=text) for text in texts]
+    if not failure.circumstances.is_expandable:
+        text = "To keep it from recurring, turn on expandable segments. The segments that exist now stay as they are."
+        advice.append(Advice(text=text, setting="allocator.expandable_segments", value=True))
+    return [*advice, Advice(text="Allocate long-lived tensors first, and keep sizes alike from step to step.")]
 
 
 def _for_capacity(failure: Failure) -> list[Advice]:
-    if isinstance(total := failure.driver.total, int) and failure.requested > total:
-        return [Advice(text=f"This one tensor is larger than the whole GPU ({size_of(total)}). Check its shape.")]
-    less = "Use a smaller batch with gradient accumulation, mixed precision, or activation checkpointing."
-    advice = [Advice(text=less), Advice(text="For inference, run under torch.inference_mode().")]
-    if failure.usage.allocated >= failure.requested - failure.free - failure.usage.unused:
-        advice.insert(0, Advice(text="See whether all that is held is still needed: gpudash.holders() names it."))
-    return advice
+    usage, state = failure.usage, failure.circumstances
+    if isinstance(failure.driver.total, int) and failure.requested > failure.free + usage.reserved:
+        return [
+            Advice(text="This one tensor would not fit even with nothing else allocated. Check its shape, or split it.")
+        ]
+    held = Advice(text="See whether all that is held is still needed: gpudash.holders() names it.")
+    if "/torch/optim/" in "".join(frame.filename for frame in failure.stack[:1]).replace("\\", "/"):
+        text = "The optimizer ran out, so a smaller batch will not help. Try fused=True or foreach=False, an optimizer "
+        return [held, Advice(text=text + "with less state, or sharding it.")]
+    means = ["a smaller batch"] + ["mixed precision"] * (not state.is_autocast)
+    means += ["activation checkpointing", "torch.inference_mode() if this is not training"] * state.records_gradients
+    return [held, Advice(text=f"Use {', or '.join(means)}.")]
 
 
 def _advice(cause: Cause, failure: Failure) -> list[Advice]:
@@ -113,6 +140,10 @@ def _advice(cause: Cause, failure: Failure) -> list[Advice]:
 
 def explain(failure: Failure) -> OomReport:
     (cause, explanation), usage = _cause(failure), failure.usage
+    stored = (
+        "An earlier exception's traceback was holding GPU tensors. Call gpudash.release_tracebacks() and try again."
+    )
+    first = [Advice(text=stored)] * failure.circumstances.has_stored_traceback
     missing = {"largest_free_block_bytes": str(usage.cache_parts)} if usage.largest_free is None else {}
     missing |= {"line": "no stack was recorded"} if failure.line is None else {}
     missing |= {"time": "the snapshot has no times"} if failure.time is None else {}
@@ -127,7 +158,6 @@ def explain(failure: Failure) -> OomReport:
         breakdown=breakdown(failure.device, usage, failure.driver),
         largest_free_block_bytes=usage.largest_free,
         pins=usage.pins if cause == "fragmentation" else (),
-        advice=tuple(_advice(cause, failure)),
-        count=failure.count,
+        advice=(*first, *_advice(cause, failure)),
         missing=missing,
     )

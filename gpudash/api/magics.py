@@ -24,7 +24,8 @@ def _run(cell: str) -> object:
     exec(shell.compile(ast.Module(statements, []), name, "exec"), shell.user_global_ns, shell.user_ns)
     if last is None:
         return None
-    return eval(shell.compile(ast.Expression(last.value), name, "eval"), shell.user_global_ns, shell.user_ns)
+    value = eval(shell.compile(ast.Expression(last.value), name, "eval"), shell.user_global_ns, shell.user_ns)
+    return None if code.rstrip().endswith(";") else value
 
 
 def _report(sampler: Sampler, spans: list[Span]) -> str:

@@ -1,11 +1,13 @@
 """Cells, and regions of the user's own, with what each did to memory."""
 
 import contextlib
-from collections.abc import Iterator
+import inspect
+from typing import Any
 
 from gpudash.api.paths import PathLike
 from gpudash.api.sampling import history
 from gpudash.live import lifecycle
+from gpudash.live.span_watch import OpenSpan, SpanWatch
 from gpudash.model.errors import InvalidArgumentError
 from gpudash.model.feed import Span
 from gpudash.model.result import Results
@@ -13,22 +15,41 @@ from gpudash.model.result import Results
 _LONGEST_LABEL = 80
 
 
-def mark(label: str) -> "contextlib._GeneratorContextManager[None]":
+class _Region(contextlib.ContextDecorator):
+    def __init__(self, label: str) -> None:
+        self._label = label
+        self._open: list[tuple[SpanWatch, OpenSpan] | None] = []
+
+    def __enter__(self) -> None:
+        sampler = lifecycle.current()
+        self._open.append((sampler.spans, sampler.spans.begin("region", self._label)) if sampler else None)
+
+    def __exit__(self, *_: object) -> None:
+        if opened := self._open.pop():
+            opened[0].end(opened[1])
+
+    def _recreate_cm(self) -> "_Region":
+        return _Region(self._label)
+
+    def __call__(self, function: Any) -> Any:
+        if any(
+            test(function)
+            for test in (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+        ):
+            raise InvalidArgumentError(
+                "Calling a generator or a coroutine runs none of it. Use `with mark(...)` inside it."
+            )
+        return super().__call__(function)
+
+    def __repr__(self) -> str:
+        return f"<a region yet to be run: use `with gpudash.mark({self._label!r}):`>"
+
+
+def mark(label: str) -> _Region:
     """Labels a region on the graphs, as a `with` block or a decorator. Without the sampler it does nothing."""
     if not isinstance(label, str) or not label:
         raise InvalidArgumentError(f'A region needs a label, such as mark("eval"), not {label!r:.80}.')
-    return _region(label[:_LONGEST_LABEL])
-
-
-@contextlib.contextmanager
-def _region(label: str) -> Iterator[None]:
-    sampler = lifecycle.current()
-    span = sampler.spans.begin("region", label) if sampler else None
-    try:
-        yield
-    finally:
-        if sampler and span:
-            sampler.spans.end(span)
+    return _Region(label[:_LONGEST_LABEL])
 
 
 def spans(device: object = None, *, source: PathLike | int | None = None) -> Results[Span]:

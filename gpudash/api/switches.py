@@ -20,7 +20,8 @@ class Settings(Mapping[str, Value | None]):
         return backend.read(key)
 
     def __setitem__(self, key: str, value: Value) -> None:
-        backend.write(key, value)
+        if value is not None or self[key] is not None:  # so that a copy of the mapping can be assigned back
+            backend.write(key, value)
 
     def __contains__(self, key: object) -> bool:
         return isinstance(key, str) and key in SPECS

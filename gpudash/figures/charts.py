@@ -49,13 +49,14 @@ def _marks(kind: str, name: str, color: str, symbol: str) -> Spec:
 
 
 def _spans(kind: str, name: str, color: str, level: float) -> Spec:
-    """A line from each one's start to its end, on the axis of the marks."""
+    """A line from each one's start to its end, in a band above the chart."""
     return {
         "type": "scatter",
         "mode": "lines+markers+text",
         "name": name,
         "meta": {"spans": kind, "level": level},
-        "yaxis": "y9",
+        "yaxis": "y8",
+        "cliponaxis": False,
         "line": {"color": color, "width": 2},
         "marker": {"symbol": "line-ns-open", "size": 7},
         "textposition": "bottom right",
@@ -81,9 +82,10 @@ def _layout(height: int, time_axis: Spec | None = None, **more: Any) -> Spec:
 
 
 _MARK_AXIS = {"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True}
+_SPAN_AXIS = {"domain": [0.88, 1], "range": [0, 1], "visible": False, "fixedrange": True}
 _MARKS = [
-    _spans("cell", "Cell", COLORS["driver"], 0.99),
-    _spans("region", "Region", COLORS["power"], 0.86),
+    _spans("cell", "Cell", COLORS["driver"], 0.98),
+    _spans("region", "Region", COLORS["power"], 0.48),
     _marks("oom", "Out of memory", COLORS["trouble"], "x"),
     _marks("crash", "Uncaught error", COLORS["trouble"], "triangle-down"),
     _marks("setting", "Setting changed", COLORS["driver"], "diamond"),
@@ -100,11 +102,12 @@ OVERVIEW: Spec = {
         *_MARKS,
     ],
     "layout": _layout(
-        420,
+        450,
         {"anchor": "y3"},
-        yaxis=_value_axis("Utilization", "%", domain=[0.7, 1], range=[0, 108], dtick=50),
-        yaxis2=_value_axis("Memory", " GiB", domain=[0.35, 0.65]),
-        yaxis3=_value_axis("Power", " W", domain=[0, 0.3]),
+        yaxis=_value_axis("Utilization", "%", domain=[0.61, 0.87], range=[0, 108], dtick=50),
+        yaxis2=_value_axis("Memory", " GiB", domain=[0.305, 0.565]),
+        yaxis3=_value_axis("Power", " W", domain=[0, 0.26]),
+        yaxis8=_SPAN_AXIS,
         yaxis9=_MARK_AXIS,
     ),
 }
@@ -118,7 +121,9 @@ MEMORY: Spec = {
         *_area("allocated_bytes", "Allocated", "allocated", 0.3),
         *_MARKS,
     ],
-    "layout": _layout(380, yaxis=_value_axis("Memory", " GiB", nticks=8), yaxis9=_MARK_AXIS),
+    "layout": _layout(
+        420, yaxis=_value_axis("Memory", " GiB", nticks=8, domain=[0, 0.87]), yaxis8=_SPAN_AXIS, yaxis9=_MARK_AXIS
+    ),
 }
 
 STREAMS: Spec = {

@@ -75,7 +75,12 @@ def locals_of(frame: types.FrameType) -> dict[str, Any]:
         return {}
     kept = frame.f_locals
     found = {name: kept[name] for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars) if name in kept}
-    if type(kept) is dict and sys.getrefcount(kept) <= _UNSHARED_REFERENCES:
+    # Under a debugger, the copy is written back to the frame, so that what is missing from it would be unbound.
+    if (
+        type(kept) is dict
+        and not (frame.f_trace or sys.gettrace() or sys.getprofile())
+        and sys.getrefcount(kept) <= _UNSHARED_REFERENCES
+    ):
         for name in found:
             del kept[name]
     return found

@@ -1,6 +1,7 @@
 """Counts each block once, under the name that suits it best, so that the list adds up to what is allocated."""
 
 import bisect
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from gpudash.model.units import MIB, format_bytes
 
 _KINDS = ("variable", "local", "output", "library", "traceback", "cycle")
 _CALLS = {"output": "gpudash.release_outputs()", "traceback": "gpudash.release_tracebacks()", "cycle": "gc.collect()"}
+_STEP = re.compile(r"[.\[]")
 _VIEW_SHARE, _LEAST_VIEWED_BYTES = 0.25, MIB
 _UNATTRIBUTED = "Held from C++, as by DDP's buckets, TorchScript or a running operator."
 
@@ -23,6 +25,8 @@ class Claim(NamedTuple):
     target_kind: Kind | None
     uses: Mapping[int, Use]
     """By the address of a storage."""
+    own_bytes: int = 0
+    """If it is a tensor."""
 
 
 class Blocks:
@@ -44,21 +48,24 @@ def _text(name: Name) -> str:
     return name.text + name.place
 
 
+def _line(names: list[Name]) -> str:
+    """Once for each place, however many aliases lead there, and nothing inside what goes anyway."""
+    by_text = {name.deletable or "": name for name in {name.slot or name.deletable: name for name in names}.values()}
+    outer = [text for text in by_text if not any(text[: step.start()] in by_text for step in _STEP.finditer(text))]
+    outer.sort(key=lambda text: -len(_STEP.findall(text)))  # an alias's path can go through a shallower one
+    deleted = [text for text in outer if not by_text[text].is_amid_list]
+    statements = [f"{text} = None" for text in outer if by_text[text].is_amid_list]
+    return "; ".join(statements + [f"del {', '.join(deleted)}"] * bool(deleted))
+
+
 def _release(names: list[Name]) -> str:
-    """In reverse, since deleting an item of a list moves the later ones."""
-    by_place: dict[str, dict[str, None]] = defaultdict(dict)
-    for name in reversed(names):
-        if name.deletable:
-            by_place[name.place][name.deletable] = None
-    calls = list(dict.fromkeys(_CALLS[name.kind] for name in names if name.kind in _CALLS))
-    lines = []
-    for place, targets in sorted(by_place.items()):
-        outermost = [
-            each for each in targets if not any(each.startswith((f"{other}[", f"{other}.")) for other in targets)
-        ]
-        lines.append(f"del {', '.join(outermost)}" + (f"  #{place}" if place else ""))
-    here = lines[:1] if "" in by_place else []
-    return "\n".join(filter(None, ["; ".join(here + calls), *lines[len(here) :]]))
+    by_place: dict[str, list[Name]] = defaultdict(list)
+    for name in names:
+        by_place[name.place] += [name] * bool(name.deletable)
+    calls = dict.fromkeys(_CALLS[name.kind] for name in names if name.kind in _CALLS)
+    calls = calls or dict.fromkeys(_CALLS["cycle"] for name in names if name.is_cyclic)
+    here = "; ".join(filter(None, [_line(by_place.pop("", [])), *calls]))
+    return "\n".join(filter(None, [*(f"{_line(local)}  #{place}" for place, local in by_place.items()), here]))
 
 
 class Ledger:
@@ -81,12 +88,21 @@ class Ledger:
 
     def _rank(self, index: int, block: int) -> tuple[object, ...]:
         """A model before the optimizer that also has its parameters, and a list before its loop's variable."""
-        (name, kind, _), use = self._claims[index], self._uses[index][block]
+        (name, kind, _, own_bytes), use = self._claims[index], self._uses[index][block]
         is_its_own = use is Use.STATE or (kind is Kind.MODULE and use is not Use.TENSORS)
         is_vague = name.text == ANY_TRACEBACK or (name.kind == "output" and not name.text.startswith("Out["))
         kind_rank = _KINDS.index(name.kind)
         is_indirect = use is Use.GRAPH or (kind is Kind.OPTIMIZER and not is_its_own)
-        return kind_rank > 1, is_indirect, kind_rank, is_vague, not is_its_own, -self._reached[index], len(name.text)
+        return (
+            kind_rank > 1,
+            is_indirect,
+            kind_rank,
+            is_vague,
+            not is_its_own,
+            -self._reached[index],
+            -own_bytes,
+            len(name.text),
+        )
 
     def name_of(self, block: int, size: int) -> str | None:
         is_named = block in self._owners and self._blocks.all[block][0] == size

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from gpudash.analysis.snapshot.sites import Owner, owner_of
 from gpudash.backend import ipython_access
-from gpudash.backend.tensors import Reader, derives
+from gpudash.backend.tensors import Reader, derives, namespace_of
 from gpudash.holdings import inside
 from gpudash.holdings.heap import Heap
 from gpudash.model.snapshot import Frame
@@ -25,6 +25,11 @@ class Name(NamedTuple):
     """What `del` would be given."""
     place: str = ""
     """Of a local."""
+    slot: tuple[int, str] | None = None
+    """The id of the container that `del` would take it from, and where in that. Aliases have the same."""
+    is_amid_list: bool = False
+    """Then `del` would renumber the later items."""
+    is_cyclic: bool = False
     around: frozenset[int] = frozenset()
     """The containers that it was found in. What is reached only back through them is not this name's."""
 
@@ -53,6 +58,10 @@ def _running_locals() -> Iterator[Name]:
                 yield Name(name, "local", value, name, f" in {frame.f_code.co_name}()")
         frames += [frame.f_back] if frame.f_back else []
         del frame  # it can be this very one, and the cycle would keep the last value alive
+
+
+def running_values() -> list[object]:
+    return [name.target for name in _running_locals()]
 
 
 def _tracebacks(errors: list[Any]) -> Iterator[types.TracebackType]:
@@ -94,6 +103,14 @@ def _globals(heap: Heap) -> Iterator[Name]:
                     yield Name(f"{module}.{name}", "library", value, f"{module}.{name}")
 
 
+def _may_lose(cls: type, selector: str) -> bool:
+    """Otherwise the whole object is to be deleted: it is frozen, or would be left broken."""
+    namespace = namespace_of(cls)
+    is_frozen = derives(cls, tuple) or (selector[0] == "." and type(namespace.get("__delattr__")) is types.FunctionType)
+    is_torchs = type(module := namespace.get("__module__")) is str and module.startswith("torch.")
+    return not (is_frozen or is_torchs or selector.startswith("._"))
+
+
 def _pieces(name: Name, heap: Heap, reader: Reader) -> list[Name] | None:
     """Names for all that the target holds, if they are few. A tensor, a module and an optimizer stay whole."""
     target, cls = name.target, type(name.target)
@@ -107,17 +124,14 @@ def _pieces(name: Name, heap: Heap, reader: Reader) -> list[Name] | None:
     parts = inside.parts(target, held)
     if held != {id(value) for _, value in parts} or sum(text[0] == "[" for text, _ in parts) > _MOST_ITEMS:
         return None
-    around = name.around | {id(target)}
-    return [
-        name._replace(
-            text=name.text + text,
-            target=value,
-            deletable=name.deletable if derives(cls, tuple) else name.text + text,
-            around=around,
-        )
-        for text, value in parts
-        if id(value) not in around
-    ]
+    around, pieces = name.around | {id(target)}, []
+    for text, value in parts:
+        piece = name._replace(text=name.text + text, target=value, around=around)
+        if _may_lose(cls, text):
+            is_amid_list = derives(cls, list) and text[0] == "[" and text != f"[{list.__len__(target) - 1}]"
+            piece = piece._replace(deletable=piece.text, slot=(id(target), text), is_amid_list=is_amid_list)
+        pieces += [piece] * (id(value) not in around)
+    return pieces
 
 
 def _finest(root: Name, heap: Heap, reader: Reader) -> list[Name]:

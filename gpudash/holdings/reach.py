@@ -33,6 +33,8 @@ class Reach:
         self._heap, self._reader, self._deadline = heap, reader, deadline
         self._links: dict[int, _Links] = {}
         self._uses: dict[int, Use] = {}
+        self.cyclic: set[int] = set()
+        """Starts that lead back to themselves."""
         self.sizes: dict[int, int] = {}
         """Of each storage met, by address, as is the next."""
         self.viewed: dict[int, int] = {}
@@ -41,6 +43,8 @@ class Reach:
     def _adopt(self, things: list[Any]) -> list[int]:
         """Anything but torch's own objects is a member already, if it leads to a tensor."""
         members = self._heap.members
+        for thing in things:  # which grows, since a tuple that only C++ holds is no member either
+            things += thing if type(thing) is tuple and id(thing) not in members else ()
         kept = [thing for thing in things if id(thing) in members or self._reader.kind_of(type(thing))]
         members.update((id(thing), thing) for thing in kept)
         return list(map(id, kept))
@@ -84,6 +88,11 @@ class Reach:
                 self.viewed[extent.address] = self.viewed.get(extent.address, 0) + extent.used
         return links
 
+    def bytes_of(self, key: int) -> int:
+        """Of its elements, if it is a tensor."""
+        extent = self._links_of(key).extent
+        return extent.used if extent else 0
+
     def of(self, starts: list[int], barred: frozenset[int] = frozenset()) -> dict[int, Use]:
         """By address. Graphs are followed last, so that only what nothing else reaches counts as a graph's."""
         found: dict[int, Use] = {}
@@ -105,4 +114,6 @@ class Reach:
                 if child not in seen:
                     seen.add(child)
                     waiting.append(child)
+                elif child == starts[0]:
+                    self.cyclic.add(child)
         return found

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from gpudash.backend import allocator, ipython_access, main_thread, torch_access
 from gpudash.backend.capture_gate import gate
 from gpudash.backend.tensors import Kind, Reader
-from gpudash.holdings.heap import rows_of_types
+from gpudash.holdings.heap import rows_of_types, tracked_objects
 from gpudash.model.errors import UnavailableError
 
 _GRAPH_HAZARD = "and would then write to freed memory"
@@ -37,7 +37,7 @@ def outputs() -> int:
 
 def _has_graphs() -> bool:
     reader = Reader(0)
-    return bool(rows_of_types(gc.get_objects(), lambda cls: reader.kind_of(cls) == Kind.GRAPH))
+    return bool(rows_of_types(tracked_objects()[0], lambda cls: reader.kind_of(cls) == Kind.GRAPH))
 
 
 def cublas_workspaces(user_code_is_running: Callable[[], bool]) -> int:
@@ -45,7 +45,9 @@ def cublas_workspaces(user_code_is_running: Callable[[], bool]) -> int:
 
     def release() -> None:
         if user_code_is_running():
-            raise UnavailableError("Code is running, and may be using the workspaces. Release them between cells.")
+            raise UnavailableError(
+                "Code is running, and may be using the workspaces. Release them between cells, or from that code."
+            )
         with gate as clear:
             if not clear or _has_graphs():
                 raise UnavailableError(f"A CUDA graph is alive. It may use a workspace, {_GRAPH_HAZARD}.")

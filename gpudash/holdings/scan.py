@@ -4,6 +4,7 @@ import gc
 import threading
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from gpudash.backend import allocator, devices, main_thread, memory
@@ -19,6 +20,8 @@ from gpudash.model.result import Results
 _LONGEST_SECONDS = 5.0
 _SEEDS = (Kind.TENSOR, Kind.PARAMETER, Kind.STORAGE, Kind.NODE, Kind.CHECKPOINT)
 _CONTAINERS = ("dict", "list", "tuple", "cell", "set", "Tensor", "Parameter")
+
+_OF_TRACEBACKS = {"traceback", "FrameInfo"}
 
 _one_at_a_time = threading.Lock()
 
@@ -48,13 +51,25 @@ class _Search:
             if (key := (id(name.target), name.around)) not in reached:
                 reached[key] = self.reach.of([id(name.target)], name.around)
             kind = self._reader.kind_of(type(name.target))
-            self.claims.append(Claim(name._replace(target=None), kind, reached[key]))
+            self.claims.append(
+                Claim(
+                    name._replace(target=None, is_cyclic=key[0] in self.reach.cyclic),
+                    kind,
+                    reached[key],
+                    self.reach.bytes_of(key[0]),
+                )
+            )
 
-    def _claim_garbage(self, garbage: set[int]) -> None:
-        classes = Counter(inside.name_of_class(type(self._heap.members[key])) for key in garbage)
-        telling = ", ".join([name for name, _ in classes.most_common() if name not in _CONTAINERS][:3])
-        text = "reference cycle" + (f" ({telling})" if telling else "")
-        self.claims.append(Claim(names.Name(text, "cycle", None), None, self.reach.of(list(garbage))))
+    def _claim_garbage(self, groups: list[list[int]]) -> None:
+        alike: dict[names.Name, list[int]] = {}
+        for group in groups:
+            classes = Counter(inside.name_of_class(type(self._heap.members[key])) for key in group)
+            telling = ", ".join([name for name, _ in classes.most_common() if name not in _CONTAINERS][:3])
+            name = names.Name("reference cycle" + (f" ({telling})" if telling else ""), "cycle", None)
+            if classes.keys() & _OF_TRACEBACKS:  # such as the one before the last, or what formatting it left
+                name = names.Name(names.ANY_TRACEBACK, "traceback", None)
+            alike.setdefault(name, []).extend(group)
+        self.claims += [Claim(name, None, self.reach.of(keys)) for name, keys in alike.items()]
 
     def run(self) -> bool:
         """Gives whether it finished in time."""
@@ -62,11 +77,10 @@ class _Search:
         gc.disable()  # a collection would run the user's finalizers, and change what is being counted
         try:
             with self._reader.quietly():
-                self._heap.fill(self._seeds, names.stops(), self._deadline)
+                self._heap.fill(self._seeds, names.stops(), names.running_values(), self._deadline)
                 garbage = self._heap.garbage()
                 self._claim_names()
-                if garbage:
-                    self._claim_garbage(garbage)
+                self._claim_garbage(garbage)
         except OutOfTimeError:
             return False
         finally:
@@ -80,7 +94,7 @@ def scan(device: Device) -> Found:
     if reason := devices.why_unused(device):
         return Found(Results(note=f"Nothing holds memory on this GPU: {reason}."), lambda *_: None)
     assert device.index is not None
-    with main_thread.paused(), _one_at_a_time:
+    with _one_at_a_time, main_thread.paused():
         # First, because once the collector is back on, it may free a cycle that the search has counted.
         allocated, blocks = allocator.allocated_blocks(device)
         if not allocated:
@@ -91,5 +105,7 @@ def scan(device: Device) -> Found:
         blocks = {address: (size, size) for address, size in search.reach.sizes.items()}
     ledger = Ledger(search.claims, Blocks(blocks), search.reach.viewed)
     holders = ledger.holders(allocated, allocator.cublas_workspace_sizes(device.index))
+    if not is_whole:
+        holders = [replace(each, note=None) if each.kind == "unattributed" else each for each in holders]
     note = None if is_whole else f"The search stopped after {_LONGEST_SECONDS:.0f} s, so some names are missing."
     return Found(Results(holders, note), ledger.name_of)

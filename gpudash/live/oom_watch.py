@@ -1,5 +1,6 @@
 """Notes the state at an OOM while the user's thread waits, and explains it afterwards."""
 
+import gc
 import linecache
 import sys
 import threading
@@ -13,7 +14,7 @@ from gpudash.backend import allocator, allocator_options, devices, ipython_acces
 from gpudash.backend.allocation_history import allocation_history
 from gpudash.backend.oom_observer import observer
 from gpudash.live.history import History
-from gpudash.model.accounts import OomReport
+from gpudash.model.accounts import OomReport, Pin
 from gpudash.model.gpu import Telemetry
 from gpudash.model.snapshot import Frame
 
@@ -22,7 +23,8 @@ if TYPE_CHECKING:
 
 # A snapshot costs a token, or more if it is slow. They come back at one a second.
 _MOST_TOKENS, _SECONDS_PER_TOKEN = 16.0, 0.05
-_MOST_FREE_PLACES = 32
+_MOST_FREE_PLACES = 256
+_REPEAT_SECONDS = 0.5
 _DEEPEST_STACK = 200
 _LONGEST_CODE = 120
 _TOO_MANY = "so many OOMs came in a row that this one got no snapshot"
@@ -38,7 +40,7 @@ class _Capture:
     stats: memory.Stats
     stack: tuple[Frame, ...]
     driver: Telemetry
-    is_expandable: bool
+    circumstances: oom.Circumstances
     snapshot: dict[str, Any] | None
     count: int = 1
 
@@ -60,12 +62,25 @@ def _stack() -> tuple[Frame, ...]:
     ]
 
 
+def _circumstances() -> oom.Circumstances:
+    torch = torch_access.load()
+    stored = traceback.walk_tb(getattr(sys, "last_traceback", None))
+    tensors = (each for frame, _ in stored for each in gc.get_referents(frame) if type(each) is torch.Tensor)
+    return oom.Circumstances(
+        is_expandable=allocator_options.read("expandable_segments") is True,
+        records_gradients=torch.is_grad_enabled() or torch_access.in_backward(),
+        is_autocast=torch.is_autocast_enabled("cuda"),
+        has_stored_traceback=any(each.is_cuda for each in tensors),
+    )
+
+
 class OomWatch:
     def __init__(self, history: History) -> None:
         self._history = history
         self._lock = threading.RLock()
         self._latest: _Capture | None = None
         self._explained: tuple[_Capture, OomReport] | None = None
+        self._heard_at = 0.0
         self._signature: tuple[object, ...] = ()
         self._places: set[tuple[Frame, ...]] = set()
         self._tokens, self._counted_at = _MOST_TOKENS, time.monotonic()
@@ -81,19 +96,20 @@ class OomWatch:
             observer.listener = None
 
     def _can_afford_snapshot(self, stack: tuple[Frame, ...]) -> bool:
-        """The first at each place always can, so that the one that ends a program does, after any number caught."""
+        """The first at each place can, so that the one that ends a program does, after any number caught."""
         now = time.monotonic()
         self._tokens, self._counted_at = min(_MOST_TOKENS, self._tokens + now - self._counted_at), now
         if stack not in self._places and len(self._places) < _MOST_FREE_PLACES:
             self._places.add(stack)
             return True
-        return self._tokens >= 1
+        return self._tokens >= 1 and not allocation_history.is_users()  # each would add an entry to it
 
     def _hear(self, index: int, size: int, limit: int, free: int) -> None:
         stats, stack, now = torch_access.memory_stats(index), _stack(), self._history.clock()
         levels = (stats[level]["all"]["current"] for level in ("allocated_bytes", "reserved_bytes"))
         signature = (index, size, limit, free, stack, *levels)
-        if self._latest and signature == self._signature:
+        since_last, self._heard_at = now - self._heard_at, now
+        if self._latest and signature == self._signature and since_last < _REPEAT_SECONDS:
             self._latest.count += 1
             return
         driver, snapshot = Telemetry(missing={"processes": _TOO_MANY}), None
@@ -102,8 +118,7 @@ class OomWatch:
             allocator_options.expire()
             snapshot = allocator.take_snapshot(with_history=allocation_history.is_ours)
             self._tokens -= max(1.0, (time.monotonic() - started) / _SECONDS_PER_TOKEN)
-        is_expandable = allocator_options.read("expandable_segments") is True
-        self._latest = _Capture(now, index, size, limit, free, stats, stack, driver, is_expandable, snapshot)
+        self._latest = _Capture(now, index, size, limit, free, stats, stack, driver, _circumstances(), snapshot)
         self._signature = signature
 
     def report(self) -> OomReport | None:
@@ -126,10 +141,19 @@ class OomWatch:
         report = self.report()
         if report is None or all(pin.holder for pin in report.pins):
             return report
-        found = scan(devices.resolve_for_cuda(report.device))
-        pins = tuple(
-            replace(pin, holder=pin.holder or found.name_of_block(pin.address, pin.size_bytes)) for pin in report.pins
-        )
+        found, then = scan(devices.resolve_for_cuda(report.device)), self._latest
+        assert then
+        counts = {
+            each["allocation"]["all"]["allocated"] for each in (then.stats, torch_access.memory_stats(then.device))
+        }
+        # Addresses are reused, so after any allocation the block there may be another.
+        caveat = "" if len(counts) == 1 else ", if it is still the same block"
+
+        def named(pin: Pin) -> Pin:
+            name = found.name_of_block(pin.address, pin.size_bytes)
+            return pin if pin.holder or not name else replace(pin, holder=name + caveat)
+
+        pins = tuple(map(named, report.pins))
         with self._lock:
             if self._explained and self._explained[1].time == report.time:
                 return self._publish(self._explained[0], replace(report, pins=pins))
@@ -146,7 +170,7 @@ class OomWatch:
             usage=usage,
             driver=breakdown.Driver(total - capture.free, capture.free, total, own),
             limit=capture.limit if capture.limit < total else None,
-            is_expandable=capture.is_expandable,
+            circumstances=capture.circumstances,
             line=_failing_line(capture.stack),
             stack=capture.stack,
         )

@@ -15,7 +15,7 @@ from gpudash.live.history import History
 from gpudash.live.recording import NOT_CLOSED, Recording
 from gpudash.live.records import Frame
 from gpudash.model.errors import InvalidArgumentError, ReadOnlyError, UnavailableError
-from gpudash.model.feed import DETAIL_SECONDS, TIERS, Command, Cursor, Notice, Origin, Update
+from gpudash.model.feed import DETAIL_SECONDS, SPAN_KINDS, TIERS, Command, Cursor, Notice, Origin, Update
 
 _LOOP_HEAD_START_SECONDS = 60.0  # fills the first screen
 _LOOP_CATCH_UP_SECONDS = 300.0  # a page that was hidden for hours need not wait for all of them to be played
@@ -123,7 +123,7 @@ def _shifted(frame: Frame, shift: float, skipped_parts: tuple[str, ...]) -> Fram
             for name, cells in frame.samples.items()
         },
         buckets={},
-        marks=[replace(mark, time=mark.time + shift) for mark in frame.marks],
+        marks=[replace(mark, time=mark.time + shift) for mark in frame.marks if mark.kind not in SPAN_KINDS],
         parts={name: value for name, value in frame.parts.items() if not name.startswith(skipped_parts)},
     )
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from gpudash.model.errors import InvalidArgumentError
 from gpudash.model.result import Result, Results, Row
 from gpudash.model.settings import Value
 from gpudash.model.snapshot import Frame
@@ -32,7 +33,9 @@ class Breakdown(Result):
     note: str | None = None
 
     def __getitem__(self, name: str) -> Part:
-        return {part.name: part for part in self.parts}[name]
+        if name not in (parts := {part.name: part for part in self.parts}):
+            raise InvalidArgumentError(f"There is no part {name!r}. The parts are: {'; '.join(parts)}.")
+        return parts[name]
 
     def __iter__(self) -> Iterator[Part]:
         return iter(self.parts)
@@ -88,7 +91,10 @@ class Pin(Row):
     holder: str | None = None
 
     def __str__(self) -> str:
-        whose = (f", held by {self.holder}" if self.holder else "") + (f", made at {self.site}" if self.site else "")
+        whose = "; ".join(
+            filter(None, [self.holder and f"held by {self.holder}", self.site and f"made at {self.site}"])
+        )
+        whose = whose and f" ({whose})"
         return (
             f"The {format_bytes(self.size_bytes)} block at {self.address:#x}{whose} pins a segment of "
             f"{format_bytes(self.segment_bytes)}, with {format_bytes(self.free_bytes)} free."
@@ -130,7 +136,7 @@ class OomReport(Result):
             f"Out of memory on cuda:{self.device}, asking for {format_bytes(self.requested_bytes)}{times}"
             + (f", at {self.line}" if self.line else "."),
             f"Cause: {self.cause.replace('_', ' ')}. {self.explanation}"
-            + ("" if largest is None else f" The largest free block was {format_bytes(largest)}."),
+            + (f" The largest free block was {format_bytes(largest)}." if largest else ""),
             *map(str, self.pins),
             *(f"• {advice}" for advice in self.advice),
         ]

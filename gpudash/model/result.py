@@ -83,6 +83,11 @@ class Results(list[R]):
         super().__init__(items)
         self.note = note
 
+    def __getitem__(self, index: Any) -> Any:
+        """A slice still prints as a table."""
+        found = super().__getitem__(index)
+        return Results(found) if isinstance(index, slice) else found
+
     def to_dict(self) -> dict[str, Any]:
         return {"items": to_plain(self), "note": self.note}
 

@@ -10,10 +10,12 @@ _QUOTED = re.compile(r"""(["']).*?(\1|$)""")
 
 
 def label(number: int, code: str) -> str:
-    """With its first line, less the strings in it: they can be secrets, and recordings get shared."""
+    """With its first line, less strings and comments: they can be secrets, and recordings get shared."""
     lines = (line.strip() for line in code.splitlines())
-    first = next((line for line in lines if line and not line.startswith("%%gpudash")), "")
-    first = first.partition(" ")[0] if first.startswith(("%", "!")) else _QUOTED.sub(r"\1…\1", first)
+    first = next((line for line in lines if line and not line.startswith(("%%gpudash", "#"))), "")
+    first = (
+        re.split(r"[ =]", first)[0] if first.startswith(("%", "!")) else _QUOTED.sub(r"\1…\1", first).partition("#")[0]
+    )
     return f"In[{number}] {first[:_LONGEST_CODE]}{'…' * (len(first) > _LONGEST_CODE)}".strip()
 
 

@@ -83,7 +83,7 @@ def test_a_storage_counts_once_and_a_small_view_is_flagged():
     )
     main.storage = block(14).untyped_storage()
     assert mib_by_name() == {"first": 12, "head": 400, "sparse": 2, "storage": 14}
-    assert (listed()["first"].shared_with, listed()["first"].release) == (("second",), "del second, first")
+    assert (listed()["first"].shared_with, listed()["first"].release) == (("second",), "del first, second")
     assert listed()["head"].note.startswith("A view of 10 B keeps 400.0 MiB alive")
     assert listed()["first"].note is None
 
@@ -230,3 +230,40 @@ def test_without_snapshots_it_goes_by_storages_and_counters():
     assert mib_by_name() == {"tensor": 12}
     parts = gpudash.breakdown()
     assert (parts["tensors"].size_bytes, parts["cached, pinned"].basis) == (12 * MIB, "unknown")
+
+
+def test_other_threads_searches_and_debuggers_come_to_no_harm():
+    errors, done, pair = [], threading.Event(), (block(12), 1)
+
+    def build_tuples():
+        while not done.is_set():
+            try:
+                tuple(number for number in range(5000))
+            except SystemError as error:
+                errors.append(error)
+
+    threads = [threading.Thread(target=build_tuples), threading.Thread(target=gpudash.holders, args=[0])]
+    for thread in threads:
+        thread.start()
+    found = [gpudash.holders() for _ in range(3)]
+    done.set()
+    assert (errors, {each.name[:7] for holders in found for each in holders}) == ([], {"pair[0]"})
+
+    def trace(frame, event, _):
+        if frame.f_code.co_name == "traced" and event == "line":
+            gpudash.holders()
+        return trace
+
+    def traced(tensor):
+        return tensor.numel()
+
+    sys.settrace(trace)
+    size = traced(pair[0])
+    sys.settrace(None)
+    assert size == 12 * MIB
+
+
+def test_the_release_line_deletes_an_aliased_item_once():
+    main.first = main.second = [block(12), "precious"]
+    exec(listed()["first[0]"].release, vars(main))
+    assert (main.first, listed()) == ([None, "precious"], {})

@@ -32,7 +32,7 @@ def test_the_very_first_cuda_call_is_caught_and_its_error_is_untouched():
     assert (report.cause, report.requested_bytes, known_sum(report.breakdown)) == ("capacity", 9000 * MIB, 8192 * MIB)
     assert report.line.startswith("helpers.py:")
     assert "torch.empty(mib * MIB" in report.line
-    assert "larger than the whole GPU" in report.advice[0].text
+    assert "would not fit even" in report.advice[0].text
     gpudash.stop()
     assert fail(9000) == watched
 
@@ -92,7 +92,6 @@ def test_without_nvml_the_allocators_parts_and_the_oom_remain():
 
 @pytest.mark.simulator
 def test_a_thousand_caught_ooms_take_few_snapshots_and_the_last_is_right():
-    import torch
 
     gpudash.start()
     snapshots, take = [], allocator.take_snapshot

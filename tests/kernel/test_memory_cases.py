@@ -129,3 +129,14 @@ def test_cells_have_spans_and_the_magic_reports_on_one():
     assert [line.split()[-4:] for line in table.splitlines() if line.startswith("In[4] block(300)")] == [
         ["+40.0", "MiB", "320.0", "MiB"]
     ]
+
+
+def test_a_retry_that_fails_for_the_first_traceback_is_told_so():
+    run(
+        "def attempt(n):\n    first = block(n)\n    return block(n)",
+        "attempt(5000)  # raises",
+        "attempt(2000)  # raises",
+        "assert 'release_tracebacks' in gpudash.last_oom().advice[0].text",
+        "assert {each.kind for each in gpudash.holders()} == {'traceback'}",
+        "gpudash.release_tracebacks()\nattempt(2000);",
+    )

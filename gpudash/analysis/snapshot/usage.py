@@ -67,6 +67,7 @@ def usage_at(found: Answers, moment: int) -> Usage:
 def _failure(found: Answers, row: int) -> oom.Failure:
     entries, tables = found.past.entries, found.past.tables
     free, stack, time_us = int(entries.address[row]), int(entries.stack[row]), int(entries.time_us[row])
+    is_expandable = json.loads(tables.settings_json).get("expandable_segments") or tables.segments.is_expandable.any()
     return oom.Failure(
         time=time_us / MICROSECONDS if time_us > 0 else None,
         device=found.past.device,
@@ -74,9 +75,7 @@ def _failure(found: Answers, row: int) -> oom.Failure:
         usage=usage_at(found, row + 1),
         driver=Driver(_NOT_IN_FILE, _NOT_IN_FILE if free == ABSENT else free, _NOT_IN_FILE, _NOT_IN_FILE),
         limit=None,
-        is_expandable=bool(
-            json.loads(tables.settings_json).get("expandable_segments") or tables.segments.is_expandable.any()
-        ),
+        circumstances=oom.Circumstances(bool(is_expandable)),
         line=None if stack == NO_STACK else found.label(stack),
         stack=found.stack(stack),
     )

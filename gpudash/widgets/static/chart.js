@@ -64,6 +64,11 @@ export class Chart {
     }));
     const layout = { ...structuredClone(this.#spec.layout), width, template: plotlyTemplate(this.element) };
     layout.xaxis.range = range.map((seconds) => 1000 * seconds);
+    if (layout.yaxis8 && !data.some(({ meta, x }) => meta.spans && x.length)) {
+      // With no span to show, the other axes share their band.
+      const [axes, top] = [[layout.yaxis, layout.yaxis2, layout.yaxis3].filter(Boolean), layout.yaxis.domain[1]];
+      for (const axis of axes) axis.domain = axis.domain.map((/** @type {number} */ edge) => edge / top);
+    }
     layout.legend.uirevision = "keeps what the user has hidden";
     if (lanes) layout.height = layout.margin.t + layout.margin.b + lanes.length * (lanes.length > 8 ? 18 : 40);
     this.#context.assets.Plotly.react(this.element, data, layout, CONFIG);

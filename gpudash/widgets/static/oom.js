@@ -8,8 +8,8 @@ import { formatBytes } from "./format.js";
 
 /** @param {Result} pin */
 function pinText({ address, size_bytes, segment_bytes, free_bytes, site, holder }) {
-  const whose = (holder ? `, held by ${holder}` : "") + (site ? `, made at ${site}` : "");
-  const block = `The ${formatBytes(size_bytes)} block at 0x${address.toString(16)}${whose}`;
+  const whose = [holder && `held by ${holder}`, site && `made at ${site}`].filter(Boolean).join("; ");
+  const block = `The ${formatBytes(size_bytes)} block at 0x${address.toString(16)}${whose && ` (${whose})`}`;
   return `${block} pins a segment of ${formatBytes(segment_bytes)}, with ${formatBytes(free_bytes)} free.`;
 }
 
@@ -34,8 +34,7 @@ export function oomBanner({ options, store, link, view }) {
   function fill(report) {
     switches = [];
     const largest = report.largest_free_block_bytes;
-    const explanation =
-      report.explanation + (largest === null ? "" : ` The largest free block was ${formatBytes(largest)}.`);
+    const explanation = report.explanation + (!largest ? "" : ` The largest free block was ${formatBytes(largest)}.`);
     body.replaceChildren(
       ...(report.line ? [make("p", {}, "At ", make("code", {}, String(report.line)))] : []),
       make("p", {}, make("b", {}, `Cause: ${report.cause.replace("_", " ")}. `), explanation),

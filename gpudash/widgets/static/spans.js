@@ -7,7 +7,7 @@ import { Table } from "./table.js";
 /** @import {Range, Result} from "./types" */
 
 const PIXELS_PER_CHARACTER = 6.5;
-const MOST_ROWS = 12;
+const MOST_ROWS = 8;
 
 /**
  * Oldest first. One that is running has no duration.
@@ -75,10 +75,15 @@ export function spanTable(store) {
     draw(device, range) {
       const spans = spansOf(store, device).filter((span) => span.start_time <= range[1]);
       table.element.hidden = !spans.length;
-      const shown = spans.slice(-MOST_ROWS).reverse();
+      const latest = (/** @type {string} */ kind) =>
+        spans
+          .filter((span) => span.kind === kind)
+          .slice(-MOST_ROWS)
+          .reverse();
+      const shown = [...latest("cell"), ...latest("region")];
       const notes = [
         shown.some((span) => span.peak_is_lower_bound) && "≥ marks a peak that was only sampled.",
-        spans.length > MOST_ROWS && "Zoom in on the chart for earlier ones.",
+        spans.length > shown.length && "Zoom in on the chart for earlier ones.",
       ];
       table.draw(shown.map(rowOf), notes.filter(Boolean).join(" "));
     },

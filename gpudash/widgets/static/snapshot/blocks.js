@@ -118,3 +118,15 @@ export function blockMap(focus, host, streamNames = new Map()) {
   const note = make("p", { class: "gd-notes" }, focus.moment < past.lastMoment ? scene.data.notes.derived : "");
   return [make("div", { class: "gd-figures" }, ...cells), legend(hasStacks), ...strips, pointed, note];
 }
+
+/**
+ * For a map with no timeline above it.
+ * @param {Focus} focus
+ */
+export function siteLegend(focus) {
+  const { leaders } = focus.past.data;
+  const keys = leaders.map((site) =>
+    make("span", {}, swatch(focus.colorOfSite(site)), focus.scene.data.sites[site][0]),
+  );
+  return make("p", { class: "gd-legend" }, ...(focus.whyBare(focus.alive()) ? [] : keys));
+}

@@ -2,7 +2,7 @@
 
 import { button, make, setText, whenChanged } from "../dom.js";
 import { sentence } from "../format.js";
-import { blockMap } from "./blocks.js";
+import { blockMap, siteLegend } from "./blocks.js";
 import { Focus } from "./focus.js";
 import { Scene } from "./scene.js";
 import { stackView } from "./stack.js";
@@ -114,7 +114,9 @@ export function liveBlocks({ assets, store, link, view }) {
       const streams = view.part(`streams/${device?.key}`)?.items ?? [];
       const names = new Map(streams.map((/** @type {Result} */ { handle, name }) => [handle, name]));
       const looks = [focus, map.clientWidth, element.closest(".gpudash")?.getAttribute("data-theme"), names.size];
-      ifMap(looks, () => map.replaceChildren(...(focus && map.clientWidth ? blockMap(focus, map, names) : [])));
+      ifMap(looks, () =>
+        map.replaceChildren(...(focus && map.clientWidth ? [...blockMap(focus, map, names), siteLegend(focus)] : [])),
+      );
     },
   };
 }
