@@ -21,6 +21,7 @@ from gpudash.model.errors import (
 from gpudash.model.version import __version__
 
 if TYPE_CHECKING:
+    from gpudash import runtime
     from gpudash.api.accounts import (
         OomReport,
         breakdown,
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
         release_tracebacks,
     )
     from gpudash.api.allocations import AllocationRecorder, record_allocations
+    from gpudash.api.comparison import Comparison, compare
     from gpudash.api.dashboard import show
     from gpudash.api.gpus import devices, memory, streams, telemetry
     from gpudash.api.jobs import jobs, publish, serve_metrics
@@ -40,13 +42,15 @@ if TYPE_CHECKING:
     from gpudash.api.sampling import History, history, record, start, stop
     from gpudash.api.snapshot import Snapshot
     from gpudash.api.snapshots import load_snapshot, snapshot
-    from gpudash.api.switches import settings
+    from gpudash.api.switches import Plan, settings
+    from gpudash.api.system import system
     from gpudash.live.recorder import Recorder
     from gpudash.model.accounts import Advice, Breakdown, Finding, Holder, Part, Pin
+    from gpudash.model.comparison import Trial
     from gpudash.model.feed import Mark, Span
     from gpudash.model.gpu import Device, Memory, Process, Stream, Telemetry
     from gpudash.model.job import Job
-    from gpudash.model.settings import Setting
+    from gpudash.model.settings import Setting, SettingChange
     from gpudash.model.snapshot import (
         Allocation,
         Block,
@@ -59,6 +63,7 @@ if TYPE_CHECKING:
         Pool,
         SnapshotSummary,
     )
+    from gpudash.model.system import Fact, System
     from gpudash.model.timeline import Curve
     from gpudash.widgets.dashboard import Dashboard
 
@@ -70,11 +75,13 @@ __all__ = [
     "Breakdown",
     "CallSite",
     "Category",
+    "Comparison",
     "Curve",
     "Dashboard",
     "Device",
     "Event",
     "ExistingFileError",
+    "Fact",
     "FileAccessError",
     "FileFormatError",
     "Finding",
@@ -92,23 +99,28 @@ __all__ = [
     "OomReport",
     "Part",
     "Pin",
+    "Plan",
     "Pool",
     "Process",
     "ReadOnlyError",
     "Recorder",
     "SamplerNotRunningError",
     "Setting",
+    "SettingChange",
     "Snapshot",
     "SnapshotSummary",
     "Span",
     "Stream",
+    "System",
     "Telemetry",
+    "Trial",
     "UnavailableError",
     "UnknownDeviceError",
     "UnknownJobError",
     "UnknownSettingError",
     "__version__",
     "breakdown",
+    "compare",
     "devices",
     "findings",
     "history",
@@ -125,6 +137,7 @@ __all__ = [
     "release_cublas_workspaces",
     "release_outputs",
     "release_tracebacks",
+    "runtime",
     "serve_metrics",
     "settings",
     "show",
@@ -133,6 +146,7 @@ __all__ = [
     "start",
     "stop",
     "streams",
+    "system",
     "telemetry",
 ]
 
@@ -170,11 +184,15 @@ _NAMES_BY_MODULE = {
     "api.jobs": ("jobs", "publish", "serve_metrics"),
     "model.job": ("Job",),
     "api.sampling": ("History", "history", "record", "start", "stop"),
-    "api.switches": ("settings",),
+    "api.switches": ("Plan", "settings"),
+    "api.comparison": ("Comparison", "compare"),
+    "model.comparison": ("Trial",),
+    "api.system": ("system",),
+    "model.system": ("Fact", "System"),
     "live.recorder": ("Recorder",),
     "model.feed": ("Mark", "Span"),
     "model.gpu": ("Device", "Memory", "Process", "Stream", "Telemetry"),
-    "model.settings": ("Setting",),
+    "model.settings": ("Setting", "SettingChange"),
     "model.timeline": ("Curve",),
     "widgets.dashboard": ("Dashboard",),
 }
@@ -182,6 +200,8 @@ _NAMES_BY_MODULE = {
 if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
 
     def __getattr__(name: str) -> object:
+        if name == "runtime":
+            return importlib.import_module("gpudash.runtime")
         for module, names in _NAMES_BY_MODULE.items():
             if name in names:
                 value = globals()[name] = getattr(importlib.import_module(f"gpudash.{module}"), name)

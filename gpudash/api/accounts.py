@@ -1,12 +1,12 @@
 """Where the memory went, and getting it back. `source` is a published process's pid, to ask in place of this one."""
 
 import contextlib
-import json
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
+from gpudash.api.asking import ask, checked
 from gpudash.api.paths import PathLike, is_pid
 from gpudash.api.sampling import open_recording
 from gpudash.backend import devices, main_thread, memory, torch_access
@@ -17,17 +17,13 @@ from gpudash.live.accounting import take_breakdown
 from gpudash.live.local import LocalSource
 from gpudash.model import accounts
 from gpudash.model.accounts import Breakdown, Finding, Holder
-from gpudash.model.errors import FileFormatError, InvalidArgumentError, UnavailableError
-from gpudash.model.feed import Command
+from gpudash.model.errors import UnavailableError
 from gpudash.model.gpu import Device
-from gpudash.model.rebuild import rebuild
 from gpudash.model.result import Results
 from gpudash.remote.attachment import attach
 
 if TYPE_CHECKING:
     from gpudash.api.snapshot import Snapshot
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -51,13 +47,6 @@ def _open(source: object) -> Any:
     return attach(source, briefly=True) if is_pid(source) else open_recording(source)
 
 
-def _ask(source: object, command: Command) -> Any:
-    if not is_pid(source):
-        raise InvalidArgumentError(f"source= takes a published process's pid, not {source!r:.80}.")
-    with contextlib.closing(attach(source, briefly=True)) as attached:
-        return json.loads(attached.run(command) or b"null")
-
-
 def _sendable(device: object) -> object:
     if isinstance(device, Device):
         return device.uuid
@@ -66,30 +55,23 @@ def _sendable(device: object) -> object:
     return None if device is None else str(device)
 
 
-def _checked(kind: type[T], plain: object) -> T:
-    try:
-        return rebuild(kind, plain)
-    except TypeError as error:
-        raise FileFormatError(f"The source's {kind.__name__} is damaged: {error}.") from None
-
-
 def breakdown(device: object = None, *, source: int | None = None) -> Breakdown:
     """The driver's figure for a GPU, in parts that add up. Does not start CUDA."""
     if source is None:
         return take_breakdown(devices.resolve(device))
-    return _checked(Breakdown, _ask(source, {"do": "breakdown", "device": _sendable(device)})["breakdown"])
+    return checked(Breakdown, ask(source, {"do": "breakdown", "device": _sendable(device)})["breakdown"])
 
 
 def holders(device: object = None, *, source: int | None = None) -> Results[Holder]:
     """The names that hold a GPU's memory, largest first. They add up to its allocated bytes."""
     if source is None:
         return scan(devices.resolve_for_cuda(device)).holders
-    answer = _ask(source, {"do": "holders", "device": _sendable(device)})
-    return Results((_checked(Holder, each) for each in answer["items"]), answer["note"])
+    answer = ask(source, {"do": "holders", "device": _sendable(device)})
+    return Results((checked(Holder, each) for each in answer["items"]), answer["note"])
 
 
 def _release(what: str, here: Callable[[], int], source: int | None) -> int:
-    return here() if source is None else int(_ask(source, {"do": "release", "what": what}))
+    return here() if source is None else int(ask(source, {"do": "release", "what": what}))
 
 
 def release_tracebacks(*, source: int | None = None) -> int:
@@ -126,8 +108,8 @@ def last_oom(*, source: PathLike | int | None = None) -> OomReport | None:
     if source is None:
         found = _last_oom_here()
     else:
-        plain = _ask(source, {"do": "oom"}) if is_pid(source) else _part(source, "oom")
-        found = None if plain is None else _checked(accounts.OomReport, plain)
+        plain = ask(source, {"do": "oom"}) if is_pid(source) else _part(source, "oom")
+        found = None if plain is None else checked(accounts.OomReport, plain)
     if found is None:
         return None
     report = OomReport(**vars(found))
@@ -140,5 +122,5 @@ def findings(*, source: PathLike | int | None = None) -> Results[Finding]:
     if source is None:
         found = lifecycle.require().history.parts().get("findings", [])
     else:
-        found = list(_checked(tuple[Finding, ...], _part(source, "findings") or []))
+        found = list(checked(tuple[Finding, ...], _part(source, "findings") or []))
     return Results(found, None if found else "Nothing looks wrong. A finding takes at least 5 s of watching.")

@@ -50,9 +50,10 @@ def show(
 ) -> Dashboard:
     """Displays the dashboard at once, and returns it as an ipywidgets widget.
 
-    `panels` picks from "overview", "memory", "streams" and "settings". `source` is a published process's pid, a
-    `Snapshot`, or the path of a recording or a snapshot, to show in place of this process. `read_only` refuses every
-    change. `jobs` lists this user's published processes. `demo` adds a button that runs a small training job here.
+    `panels` picks from "overview", "memory", "streams", "settings" and "system". `source` is a published process's
+    pid, a `Snapshot`, or the path of a recording or a snapshot, to show in place of this process. `read_only`
+    refuses every change. `jobs` lists this user's published processes. `demo` adds a button that runs a small
+    training job here.
     """
     for panel in panels:
         if panel not in PANELS:

@@ -56,7 +56,7 @@ def _measure(cell: str) -> object:
 
 
 def _magic(line: str, cell: str | None = None) -> Any:
-    """%gpudash [overview] [memory] [streams] [settings] displays the dashboard.
+    """%gpudash [overview] [memory] [streams] [settings] [system] displays the dashboard.
 
     %%gpudash runs its cell, and prints how long that took and what it did to each GPU's memory.
     """

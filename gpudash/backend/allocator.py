@@ -1,7 +1,5 @@
 """Takes the allocator's snapshots, and empties its cache."""
 
-import os
-import re
 from typing import Any
 
 from gpudash.backend import ipython_access, memory, torch_access
@@ -10,10 +8,8 @@ from gpudash.backend.stream_probe import StreamProbe
 from gpudash.backend.streams import torch_streams
 from gpudash.model.errors import UnavailableError
 from gpudash.model.gpu import Device
-from gpudash.model.units import CUBLAS_WORKSPACE_BYTES, MIB
 
 _DEFAULT_POOL = (0, 0)
-_HOPPER = 9
 
 
 def take_snapshot(*, with_history: bool) -> dict[str, Any]:
@@ -46,15 +42,6 @@ def total_allocated() -> int:
 def has_private_pools() -> bool:
     segments = [] if memory.why_not_native() else take_snapshot(with_history=False)["segments"]
     return any(tuple(segment["segment_pool_id"]) != _DEFAULT_POOL for segment in segments)
-
-
-def cublas_workspace_sizes(index: int) -> set[int]:
-    """Those of cuBLAS and of cuBLASLt. Torch's getters are new, and call CUDA."""
-    pairs = re.findall(r":(\d+):(\d+)", os.environ.get("CUBLAS_WORKSPACE_CONFIG", ""))
-    usual = 32 * MIB if torch_access.device_properties()[index].major >= _HOPPER else CUBLAS_WORKSPACE_BYTES
-    lt_kib = os.environ.get("CUBLASLT_WORKSPACE_SIZE", "")
-    configured = sum(1024 * int(kib) * int(count) for kib, count in pairs)
-    return {configured or usual, 1024 * int(lt_kib) if lt_kib.isdecimal() else MIB}
 
 
 def empty_cache(index: int) -> dict[int, int]:

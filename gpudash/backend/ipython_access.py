@@ -89,3 +89,9 @@ def forget_errors() -> None:
             delattr(sys, name)  # %tb and %debug then say that there is none
         else:
             setattr(owner, name, None)
+
+
+def wake_kernel() -> None:
+    """An idle kernel's main thread runs no bytecode until its event loop has something to do."""
+    if loop := getattr(getattr(current_shell(), "kernel", None), "io_loop", None):
+        loop.add_callback(lambda: None)

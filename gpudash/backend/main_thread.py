@@ -1,21 +1,65 @@
-"""Holds the main thread still, between two of its bytecodes, while another looks at its objects.
-
-Otherwise a training loop would go on allocating while the look kept its last step's tensors alive.
-"""
+"""Runs code on the main thread, between two of its bytecodes."""
 
 import contextlib
 import ctypes
 import os
+import queue
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import ClassVar, TypeVar
+
+from gpudash.backend import ipython_access, torch_access
+
+T = TypeVar("T")
 
 _LONGEST_PAUSE_SECONDS = 15.0  # it may have been stopped while it held a lock that the other thread needs
 _PATIENCE_SECONDS = 0.3
+_ANSWER_SECONDS = 1.0
+
+
+class Errand:
+    """Python runs `PyObject_IsTrue` of this as a pending call. Unlike a ctypes callback, that lets Ctrl-C through.
+
+    It may come at any point of the main thread's work, so it must not wait for a lock that the thread can hold.
+    """
+
+    _queued: ClassVar[set["Errand"]] = set()  # also keeps them alive, which Python's queue does not
+
+    def __init__(self, run: Callable[[], None]) -> None:
+        self._run = run
+
+    def __bool__(self) -> bool:
+        self._queued.discard(self)
+        compiler = torch_access.swap_frame_hook(None)  # or inside a compiled function, Dynamo would trace the errand
+        try:
+            with contextlib.suppress(Exception):  # it would come out of the user's code
+                self._run()
+        finally:
+            torch_access.swap_frame_hook(compiler)
+        return False
+
+    def queue(self) -> None:
+        """A main thread that is inside a long native call runs it as soon as it comes out."""
+        if self not in self._queued:
+            self._queued.add(self)
+            api = ctypes.PyDLL(None, handle=ctypes.pythonapi._handle)
+            if api.Py_AddPendingCall(api.PyObject_IsTrue, ctypes.py_object(self)):
+                self._queued.discard(self)
+            ipython_access.wake_kernel()
+
+
+def ask(question: Callable[[], T]) -> T | None:
+    """`None` if the main thread does not come to it soon."""
+    if is_current():
+        return question()
+    answers: queue.SimpleQueue[T] = queue.SimpleQueue()
+    Errand(lambda: answers.put(question())).queue()
+    with contextlib.suppress(queue.Empty):
+        return answers.get(timeout=_ANSWER_SECONDS)
+    return None
 
 
 class _Pause:
-    """Python runs `PyObject_IsTrue` of this as a pending call. Unlike a ctypes callback, that lets Ctrl-C through."""
-
     def __init__(self) -> None:
         self.reset()
 
@@ -23,21 +67,16 @@ class _Pause:
         self.turn = threading.Lock()
         self.has_begun, self.may_go_on = threading.Event(), threading.Event()
         self.may_go_on.set()
-        self.is_queued = False
+        self._errand = Errand(self._stand_still)
 
-    def __bool__(self) -> bool:
-        self.is_queued = False
+    def _stand_still(self) -> None:
         self.has_begun.set()
         self.may_go_on.wait(_LONGEST_PAUSE_SECONDS)
-        return False
 
     def ask(self) -> None:
         self.has_begun.clear()
         self.may_go_on.clear()
-        if not self.is_queued:
-            api, self.is_queued = ctypes.PyDLL(None, handle=ctypes.pythonapi._handle), True
-            if api.Py_AddPendingCall(api.PyObject_IsTrue, ctypes.py_object(self)):
-                self.is_queued = False
+        self._errand.queue()
 
 
 _pause = _Pause()
@@ -49,7 +88,7 @@ def is_current() -> bool:
 
 @contextlib.contextmanager
 def paused() -> Iterator[None]:
-    """A main thread that is inside a long native call, or idle, stops as soon as it comes out."""
+    """Or a training loop would go on allocating while a look at its objects kept its last step's tensors alive."""
     if is_current():
         yield
         return

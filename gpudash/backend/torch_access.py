@@ -1,6 +1,6 @@
 """Reaches torch without importing it or starting CUDA.
 
-The private torch names that we use are here and in `tensors`.
+The private torch names that we use are here, in `tensors`, and in the tables of settings and of facts.
 """
 
 import contextlib
@@ -65,9 +65,14 @@ def has_context(index: int) -> bool:
     return cuda_started() and bool(load()._C._cuda_hasPrimaryContext(index))
 
 
+def device_count() -> int:
+    """Needs CUDA started. The public call asks NVML, and NVML can hang."""
+    return int(load()._C._cuda_getDeviceCount())
+
+
 def used_devices() -> list[int]:
     """Those with a context."""
-    return list(filter(has_context, range(load()._C._cuda_getDeviceCount()))) if cuda_started() else []
+    return list(filter(has_context, range(device_count()))) if cuda_started() else []
 
 
 @contextlib.contextmanager
@@ -98,9 +103,8 @@ def set_allocator_settings(text: str) -> None:
 
 
 def device_properties() -> list[Any]:
-    """Needs CUDA started. The public calls ask NVML for the count, and NVML can hang."""
-    torch = load()
-    return [torch.cuda._get_device_properties(index) for index in range(torch._C._cuda_getDeviceCount())]
+    """Needs CUDA started."""
+    return [load().cuda._get_device_properties(index) for index in range(device_count())]
 
 
 def memory_stats(index: int) -> dict[str, Any]:
@@ -185,6 +189,12 @@ def pool_stream_handle(index: int, level: int, slot: int) -> int | None:
         return None
 
 
+def default_device() -> str:
+    """The public call makes a tensor there, and so a context."""
+    chosen = getattr(load()._GLOBAL_DEVICE_CONTEXT, "device_context", None)
+    return str(chosen.device) if chosen else "cpu"
+
+
 def fp32_precision(backend: str, operation: str) -> str:
     return str(load()._C._get_fp32_precision_getter(backend, operation))
 
@@ -209,13 +219,28 @@ def nears_recompile_limit() -> bool:
     return bool(counts and max(list(counts.values())) >= sys.modules["torch._dynamo.config"].recompile_limit - 1)
 
 
+def swap_frame_hook(hook: object) -> object:
+    """Dynamo's, for the calling thread. Gives the one that was there."""
+    hooks = getattr(sys.modules.get("torch._dynamo.eval_frame"), "set_eval_frame", None)
+    return hooks(hook) if hooks else None
+
+
+def _compile_lock() -> Any:
+    """Dynamo holds it while it compiles, and undoes half of a change that is made meanwhile."""
+    return getattr(sys.modules.get("torch._dynamo.convert_frame"), "compile_lock", None)
+
+
+def after_any_compile() -> contextlib.AbstractContextManager[object]:
+    return _compile_lock() or contextlib.nullcontext()
+
+
 @contextlib.contextmanager
 def holding_off_compiles() -> Iterator[bool]:
-    """Yields `False` if another thread is compiling. Dynamo would then undo half of a change when it ends."""
-    lock = getattr(sys.modules.get("torch._dynamo.convert_frame"), "compile_lock", None)
+    """Never waits. Yields `False` if any thread, this one included, is compiling."""
+    lock = _compile_lock()
     if lock is None:
         yield True
-    elif lock.acquire(blocking=False):
+    elif not lock._is_owned() and lock.acquire(blocking=False):
         try:
             yield True
         finally:

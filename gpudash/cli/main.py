@@ -79,12 +79,16 @@ def inspect(file: Path, **options: Any) -> None:
 
 @commands.command()
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with sizes in bytes.")
-def status(as_json: bool) -> None:
-    """Print the GPUs, jobs, versions and what is wrong."""
+@click.option("--markdown", is_flag=True, help="Print Markdown, for a bug report.")
+@click.option("--brief", is_flag=True, help="Leave out what needs torch imported, which takes seconds.")
+def status(as_json: bool, markdown: bool, brief: bool) -> None:
+    """Print the system, the GPUs, the jobs and what is wrong."""
+    if as_json and markdown:
+        raise click.UsageError("Choose one of --json and --markdown.")
     from gpudash.cli import report  # noqa: PLC0415
 
-    found = report.gather()
-    click.echo(report.as_json(found) if as_json else report.as_text(found))
+    render = report.as_json if as_json else report.as_markdown if markdown else report.as_text
+    click.echo(render(report.gather(with_system=not brief)))
 
 
 def _fail(message: str, status: int) -> None:

@@ -2,19 +2,25 @@
 
 import json
 import platform
+import queue
+import threading
+import warnings
 from dataclasses import dataclass
 
 from gpudash.api.jobs import jobs
-from gpudash.backend import devices, diagnosis, nvml, telemetry
+from gpudash.backend import devices, diagnosis, nvml, telemetry, torch_access
+from gpudash.backend.system.survey import survey
 from gpudash.model.errors import GpudashError
 from gpudash.model.feed import Notice
 from gpudash.model.gpu import Device, Telemetry
 from gpudash.model.job import Job
 from gpudash.model.result import table, to_plain
+from gpudash.model.system import System
 from gpudash.model.units import format_field, printable
 from gpudash.model.version import __version__
 
 _JOB_HEADINGS = ["Published", "Rank", "Command", "GPUs", "Busy", "Reserved", "Stands out"]
+_CUDA_PATIENCE_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -23,9 +29,33 @@ class Report:
     gpus: list[tuple[Device, Telemetry]]
     notices: list[Notice]
     jobs: list[Job]
+    system: System | None
 
 
-def gather() -> Report:
+def _start_cuda(outcome: "queue.SimpleQueue[str | None]") -> None:
+    try:
+        torch_access.start_cuda()
+        outcome.put(None)
+    except GpudashError as error:
+        outcome.put(str(error))
+
+
+def _why_cuda_does_not_start() -> str | None:
+    """On a thread, because a broken driver can hang, and that is when this command is run."""
+    try:
+        if not torch_access.load().backends.cuda.is_built() or nvml.inventory.get().no_gpu:
+            return None
+    except GpudashError as error:
+        return str(error)
+    outcome: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+    threading.Thread(target=_start_cuda, args=[outcome], daemon=True).start()
+    try:
+        return outcome.get(timeout=_CUDA_PATIENCE_SECONDS)
+    except queue.Empty:
+        return f"CUDA has not started after {_CUDA_PATIENCE_SECONDS:.0f} s."
+
+
+def gather(*, with_system: bool) -> Report:
     inventory = nvml.inventory.get()
     found = devices.join(inventory)
     for device in found:  # all at once, so that slow GPUs cost one wait
@@ -39,15 +69,17 @@ def gather() -> Report:
         published: list[Job] = jobs()
     except GpudashError as error:
         published, notices = [], [*notices, Notice(level="warning", text=str(error))]
-    return Report(versions, gpus, notices, published)
+    if with_system:
+        with warnings.catch_warnings(action="ignore"):  # torch's, which say what the report does
+            if trouble := _why_cuda_does_not_start():
+                notices.append(Notice(level="warning", text=trouble))
+    return Report(versions, gpus, notices, published, survey() if with_system else None)
 
 
 def as_json(report: Report) -> str:
     gpus = [device.to_dict() | {"telemetry": reading} for device, reading in report.gpus]
-    return json.dumps(
-        to_plain({"versions": report.versions, "devices": gpus, "jobs": report.jobs, "notices": report.notices}),
-        indent=2,
-    )
+    whole = {"versions": report.versions, "devices": gpus, "jobs": report.jobs, "notices": report.notices}
+    return json.dumps(to_plain(whole | {"system": report.system}), indent=2)
 
 
 def _label(device: Device) -> str:
@@ -69,7 +101,7 @@ def _gpu_row(device: Device, reading: Telemetry) -> list[str]:
     ]
 
 
-def as_text(report: Report) -> str:
+def _overview(report: Report) -> str:
     versions = ", ".join(
         f"{name.replace('_cuda', ' CUDA')} {value}" for name, value in report.versions.items() if value
     )
@@ -89,3 +121,13 @@ def as_text(report: Report) -> str:
         "\n".join(map(printable, remarks)),
     ]
     return "\n\n".join(str(section) for section in sections if section)
+
+
+def as_text(report: Report) -> str:
+    """What changes, and what is wrong, come last, where a terminal still shows them."""
+    return f"{report.system!r}\n\n{_overview(report)}" if report.system else _overview(report)
+
+
+def as_markdown(report: Report) -> str:
+    overview = "".join(f"    {line}\n" for line in _overview(report).splitlines())
+    return f"{overview}\n{report.system.to_markdown()}" if report.system else overview

@@ -12,7 +12,7 @@ from gpudash.model.errors import UnavailableError
 from gpudash.model.feed import Command, Cursor, Update
 
 RECORDING = Path(__file__).with_name("demo.gpudash")
-_LIVE_DURING_REPLAY = ("setting/", "notices", "software", "torch_import_error")
+_LIVE_DURING_REPLAY = ("setting", "notices", "software", "torch_import_error")
 
 
 class DemoSource(LocalSource):

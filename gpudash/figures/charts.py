@@ -172,3 +172,9 @@ TIMELINE: Spec = {
 }
 
 CHARTS = {"overview": OVERVIEW, "memory": MEMORY, "streams": STREAMS, "timeline": TIMELINE}
+
+
+def figure(traces: list[Spec], layout: Spec) -> Any:
+    from plotly.graph_objects import Figure  # noqa: PLC0415 - tables need no plotly
+
+    return Figure(traces, {"template": "plotly_white", **layout})

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpudash.analysis.snapshot import bands
 from gpudash.analysis.snapshot.answers import Answers
-from gpudash.figures.charts import TIMELINE, Spec, escape
+from gpudash.figures.charts import TIMELINE, Spec, escape, figure
 from gpudash.figures.palette import COLORS, SITE_COLORS, translucent
 from gpudash.model.snapshot import Block
 from gpudash.model.units import GIB, MIB, format_bytes
@@ -22,12 +22,6 @@ _BLOCK_COLORS = {
     "pending free": COLORS["power"],
     "free": translucent("reserved", 0.35),
 }
-
-
-def _figure(traces: list[Spec], layout: Spec) -> "Figure":
-    from plotly.graph_objects import Figure  # noqa: PLC0415 - tables need no plotly
-
-    return Figure(traces, {"template": "plotly_white", **layout})
 
 
 def _unit(largest: float) -> tuple[int, str]:
@@ -58,7 +52,7 @@ def timeline(found: Answers, first: int, last: int, search: str) -> "Figure":
             x, text = [event.at for event in shown], [escape(event.text) for event in shown]
             traces.append(spec | {"x": x, "y": [1] * len(x), "text": text})
     title = "Entries" if past.start_us is None else "Seconds"
-    return _figure(traces, TIMELINE["layout"]).update_layout(
+    return figure(traces, TIMELINE["layout"]).update_layout(
         height=520,
         showlegend=True,
         legend={"orientation": "h", "y": -0.18, "traceorder": "normal"},
@@ -110,7 +104,7 @@ def block_map(blocks: Sequence[Block]) -> "Figure":
         "xaxis": {"tickformat": ".1~%", "range": [0, 1]},
         "legend": {"orientation": "h", "y": 1, "yanchor": "bottom"},
     }
-    return _figure([trace for trace in (*bars.values(), edges) if trace["x"]], layout)
+    return figure([trace for trace in (*bars.values(), edges) if trace["x"]], layout)
 
 
 def flame(sizes: Counter[tuple[str, ...]]) -> "Figure":
@@ -129,4 +123,4 @@ def flame(sizes: Counter[tuple[str, ...]]) -> "Figure":
         "tiling": {"orientation": "v"},
     }
     height = 80 + 44 * (1 + max(map(len, shown)))
-    return _figure([trace], {"height": height, "margin": dict.fromkeys("lrtb", 24), "iciclecolorway": SITE_COLORS})
+    return figure([trace], {"height": height, "margin": dict.fromkeys("lrtb", 24), "iciclecolorway": SITE_COLORS})

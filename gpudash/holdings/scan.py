@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from gpudash.backend import allocator, devices, main_thread, memory
+from gpudash.backend import allocator, cublas, devices, main_thread, memory
 from gpudash.backend.tensors import Kind, Reader
 from gpudash.holdings import inside, names
 from gpudash.holdings.heap import Deadline, Heap, OutOfTimeError, rows_of_types
@@ -104,7 +104,7 @@ def scan(device: Device) -> Found:
     if memory.why_not_native():
         blocks = {address: (size, size) for address, size in search.reach.sizes.items()}
     ledger = Ledger(search.claims, Blocks(blocks), search.reach.viewed)
-    holders = ledger.holders(allocated, allocator.cublas_workspace_sizes(device.index))
+    holders = ledger.holders(allocated, cublas.workspace_sizes(device.index))
     if not is_whole:
         holders = [replace(each, note=None) if each.kind == "unattributed" else each for each in holders]
     note = None if is_whole else f"The search stopped after {_LONGEST_SECONDS:.0f} s, so some names are missing."

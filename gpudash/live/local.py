@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from gpudash.live import lifecycle
 from gpudash.live.accounts_desk import AccountsDesk
+from gpudash.live.settings_desk import SettingsDesk
 from gpudash.model.errors import InvalidArgumentError, SamplerNotRunningError
 from gpudash.model.feed import Command, Cursor, Update
 
@@ -16,7 +17,6 @@ class LocalSource:
         self.sampler = lifecycle.hold(self, on_stop=self.close)
         self._next_refresh = 0.0
         self._commands: dict[str, Callable[[Command], bytes | None]] = {
-            "set": self._set,
             "sample_streams": self._sample_streams,
             "refresh_streams": self._refresh_streams,
             "block_map": self.sampler.allocator.block_map,
@@ -24,6 +24,7 @@ class LocalSource:
             "record_allocations": self.sampler.allocator.record_allocations,
             "empty_cache": self.sampler.allocator.empty_cache,
             **AccountsDesk(self.sampler).commands,
+            **SettingsDesk(self.sampler.switchboard).commands,
         }
 
     @property
@@ -43,10 +44,6 @@ class LocalSource:
 
     def close(self) -> None:
         lifecycle.release(self)
-
-    def _set(self, command: Command) -> None:
-        confirmed = command.get("confirmed") is True
-        self.sampler.switchboard.request(command.get("key"), command.get("value"), confirmed=confirmed)
 
     def _sample_streams(self, command: Command) -> None:
         if not isinstance(on := command.get("on"), bool):

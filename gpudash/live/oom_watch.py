@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpudash.analysis import breakdown, oom
-from gpudash.backend import allocator, allocator_options, devices, ipython_access, memory, telemetry, torch_access
+from gpudash.backend import allocator, devices, ipython_access, memory, telemetry, torch_access
 from gpudash.backend.allocation_history import allocation_history
 from gpudash.backend.oom_observer import observer
+from gpudash.backend.settings import allocator_options
 from gpudash.live.history import History
 from gpudash.model.accounts import OomReport, Pin
 from gpudash.model.gpu import Telemetry

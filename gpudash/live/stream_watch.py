@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from gpudash.backend import devices, streams
 from gpudash.backend.allocation_history import allocation_history
 from gpudash.backend.capture_gate import gate
-from gpudash.backend.stream_probe import DriverError
+from gpudash.backend.driver import DriverError
 from gpudash.live.history import History
 from gpudash.live.lanes import Lanes
 from gpudash.model.gpu import Device, Stream

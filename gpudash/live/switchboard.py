@@ -1,21 +1,43 @@
 """Shows the settings as they really are, and makes a page's changes when they cannot hurt running code."""
 
 import threading
-from collections import deque
-from collections.abc import Callable
-from dataclasses import replace
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
-from gpudash.backend import settings, torch_access
-from gpudash.backend.settings_table import SPECS
+from gpudash.backend import main_thread, torch_access
+from gpudash.backend.settings import changes, values
+from gpudash.backend.settings.table import PRESETS, SPECS
 from gpudash.live.history import History
 from gpudash.model.errors import GpudashError, InvalidArgumentError
 from gpudash.model.feed import Mark
 from gpudash.model.settings import Value
 
-_UNTIL_STEP = "the next optimizer step or the end of the cell"
-_FLICKER_CHANGES, _FLICKER_SECONDS = 6, 60.0
-_UNTIL_COMPILED = "the end of the compile"
+_FLICKER_CHANGES = 6
+_FLICKER_SECONDS, _DELIBERATE_FLICKER_SECONDS = 60.0, 2.0
+
+
+@dataclass(eq=False)
+class _Request:
+    """Changes that are made together, so all wait for whatever one waits for."""
+
+    targets: dict[str, Value]
+    undoes: changes.Step | None
+
+    @property
+    def waits_for_step(self) -> bool:
+        return any(SPECS[key].between_steps for key in self.targets)
+
+    @property
+    def needs_main_thread(self) -> bool:
+        return any(SPECS[key].is_per_thread for key in self.targets)
+
+    @property
+    def until(self) -> str:
+        if self.waits_for_step:
+            return "the next optimizer step or the end of the cell"
+        return "the program's next line of Python" if self.needs_main_thread else "the end of the compile"
 
 
 class Switchboard:
@@ -24,86 +46,133 @@ class Switchboard:
         self.user_code_is_running: Callable[[], bool] = lambda: True
         """A script is always running. A notebook knows better and replaces this."""
         self._lock = threading.RLock()
-        self._pending: dict[str, Value] = {}
+        self._requests: list[_Request] = []
         self._failures: dict[str, str] = {}
         self._published: tuple[Any, ...] = ()
         self._values: dict[str, Value | None] = {}
-        self._changes: dict[str, deque[float]] = {key: deque(maxlen=_FLICKER_CHANGES) for key in SPECS}
+        self._on_main_thread = values.read_per_thread()
+        self._deliberate: set[str] = set()
+        self._changed_at: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_FLICKER_CHANGES))
         self._step_hook: Any = None
+        self._errand = main_thread.Errand(lambda: self._apply_if_free(between_steps=not self.user_code_is_running()))
 
-    def request(self, key: object, value: object, *, confirmed: bool) -> None:
-        """Asking for the present value withdraws a pending change."""
-        spec = settings.spec_of(key)
+    def _pending(self) -> dict[str, Value]:
+        return {key: value for request in self._requests for key, value in request.targets.items()}
+
+    def present(self) -> dict[str, Value | None]:
+        """The main thread's, as last seen, where each thread has its own."""
+        if main_thread.is_current():
+            self._on_main_thread = values.read_per_thread()
+        found = values.read_all()
+        return found | {key: value for key, value in self._on_main_thread.items() if found[key] is not None}
+
+    def expected(self) -> dict[str, Value | None]:
         with self._lock:
-            values = settings.read_all()
-            expected = values | self._pending
-            checked = settings.check(spec.key, value, expected)
-            risk = settings.risk_of(spec.key, checked, expected)
-            if checked != values[spec.key] and risk and not confirmed:
-                raise InvalidArgumentError(f"{spec.key} was not changed, because it needs confirming: {risk}")
-            self._failures.pop(spec.key, None)
-            self._pending.pop(spec.key, None)
-            if checked != values[spec.key]:
-                self._pending[spec.key] = checked
+            return self.present() | self._pending()
+
+    def request(self, targets: Mapping[str, object], *, confirmed: bool, undoes: changes.Step | None = None) -> None:
+        """Asking for the present value withdraws a pending change."""
+        with self._lock:
+            present = self.present()
+            expected = present | self._pending()
+            checked = values.check(targets, expected)
+            new = {key: value for key, value in checked.items() if value != present[key]}
+            for key, value in {} if confirmed else new.items():
+                if risk := values.risk_of(key, value, expected | checked):
+                    raise InvalidArgumentError(f"{key} was not changed, because it needs confirming: {risk}")
+            for key in checked:
+                self._failures.pop(key, None)
+                for earlier in self._requests:
+                    earlier.targets.pop(key, None)
+            self._requests = [each for each in self._requests if each.targets]
+            if new or undoes:
+                self._requests.append(_Request(new, undoes))
             self.poll()
+
+    def note_changes(self, step: changes.Step) -> None:
+        """For those that code made through gpudash, which may not last until the next poll."""
+        with self._lock:
+            self._deliberate.update(change.key for change in step)
+            self._publish()
 
     def poll(self) -> None:
         """Makes the changes that are safe now, and publishes what changed, by us or by the user's code."""
         with self._lock:
-            if self._pending:
-                self._apply(between_steps=not self.user_code_is_running())
-            if self._step_hook is None and any(SPECS[key].between_steps for key in self._pending):
+            between_steps = not self.user_code_is_running()
+            if self._requests:
+                self._apply(between_steps=between_steps)
+            if self._step_hook is None and any(request.waits_for_step for request in self._requests):
                 # Registered only once needed, because every optimizer pays for it. It stays until `close`:
                 # torch raises if a hook is removed while it is calling them.
                 self._step_hook = torch_access.after_every_optimizer_step(self._after_step)
             self._publish()
+            needs_errand = any(
+                each.needs_main_thread and (between_steps or not each.waits_for_step) for each in self._requests
+            )
+        if needs_errand and not main_thread.is_current():
+            self._errand.queue()
 
     def _after_step(self, *_: object) -> None:
         # Under torch.compile, the first test is a constant and keeps the rest out of the graph.
-        if not torch_access.load().compiler.is_compiling() and self._pending and not torch_access.in_backward():
+        if not torch_access.load().compiler.is_compiling() and self._requests and not torch_access.in_backward():
             with self._lock:
                 self._apply(between_steps=True)
 
+    def _apply_if_free(self, *, between_steps: bool) -> None:
+        if self._lock.acquire(timeout=0.05):  # its holder may be waiting for the code that this interrupted
+            try:
+                self._apply(between_steps=between_steps)
+            finally:
+                self._lock.release()
+
     def _apply(self, *, between_steps: bool) -> None:
+        on_main_thread = main_thread.is_current()
         with torch_access.holding_off_compiles() as clear:
-            for key in list(self._pending) if clear else ():
-                if between_steps or not SPECS[key].between_steps:
+            for request in list(self._requests) if clear else ():
+                if (between_steps or not request.waits_for_step) and (on_main_thread or not request.needs_main_thread):
+                    self._requests.remove(request)
                     try:
-                        settings.write(key, self._pending.pop(key))
-                        self._changes[key].clear()
+                        changes.make_undoable(request.targets, undoes=request.undoes)
+                        self._deliberate.update(request.targets)
                     except GpudashError as error:
-                        self._failures[key] = str(error)
+                        self._failures |= dict.fromkeys(request.targets, str(error))
+        if on_main_thread:
+            self._on_main_thread = values.read_per_thread()
 
     def _publish(self) -> None:
-        values = settings.read_all()
-        state = (values, dict(self._pending), dict(self._failures), settings.circumstances())
+        present, pending = self.present(), self._pending()
+        last_step = changes.journal[-1] if changes.journal else ()
+        state = (present, pending, dict(self._failures), last_step, values.circumstances())
+        deliberate, self._deliberate = self._deliberate, set()
         if state == self._published:
             return
         self._published = state
-        for key, value in values.items():
-            if self._values.get(key) not in (None, value):
-                self._mark(key, value)
-            setting = settings.describe(key, values, self._pending)
-            until = (_UNTIL_STEP if SPECS[key].between_steps else _UNTIL_COMPILED) if key in self._pending else None
-            note = self._failures.get(key, setting.note)
-            self._history.put(f"setting/{key}", replace(setting, pending_until=until, note=note))
-        self._values = values
+        until = {key: request.until for request in self._requests for key in request.targets}
+        for key, value in present.items():
+            if value is not None and self._values.get(key) not in (None, value):
+                self._mark(key, value, _DELIBERATE_FLICKER_SECONDS if key in deliberate else _FLICKER_SECONDS)
+            setting = values.describe(key, present, pending)
+            self._history.put(
+                f"setting/{key}", replace(setting, pending_until=until.get(key), failure=self._failures.get(key))
+            )
+        self._history.put("setting_actions", {"presets": list(PRESETS), "last_changes": last_step})
+        self._values = present
 
-    def _mark(self, key: str, value: Value | None) -> None:
+    def _mark(self, key: str, value: Value, flicker_seconds: float) -> None:
         """Code that flips a setting on every step, as `sdpa_kernel` does, gets only its first few marks."""
-        now, changes = self._history.clock(), self._changes[key]
-        is_flickering = len(changes) == changes.maxlen and now - changes[0] < _FLICKER_SECONDS
-        changes.append(now)
+        now, times = self._history.clock(), self._changed_at[key]
+        is_flickering = len(times) == times.maxlen and now - times[0] < flicker_seconds
+        times.append(now)
         if not is_flickering:
             self._history.mark(Mark(time=now, kind="setting", text=f"{key} = {value!r}"))
 
     def close(self) -> None:
         with self._lock:
-            self._pending.clear()
+            self._requests.clear()
             self._publish()
             if self._step_hook is not None:
                 self._step_hook.remove()
 
     def abandon(self) -> None:
         """For a forked child, where the lock may be held for ever: leaves the step hook nothing to do."""
-        self._pending = {}
+        self._requests = []

@@ -113,10 +113,20 @@ class Update:
 Command = Mapping[str, Any]
 """`{"do": name, ...}`. It comes from a browser, so its receiver checks every field."""
 
-_QUESTIONS = ("block_map", "snapshot", "breakdown", "holders", "oom", "oom_snapshot")
+_QUESTIONS = (
+    "block_map",
+    "snapshot",
+    "breakdown",
+    "holders",
+    "oom",
+    "oom_snapshot",
+    "plan_settings",
+    "export_settings",
+    "system",
+)
 LOOKING_COMMANDS = ("open", "seek", *_QUESTIONS)
 """Those that change nothing in the process that is watched."""
-SLOW_COMMANDS = (*_QUESTIONS, "scene", "save_snapshot", "empty_cache", "release")
+SLOW_COMMANDS = (*_QUESTIONS, "scene", "save_snapshot", "empty_cache", "release", "clear_cufft_plans", "start_cuda")
 """Those that can take seconds. All others are prompt."""
 REQUEST_THREAD = "gpudash-request"
 """The name of a thread that runs one of them. Stopping waits for such threads."""

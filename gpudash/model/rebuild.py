@@ -31,7 +31,9 @@ def _rebuilt(kind: Any, plain: Any) -> Any:
     if origin in (types.UnionType, typing.Union):
         return _first_fitting(arguments, plain)
     if origin is tuple and isinstance(plain, list):
-        return tuple(_rebuilt(arguments[0], item) for item in plain)
+        kinds = arguments[:1] * len(plain) if arguments[-1] is ... else arguments
+        if len(kinds) == len(plain):
+            return tuple(map(_rebuilt, kinds, plain))
     if origin is Mapping and isinstance(plain, dict):
         return {key: _rebuilt(arguments[1], item) for key, item in plain.items()}
     if dataclasses.is_dataclass(kind) and isinstance(kind, type) and isinstance(plain, dict):

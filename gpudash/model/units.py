@@ -25,6 +25,14 @@ def format_change(size: float) -> str:
     return "+" * (size > 0) + format_bytes(size)
 
 
+def format_duration(seconds: float) -> str:
+    """For times far below a second."""
+    for unit, scale in (("s", 1), ("ms", 1e3)):
+        if abs(seconds) * scale >= 0.9995:
+            return f"{seconds * scale:.3g} {unit}" if abs(seconds) < 100 else f"{seconds:.0f} s"
+    return f"{seconds * 1e6:.3g} µs"
+
+
 _BY_SUFFIX: dict[str, Callable[[float], str]] = {
     "bytes": format_bytes,
     "percent": "{:.0f}%".format,

@@ -13,7 +13,7 @@ from gpudash.widgets import wire
 from gpudash.widgets.channel import Channel
 from gpudash.widgets.display import EarlyDisplay
 
-PANELS = ("overview", "memory", "streams", "settings")
+PANELS = ("overview", "memory", "streams", "settings", "system")
 SNAPSHOT_PANEL = "snapshot"
 """The whole page, for a snapshot that was opened by itself."""
 

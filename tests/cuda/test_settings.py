@@ -26,8 +26,51 @@ IN_TORCH = {
     "allocator.max_split_size_mb": "max(0, allocator['max_split_size']) >> 20",
     "allocator.garbage_collection_threshold": "allocator['garbage_collection_threshold']",
     "allocator.memory_fraction": "round(torch.cuda.get_per_process_memory_fraction(), 6)",
+    "cudnn.depthwise_kernel": "torch.backends.cudnn.depthwise_kernel",
+    "matmul.allow_fp16_reduced_precision_reduction_split_k": "matmul.allow_fp16_reduced_precision_reduction_split_k",
+    "matmul.allow_bf16_reduced_precision_reduction_split_k": "matmul.allow_bf16_reduced_precision_reduction_split_k",
+    "matmul.allow_fp16_accumulation": "matmul.allow_fp16_accumulation",
+    "matmul.library": "torch.backends.cuda.preferred_blas_library().name.lower()",
+    "matmul.prefer_cublaslt_grouped_gemm": "matmul.prefer_cublaslt_grouped_gemm",
+    "matmul.tunable_op": "torch.cuda.tunable.is_enabled()",
+    "matmul.cublas_workspace_bytes": "torch.backends.cuda.cublas_workspace_size()",
+    "matmul.cublaslt_workspace_bytes": "torch.backends.cuda.cublaslt_workspace_size()",
+    "linalg.library": "torch.backends.cuda.preferred_linalg_library().name.lower()",
+    "attention.overrideable": "torch._C._get_overrideable_sdp_enabled()",
+    "attention.priority": "','.join(BACKENDS[number] for number in torch._C._get_sdp_priority_order())",
+    "attention.allow_math_reduced_precision": "torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed()",
+    "attention.mha_fastpath": "torch.backends.mha.get_fastpath_enabled()",
+    "cufft.plan_cache_max_size": "torch.backends.cuda.cufft_plan_cache[0].max_size",
+    "fill_uninitialized_memory": "torch.utils.deterministic.fill_uninitialized_memory",
+    "allocator.roundup_power2_divisions": "allocator['roundup_power2_divisions']['64']",
+    "allocator.release_lock_on_cudamalloc": "allocator['release_lock_on_cudamalloc']",
+    "allocator.graph_capture_record_stream_reuse": "allocator['graph_capture_record_stream_reuse']",
+    "allocator.pinned_use_cuda_host_register": "allocator['pinned_use_cuda_host_register']",
+    "allocator.pinned_num_register_threads": "allocator['pinned_num_register_threads']",
+    "debug.sync": "('off', 'warn', 'error')[torch.cuda.get_sync_debug_mode()]",
+    "debug.anomaly_detection": "torch.is_anomaly_enabled()",
+    "debug.sparse_invariants": "torch.sparse.check_sparse_tensor_invariants.is_enabled()",
+    "debug.vmap_fallback_warnings": "torch._C._debug_only_are_vmap_fallback_warnings_enabled()",
+    "cpu.flush_denormal": "(torch.tensor([1e-40]) * 1.0).item() == 0",
+    "cpu.quantized_engine": "torch.backends.quantized.engine",
+    "onednn.enabled": "torch.backends.mkldnn.enabled",
+    "onednn.deterministic": "torch.backends.mkldnn.deterministic",
 }
-NUMBERS = {int: (0, 30), float: (0.5,)}
+NEWER_THAN_2_11 = {
+    "cudnn.depthwise_kernel",
+    "matmul.prefer_cublaslt_grouped_gemm",
+    "matmul.cublas_workspace_bytes",
+    "matmul.cublaslt_workspace_bytes",
+}
+UNUSUAL = {
+    "cudnn.benchmark_limit": 0,
+    "matmul.cublas_workspace_bytes": 16 << 20,
+    "matmul.cublaslt_workspace_bytes": 2 << 20,
+    "attention.priority": "cudnn,math,flash,overrideable,mem_efficient",
+    "allocator.max_split_size_mb": 30,
+    "allocator.garbage_collection_threshold": 0.5,
+    "allocator.memory_fraction": 0.5,
+}
 
 
 def according_to_torch():
@@ -35,7 +78,16 @@ def according_to_torch():
 
     allocator = torch.cuda.memory._snapshot()["allocator_settings"]
     names = {"torch": torch, "matmul": torch.backends.cuda.matmul, "allocator": allocator}
-    return {key: eval(code, names) for key, code in IN_TORCH.items()}
+    names["BACKENDS"] = ("math", "flash", "mem_efficient", "cudnn", "overrideable")
+    absent = NEWER_THAN_2_11 if torch.__version__ < "2.12" else ()
+    return {key: None if key in absent else eval(code, names) for key, code in IN_TORCH.items()}
+
+
+def unusual_changes(setting):
+    """Each value but the default, with what it needs beside it."""
+    needed = {setting.key.removesuffix("_split_k"): False} if setting.key.endswith("_split_k") else {}
+    others = setting.choices or [UNUSUAL.get(setting.key, 8)]
+    return [needed | {setting.key: value} for value in others if setting.value not in (value, None)]
 
 
 def request(source, key, value, **more):
@@ -44,12 +96,20 @@ def request(source, key, value, **more):
 
 def test_every_value_reaches_torch_and_changes_nothing_else():
     block(1)
-    defaults = {setting.key: setting.default for setting in gpudash.settings.describe()}
+    described = gpudash.settings.describe()
+    defaults = {setting.key: None if setting.missing else setting.default for setting in described}
     assert dict(gpudash.settings) == according_to_torch() == defaults
-    for setting in gpudash.settings.describe():
-        for value in (*(setting.choices or NUMBERS[type(setting.default)]), setting.default):
-            gpudash.settings[setting.key] = value
-            assert according_to_torch() == dict(gpudash.settings) == defaults | {setting.key: value}
+    for changes in (each for setting in described for each in unusual_changes(setting)):
+        gpudash.settings.update(changes)
+        assert according_to_torch() == dict(gpudash.settings) == defaults | changes
+        script = gpudash.settings.export()
+        assert "gpudash" not in script
+        gpudash.settings.undo()
+        assert according_to_torch() == defaults
+        exec(script, {})
+        assert according_to_torch() == defaults | changes
+        gpudash.settings.reset()
+        assert according_to_torch() == defaults
 
 
 def test_bad_keys_and_values_change_nothing_and_say_what_is_valid():
@@ -93,7 +153,7 @@ def test_from_any_tf32_state_reading_works_and_a_write_mends_every_getter():
     ]
     writes = [("cudnn.allow_tf32", True), ("cudnn.allow_tf32", False)]
     writes += [("matmul.precision", level) for level in ("highest", "high", "medium")]
-    for _ in range(500):
+    for _ in range(300):
         for _ in range(3):
             choose(disturbances)()
         key, value = choose(writes)

@@ -70,10 +70,28 @@ EXPORT CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
   delete allocation;
   return CUDA_SUCCESS;
 }
-EXPORT CUresult cuMemMap(CUdeviceptr, size_t, size_t, CUmemGenericAllocationHandle, unsigned long long) {
+EXPORT CUresult cuMemMap(CUdeviceptr start, size_t, size_t, CUmemGenericAllocationHandle handle,
+                         unsigned long long) {
+  ENTER;
+  allocations[(char*)start] = *(Allocation*)handle;
   return CUDA_SUCCESS;
 }
-EXPORT CUresult cuMemUnmap(CUdeviceptr, size_t) { return CUDA_SUCCESS; }
+EXPORT CUresult cuMemUnmap(CUdeviceptr start, size_t size) {
+  ENTER;
+  allocations.erase(allocations.lower_bound((char*)start), allocations.lower_bound((char*)start + size));
+  return CUDA_SUCCESS;
+}
+EXPORT CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* names, void** out,
+                                       CUdeviceptr pointer) {
+  NEEDS_DRIVER;
+  cudaPointerAttributes found;
+  cudaPointerGetAttributes(&found, (void*)pointer);
+  for (unsigned i = 0; i < count; i++)
+    *(int*)out[i] = names[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE      ? found.type
+                    : names[i] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL ? found.device
+                                                                      : 0;
+  return CUDA_SUCCESS;
+}
 EXPORT CUresult cuMemSetAccess(CUdeviceptr, size_t, const CUmemAccessDesc*, size_t) { return CUDA_SUCCESS; }
 EXPORT CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
   return (CUresult)cudaThreadExchangeStreamCaptureMode((cudaStreamCaptureMode*)mode);

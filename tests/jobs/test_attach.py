@@ -108,6 +108,9 @@ def test_read_only_is_enforced_at_either_end(tmp_path, job):
             "holders",
             "oom",
             "oom_snapshot",
+            "plan_settings",
+            "export_settings",
+            "system",
         )
         with pytest.raises(gpudash.ReadOnlyError):
             source.run(BENCHMARK_ON)

@@ -47,7 +47,7 @@ function mount(host, shared) {
   const surface = new Surface();
   surface.isSeen = false;
   const context = { ...shared, view: new View(store, surface.redraw) };
-  const showsGpus = options.panels.some((name) => name !== "settings");
+  const showsGpus = options.panels.some((name) => name !== "settings" && name !== "system");
   const builders =
     options.panels[0] === "snapshot"
       ? [snapshots]

@@ -88,6 +88,24 @@ export function download(content, name) {
 }
 
 /**
+ * A page that is served over plain HTTP from another host has no clipboard API.
+ * @param {string} text
+ * @returns {Promise<boolean>} whether it worked
+ */
+export async function copy(text) {
+  try {
+    await navigator.clipboard.writeText(text);
+    return true;
+  } catch {
+    const area = document.body.appendChild(make("textarea", {}, text));
+    area.select();
+    const worked = document.execCommand("copy");
+    area.remove();
+    return worked;
+  }
+}
+
+/**
  * JupyterLab cancels these keys before a slider sees them.
  * @param {HTMLInputElement} slider
  */

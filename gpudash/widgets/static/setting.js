@@ -10,12 +10,13 @@ import { sentence } from "./format.js";
 const ANSWER_MS = 800;
 
 /** @param {Value} value */
-const spoken = (value) => (value === true ? "on" : value === false ? "off" : String(value));
+export const spoken = (value) => (value === true ? "on" : value === false ? "off" : String(value));
 
 /** @param {Result} setting */
 function inputFor(setting) {
   if (typeof setting.default === "boolean") return make("input", { type: "checkbox", role: "switch" });
-  if (!setting.choices.length) return make("input", { type: "number", min: "0", step: "any" });
+  if (typeof setting.default === "number") return make("input", { type: "number", min: "0", step: "any" });
+  if (!setting.choices.length) return make("input", { type: "text", spellcheck: "false" });
   return make(
     "select",
     {},
@@ -42,6 +43,11 @@ export class SettingControl {
     button("Change anyway", () => this.#answer(true)),
     this.#keep,
   );
+  #default = make("span");
+  #code = make("code", { class: "gd-code" });
+  #clear = button("Clear the plans", async () => {
+    this.#refusal = (await this.#context.link.fetch({ do: "clear_cufft_plans" })).refusal;
+  });
   #context;
   #setting;
   /** @type {any} */
@@ -58,7 +64,7 @@ export class SettingControl {
     this.#input = Object.assign(inputFor(setting), { id: inputId });
     this.#input.dataset.setting = setting.key;
     this.#input.setAttribute("aria-describedby", helpId);
-    this.#input.addEventListener("input", () => (this.#isTyping = this.#input.type === "number"));
+    this.#input.addEventListener("input", () => (this.#isTyping = ["number", "text"].includes(this.#input.type)));
     this.#input.addEventListener("blur", () => (this.#isTyping = false));
     this.#input.addEventListener("change", () => this.#chosen());
     // In JupyterLab, Enter alone commits nothing.
@@ -68,10 +74,17 @@ export class SettingControl {
     this.element = make(
       "div",
       { class: "gd-setting" },
-      make("label", { for: inputId }, String(setting.label), make("code", {}, String(setting.key))),
+      make(
+        "label",
+        { for: inputId },
+        String(setting.label),
+        make("code", {}, String(setting.key)),
+        ...(setting.recompiles ? [make("span", { title: "Compiled models recompile" }, "⟳")] : []),
+      ),
       this.#input,
-      make("p", { id: helpId }, String(setting.help)),
-      make("div", { class: "gd-pending" }, this.#status, this.#withdraw),
+      make("p", { id: helpId }, `${setting.help} `, this.#default),
+      this.#code,
+      make("div", { class: "gd-pending" }, this.#status, this.#withdraw, this.#clear),
       this.#confirmation,
     );
   }
@@ -112,6 +125,8 @@ export class SettingControl {
   /** @param {Result} setting */
   draw(setting) {
     if (setting.value !== this.#setting.value) this.#refusal = null;
+    if (this.#input.options && setting.choices.join() !== this.#setting.choices.join())
+      this.#input.replaceChildren(...inputFor(setting).children);
     this.#setting = setting;
     this.#draw();
   }
@@ -129,10 +144,17 @@ export class SettingControl {
     const until = sent ? "the end of the cell" : setting.pending_until;
     const reason = setting.missing?.value;
     const remark =
-      this.#refusal ?? setting.note ?? (reason && !reason.includes("not imported") ? sentence(reason) : null);
+      this.#refusal ??
+      setting.failure ??
+      setting.note ??
+      (reason && !reason.includes("not imported") ? sentence(reason) : null);
     setText(this.#status, waiting === null ? remark : `Pending: ${spoken(waiting)}, at ${until}.`);
     this.#withdraw.hidden = waiting === null || input.disabled;
     setText(this.#risk, this.#question?.risk);
+    setText(this.#default, `Default: ${spoken(setting.default)}.`);
+    setText(this.#code, setting.code);
+    this.#clear.hidden = !setting.key.startsWith("cufft.") || input.disabled;
+    this.#status.classList.toggle("gd-error", waiting !== null || Boolean(this.#refusal || setting.failure));
     this.#confirmation.hidden = !this.#question;
     this.element.classList.toggle("gd-changed", setting.value !== null && setting.value !== setting.default);
   }

@@ -1,59 +1,94 @@
 // The Settings tab.
 
-import { button, make, setText } from "./dom.js";
+import { make, setText } from "./dom.js";
 import { SettingControl } from "./setting.js";
+import { settingActions } from "./setting_actions.js";
+import { torchImport } from "./torch_import.js";
 
-/** @import {Context, Panel} from "./types" */
+/** @import {Context, Panel, Result} from "./types" */
 
-const NOT_IMPORTED =
-  "The settings appear once torch is imported. gpudash waits for your import, which fixes the allocator backend.";
+const COMMON = "Common";
+
+/**
+ * @param {Result} setting
+ * @param {string} query
+ */
+function matches({ key, label, help, group, code }, query) {
+  const text = [key, label, help, group, code].join(" ").toLowerCase();
+  return query
+    .toLowerCase()
+    .split(/\s+/)
+    .every((word) => text.includes(word));
+}
 
 /**
  * @param {Context} context
  * @returns {Panel}
  */
 export function settings(context) {
-  const { store, link } = context;
+  const { store, link, view } = context;
   /** @type {Map<string, SettingControl>} */
   const controls = new Map();
   /** @type {Map<string, HTMLElement>} */
   const groups = new Map();
-  let hasAskedForTorch = false;
-  const importTorch = () => {
-    hasAskedForTorch = true;
-    link.request({ do: "import_torch" });
-  };
-  const [message, importButton] = [make("span"), button("Import torch now", importTorch)];
+  const [importer, actions] = [torchImport(context), settingActions(context)];
+  const input = () => view.redraw();
+  const search = make("input", {
+    type: "search",
+    placeholder: "Search settings",
+    "aria-label": "Search settings",
+    input,
+  });
+  const [onlyChanged, showsCode] = [
+    make("input", { type: "checkbox", input }),
+    make("input", { type: "checkbox", input }),
+  ];
+  const filters = make(
+    "div",
+    { class: "gd-row" },
+    search,
+    make("label", { class: "gd-check" }, onlyChanged, "Changed only"),
+    make("label", { class: "gd-check" }, showsCode, "Show code"),
+  );
+  const [message, empty] = [make("p", { class: "gd-notes" }), make("p", { class: "gd-empty" })];
   const grid = make("div", { class: "gd-settings" });
 
-  /** @param {import("./types").Result} setting */
+  /** @param {Result} setting */
   function addControl(setting) {
-    const group =
-      groups.get(setting.group) ?? grid.appendChild(make("section", {}, make("h3", {}, `${setting.group}`)));
+    const name = setting.is_common ? COMMON : String(setting.group);
+    const group = groups.get(name) ?? make("section", {}, make("h3", {}, name), make("div"));
+    if (!groups.has(name)) grid[name === COMMON ? "prepend" : "append"](group);
     const control = new SettingControl(context, setting);
-    groups.set(setting.group, group);
+    groups.set(name, group);
     controls.set(setting.key, control);
-    group.append(control.element);
+    group.lastElementChild?.append(control.element);
     return control;
   }
 
+  const bar = make("div", { class: "gd-spread" }, filters, actions.buttons);
   return {
-    element: make("div", {}, make("div", { class: "gd-row gd-caption" }, message, importButton), grid),
+    element: make("div", { class: "gd-stacked" }, importer.element, bar, actions.element, message, empty, grid),
     draw() {
       const all = [...store.parts].filter(([name]) => name.startsWith("setting/")).map(([, setting]) => setting);
+      const wanted = all.filter(
+        (each) => matches(each, search.value) && (!onlyChanged.checked || each.is_changed || each.pending !== null),
+      );
       for (const setting of all) (controls.get(setting.key) ?? addControl(setting)).draw(setting);
+      const keys = new Set(wanted.map(({ key }) => key));
+      for (const [key, { element }] of controls) element.hidden = !keys.has(key);
+      for (const group of groups.values()) group.hidden = !group.querySelector(".gd-setting:not([hidden])");
+      grid.classList.toggle("gd-with-code", showsCode.checked);
+      const why = search.value
+        ? `No ${onlyChanged.checked ? "changed " : ""}setting matches.`
+        : "Every setting is at its default.";
+      setText(empty, all.length && !wanted.length ? why : null);
       const process = store.parts.get("origin")?.process;
       const lacksTorch = Boolean(process) && all.every(({ value }) => value === null);
-      // A served page's kernel runs no code of the user's, so there is no import to wait for.
-      if (lacksTorch && document.body.dataset.voila && link.accepts("start_demo") && !hasAskedForTorch) importTorch();
-      importButton.hidden = !lacksTorch || hasAskedForTorch || !link.accepts("import_torch");
-      const waiting =
-        hasAskedForTorch && link.accepts("import_torch")
-          ? (store.parts.get("torch_import_error") ?? "Importing torch, once no cell is running…")
-          : NOT_IMPORTED;
+      importer.draw(lacksTorch);
+      actions.draw(lacksTorch);
       const access = link.accepts("set") ? "live" : "read-only";
       const whose = process ? `Torch's settings in ${process}, ${access}.` : "The settings as last seen.";
-      setText(message, lacksTorch ? waiting : `${whose} A dot marks one that differs from its default.`);
+      setText(message, lacksTorch ? null : `${whose} ● differs from its default. ⟳ recompiles compiled models.`);
     },
   };
 }

@@ -5,6 +5,7 @@ import { memory } from "./memory.js";
 import { overview } from "./overview.js";
 import { settings } from "./settings.js";
 import { streams } from "./streams.js";
+import { system } from "./system.js";
 
 /** @import {Context, Panel, Result} from "./types" */
 
@@ -14,6 +15,7 @@ const PANELS = {
   memory: { label: "Memory", build: memory, needsDevice: true },
   streams: { label: "Streams", build: streams, needsDevice: true },
   settings: { label: "Settings", build: settings, needsDevice: false },
+  system: { label: "System", build: system, needsDevice: false },
 };
 
 /**

@@ -1,7 +1,10 @@
 """TF32. Torch keeps it twice, in old flags and a new tree, and the old getters raise when the two disagree."""
 
 from gpudash.backend import torch_access
+from gpudash.backend.settings.spec import Restore
 from gpudash.backend.torch_access import fp32_precision, set_fp32_precision
+
+_TREE = {"generic": ("all",), "cuda": ("all", "matmul", "conv", "rnn"), "mkldnn": ("all", "matmul", "conv", "rnn")}
 
 
 def matmul_level() -> str:
@@ -24,7 +27,9 @@ def mixed_state_note() -> str | None:
         _ = torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
     except RuntimeError:
         return "Mixed state: torch's old and new TF32 flags disagree, so its old getters raise. Any change mends it."
-    return None
+    parents = {"backends": fp32_precision("generic", "all"), "cudnn": fp32_precision("cuda", "all")}
+    governing = [f"{owner}.fp32_precision is {value!r}" for owner, value in parents.items() if value != "none"]
+    return f"{' and '.join(governing)}, which a change here clears." if governing else None
 
 
 def write(level: str, *, cudnn: bool) -> None:
@@ -41,3 +46,17 @@ def write(level: str, *, cudnn: bool) -> None:
     if level == "highest":
         set_fp32_precision("cuda", "matmul", "none")
     torch.backends.cudnn.allow_tf32 = cudnn
+
+
+def keep() -> Restore:
+    """Also the parents, the CPU's leaves and cuDNN's RNNs, which `write` moves."""
+    level, cudnn = matmul_level(), cudnn_allowed()
+    tree = {(backend, name): fp32_precision(backend, name) for backend, names in _TREE.items() for name in names}
+
+    def restore() -> None:
+        write(level, cudnn=cudnn)
+        for node, precision in tree.items():
+            if fp32_precision(*node) != precision:
+                set_fp32_precision(*node, precision)
+
+    return restore

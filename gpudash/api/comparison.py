@@ -1,0 +1,195 @@
+"""`gpudash.compare`."""
+
+import contextlib
+import itertools
+import random
+import statistics
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from gpudash.analysis import noise
+from gpudash.backend import devices, measuring, outputs, torch_access
+from gpudash.backend.settings import changes, values
+from gpudash.files.progress import progress_bar
+from gpudash.model.comparison import Trial
+from gpudash.model.errors import InvalidArgumentError, UnavailableError
+from gpudash.model.result import Results
+from gpudash.model.settings import Value
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+Combination = dict[str, Value]
+
+_MOST_COMBINATIONS, _MOST_CALLS = 256, 10_000
+_PLAN_CACHE = "cuDNN's plan cache ignores it, so the first plan found for a shape would serve every value"
+_REFUSED = {
+    "cudnn.benchmark": f"{_PLAN_CACHE}. Time each value in a process of its own",
+    "cudnn.benchmark_limit": f"{_PLAN_CACHE}. Time each value in a process of its own",
+    "debug.sync": "it only reports waits for the GPU, and timing has to wait for it",
+}
+_UNREPEATABLE = "the baseline gave two different results, so the function is not repeatable"
+
+
+class Comparison(Results[Trial]):
+    """A trial for each combination, the baseline first. It prints as a table."""
+
+    def plot(self) -> "Figure":
+        """Time with its spread, memory and the numeric difference."""
+        from gpudash.figures.comparison import plot  # noqa: PLC0415
+
+        return plot(self)
+
+
+def _combinations(grid: object) -> list[Combination]:
+    if not isinstance(grid, Mapping) or not grid:
+        raise InvalidArgumentError(
+            f'The grid maps keys to values, as {{"matmul.precision": ["highest", "high"]}}, not {grid!r:.80}.'
+        )
+    options, count = {}, 1
+    for key, given in grid.items():
+        if values.spec_of(key).key in _REFUSED:
+            raise InvalidArgumentError(f"{key} cannot be compared: {_REFUSED[key]}.")
+        if isinstance(given, str | bytes) or not isinstance(given, Sequence) or not given:
+            raise InvalidArgumentError(f"{key} needs a list of the values to try, not {given!r:.80}.")
+        if (count := count * len(given)) > _MOST_COMBINATIONS:
+            raise InvalidArgumentError(f"The grid has more than {_MOST_COMBINATIONS} combinations.")
+        options[key] = list(dict.fromkeys(values.checked_value(key, value) for value in given))
+    return [dict(zip(options, chosen, strict=True)) for chosen in itertools.product(*options.values())]
+
+
+def _check_count(name: str, count: object, least: int) -> None:
+    if type(count) is not int or not least <= count <= _MOST_CALLS:
+        raise InvalidArgumentError(f"{name} takes a whole number from {least} to {_MOST_CALLS:,}, not {count!r:.40}.")
+
+
+class _Bench:
+    """Sets the stage for each call, and reports progress."""
+
+    def __init__(self, function: Callable[[], object], index: int, on_call: Callable[[], None]) -> None:
+        self._function, self._index, self._on_call = function, index, on_call
+        self.restore_random_state = measuring.keep_random_state()
+
+    @contextlib.contextmanager
+    def _under(self, combination: Combination) -> Iterator[None]:
+        _, restore = changes.make(combination)
+        try:
+            self.restore_random_state()
+            yield
+        except Exception as error:
+            error.add_note(f"gpudash.compare was running it with {combination}.")
+            raise
+        finally:
+            restore()
+        self._on_call()
+
+    def time(self, combination: Combination) -> float:
+        with self._under(combination):
+            return measuring.seconds_of(self._function, self._index)
+
+    def observe(self, combination: Combination) -> tuple[list[Any], int | str]:
+        with self._under(combination):
+            result, peak = measuring.result_and_peak(self._function, self._index)
+        return outputs.numbers_in(result), peak
+
+    def series(self, combinations: list[Combination], rounds: int) -> list[list[float]]:
+        """Each round takes them in a new order."""
+        times: list[list[float]] = [[] for _ in combinations]
+        order = random.Random(0)
+        for _ in range(rounds):
+            for place in order.sample(range(len(combinations)), len(combinations)):
+                times[place].append(self.time(combinations[place]))
+        return times
+
+    def effects(self, combinations: list[Combination]) -> list[tuple[outputs.Difference | str, int | str]]:
+        """Each one's difference and peak. The baseline runs first and last, so that drifting state shows."""
+        baseline, _ = self.observe(combinations[0])
+        found = []
+        for combination in (*combinations[1:], combinations[0]):
+            result, peak = self.observe(combination)
+            found.append((outputs.difference(result, baseline), peak))
+        *others, (repeat, _) = found
+        if baseline and (isinstance(repeat, str) or repeat.absolute):
+            return [(_UNREPEATABLE, peak) for _, peak in (found[-1], *others)]
+        return [found[-1], *others]
+
+
+def _trial(
+    combination: Combination,
+    times: list[float],
+    ratio: noise.Ratio,
+    difference: outputs.Difference | str,
+    peak: int | str,
+    verdict: Any,
+) -> Trial:
+    lower, median, upper = statistics.quantiles(times, n=4, method="inclusive")
+    missing = {"peak_bytes": peak} if isinstance(peak, str) else {}
+    missing |= {"max_difference": difference} if isinstance(difference, str) else {}
+    return Trial(
+        settings=combination,
+        median_seconds=median,
+        lower_quartile_seconds=lower,
+        upper_quartile_seconds=upper,
+        time_ratio=1.0 if verdict == "baseline" else ratio.median,
+        time_ratio_interval=(ratio.low, ratio.high),
+        verdict=verdict,
+        peak_bytes=None if isinstance(peak, str) else peak,
+        max_difference=None if isinstance(difference, str) else difference.absolute,
+        relative_difference=None if isinstance(difference, str) else difference.relative,
+        samples_seconds=tuple(times),
+        missing=missing,
+    )
+
+
+def _note(combination: Combination, control: noise.Ratio, repeats: int) -> str:
+    notes = [f"{repeats} rounds. Against itself, the baseline read {control.low - 1:+.1%} to {control.high - 1:+.1%}."]
+    if any(key.startswith("allocator.") for key in combination):
+        notes.append("Allocator options act on new segments, and the cache carries over between calls.")
+    if any(values.spec_of(key).recompiles for key in combination) and torch_access.nears_recompile_limit():
+        notes.append("A compiled function is at its recompile limit, so some combinations may have run uncompiled.")
+    return " ".join(notes)
+
+
+def compare(
+    fn: Callable[[], object],
+    grid: Mapping[str, Sequence[Value]],
+    *,
+    repeats: int = 20,
+    warmup: int = 2,
+    device: object = None,
+) -> Comparison:
+    """Runs `fn()` under each combination of the settings in `grid`. The baseline is the first value of each.
+
+    `fn` should give the same result whenever the random state is the same, and return what is to be compared.
+    Every setting and the random state are restored, however it ends.
+    """
+    if not callable(fn):
+        raise InvalidArgumentError(f"compare takes a function to call, not a {type(fn).__name__}.")
+    combinations = _combinations(grid)
+    _check_count("repeats", repeats, noise.LEAST_ROUNDS)
+    _check_count("warmup", warmup, 0)
+    torch_access.start_cuda()
+    for combination in combinations:
+        changes.prepare(combination)
+    found = devices.resolve_for_cuda(device)
+    if found.index is None:
+        raise UnavailableError(f"Nothing can be timed on this GPU: {found.missing['index']}.")
+    if torch_access.load().cuda.is_current_stream_capturing():
+        raise UnavailableError("Nothing can be timed while a CUDA graph is being captured.")
+    with_control = [*combinations, combinations[0]]
+    calls, total = itertools.count(1), warmup * len(combinations) + (repeats + 1) * len(with_control)
+    with changes.all_restored(), progress_bar("Comparing") as progress:
+        bench = _Bench(fn, found.index, lambda: progress(next(calls) / total))
+        try:
+            changes.make({"debug.sync": "off"})
+            bench.series(combinations, warmup)
+            effects = bench.effects(combinations)
+            *times, again = bench.series(with_control, repeats)
+        finally:
+            bench.restore_random_state()
+    control, trials = noise.ratio(again, times[0]), []
+    for place, combination in enumerate(combinations):
+        ratio = noise.ratio(times[place], times[0]) if place else control
+        verdict = noise.verdict(ratio, control) if place else "baseline"
+        trials.append(_trial(combination, times[place], ratio, *effects[place], verdict))
+    return Comparison(trials, _note(combinations[0], control, repeats))

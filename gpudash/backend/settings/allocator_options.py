@@ -1,0 +1,131 @@
+"""The allocator's options. Torch resets some whenever any is set, and reading them has side effects."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Mapping
+from typing import ClassVar
+
+from gpudash.backend import memory, torch_access
+from gpudash.backend.allocation_history import allocation_history
+from gpudash.model.settings import Value
+from gpudash.model.units import MIB
+
+VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+"""The first that is set is used alone."""
+DEFAULTS: dict[str, Value] = {
+    "expandable_segments": False,
+    "max_split_size_mb": 0,
+    "garbage_collection_threshold": 0.0,
+    "roundup_power2_divisions": 0,
+    "release_lock_on_cudamalloc": False,
+    "graph_capture_record_stream_reuse": False,
+    "pinned_use_cuda_host_register": False,
+    "pinned_num_register_threads": 1,
+}
+"""The options that torch can report. It takes others, which could not be read back."""
+_RESET_UNLESS_NAMED = ("roundup_power2_divisions", "max_non_split_rounding_mb")
+_PARSERS: dict[type, Callable[[str], Value]] = {bool: "True".__eq__, int: int, float: float}
+
+_SHARE_OF_A_CORE, _SHORTEST_PERIOD_SECONDS = 0.0005, 2.0
+
+
+class _LastRead:
+    values: ClassVar[dict[str, Value | None]] = {}
+    text = ""
+    fresh_until = 0.0
+
+
+def parse(text: str) -> dict[str, str]:
+    return dict(re.findall(r"(\w+):(\[[^\]]*\]|[^,]*)", text.replace(" ", "")))
+
+
+def from_environment() -> dict[str, str]:
+    return parse(next((os.environ[name] for name in VARIABLES if name in os.environ), ""))
+
+
+def _read_from_torch() -> None:
+    started = time.thread_time()
+    found = torch_access.memory_snapshot(with_history=False)["allocator_settings"]
+    divisions = set(found["roundup_power2_divisions"].values())
+    _LastRead.text = found["PYTORCH_CUDA_ALLOC_CONF"]
+    _LastRead.values.update(
+        {name: found.get(name) for name in DEFAULTS},
+        max_split_size_mb=max(0, found["max_split_size"]) // MIB,
+        roundup_power2_divisions=divisions.pop() if len(divisions) == 1 else None,
+    )
+    _LastRead.fresh_until = time.monotonic() + max(
+        _SHORTEST_PERIOD_SECONDS, (time.thread_time() - started) / _SHARE_OF_A_CORE
+    )
+
+
+def expire() -> None:
+    """Makes the next reading ask torch. Otherwise that is done only as often as polling can afford."""
+    _LastRead.fresh_until = 0.0
+
+
+def read(name: str) -> Value | None:
+    """Asking torch fixes its reading of the environment, and adds an entry to the user's history. Then this is
+    the last value that was read or written, or else the environment's."""
+    if memory.why_not_native() or not torch_access.load().backends.cuda.is_built():
+        return None
+    if time.monotonic() >= _LastRead.fresh_until and torch_access.cuda_started() and not allocation_history.is_users():
+        _read_from_torch()
+    if _LastRead.values:
+        return _LastRead.values[name]
+    return configured(name)
+
+
+def configured(name: str) -> Value | None:
+    """What the environment asks for."""
+    try:
+        text = from_environment().get(name)
+        return DEFAULTS[name] if text is None else _PARSERS[type(DEFAULTS[name])](text)
+    except ValueError:
+        return None
+
+
+def why_absent(name: str) -> str | None:
+    if reason := memory.why_not_native():
+        return reason
+    if read(name) is None and name in _given():
+        return f"it was given as {_given()[name]!r}, which gpudash keeps but cannot show as one value"
+    return None
+
+
+def stale_note() -> str | None:
+    if allocation_history.is_users():
+        return "As last read: torch's memory history is on, and every reading would add an entry to it."
+    return None
+
+
+def _given() -> dict[str, str]:
+    return parse(_LastRead.text) if _LastRead.values else from_environment()
+
+
+def _text(values: Mapping[str, Value | None]) -> str:
+    """With what torch would otherwise reset. An option that is off by being 0 is turned off by leaving it out."""
+    given = _given()
+    options = {name: given[name] for name in _RESET_UNLESS_NAMED if name in given and values.get(name) is None}
+    for name, value in values.items():
+        if value or isinstance(value, bool):
+            options[name] = f"{value:f}".rstrip("0") if isinstance(value, float) else str(value)
+    return ",".join(f"{name}:{value}" for name, value in options.items())
+
+
+def code(name: str, values: Mapping[str, Value | None]) -> str:
+    """It names every option that is not at its default, so that it resets none."""
+    changed = {each: value for each, value in values.items() if each == name or value != DEFAULTS[each]}
+    return f"torch._C._accelerator_setAllocatorSettings({_text(changed)!r})"
+
+
+def write(name: str, value: Value) -> None:
+    _read_from_torch()
+    before, after = _text(_LastRead.values), _text(_LastRead.values | {name: value})
+    try:
+        torch_access.set_allocator_settings(after)
+    except (RuntimeError, ValueError) as error:  # by now it has reset the others
+        torch_access.set_allocator_settings(before)
+        raise RuntimeError(str(error).splitlines()[0]) from None
+    finally:
+        _read_from_torch()

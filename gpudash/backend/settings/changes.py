@@ -1,0 +1,149 @@
+"""Makes changes to the settings, all or none, and remembers them for undoing."""
+
+import contextlib
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from gpudash.backend import torch_access
+from gpudash.backend.settings import values
+from gpudash.backend.settings.spec import Restore, Values
+from gpudash.backend.settings.table import PRESETS, SPECS
+from gpudash.model.errors import InvalidArgumentError, UnavailableError
+from gpudash.model.result import Results
+from gpudash.model.settings import SettingChange, Value
+
+_UNDO_DEPTH = 100
+
+Step = tuple[SettingChange, ...]
+journal: deque[Step] = deque(maxlen=_UNDO_DEPTH)
+_lock = threading.RLock()
+
+
+@contextlib.contextmanager
+def _exclusively() -> Iterator[None]:
+    with torch_access.after_any_compile(), _lock:
+        yield
+
+
+def _write(key: str, value: Value) -> None:
+    try:
+        SPECS[key].access.write(torch_access.load(), value)
+    except RuntimeError as error:
+        raise UnavailableError(f"torch refused to set {key}: {str(error).splitlines()[0]}") from error
+    if (actual := values.read(key)) != value:
+        raise UnavailableError(f"{key} cannot be {value!r}: torch made it {actual!r}. Nothing was changed.")
+
+
+def _restorer(keys: Iterable[str]) -> Restore:
+    """Puts back these settings, and any that writing them resets."""
+    named = set(keys)
+    before = {key: values.read(key) for key in SPECS if key in named or key.removesuffix("_split_k") in named}
+    exact = {key: keep() for key, value in before.items() if value is not None and (keep := SPECS[key].access.keep)}
+
+    def restore() -> None:
+        with _exclusively(), contextlib.ExitStack() as each:  # one that fails does not stop the rest
+            for key in reversed(before):
+                each.callback(exact.get(key) or _put_back(key, before[key]))
+
+    return restore
+
+
+def _put_back(key: str, value: Value | None) -> Callable[[], None]:
+    return lambda: _write(key, value) if value is not None and values.read(key) != value else None
+
+
+def prepare(changes: Mapping[str, object]) -> dict[str, Value]:
+    """Checks the changes. It starts CUDA if one needs that and all are well formed."""
+    torch = torch_access.load()
+    wellformed = {key: values.checked_value(key, value) for key, value in changes.items()}
+    if torch.backends.cuda.is_built() and any(SPECS[key].needs_cuda for key in wellformed):
+        torch_access.start_cuda()
+    return values.check(wellformed, values.read_all() | {key: values.read(key) for key in wellformed})
+
+
+def make(changes: Mapping[str, object]) -> tuple[Step, Restore]:
+    """On this thread. Gives what changed, side effects included, and a function that puts it all back."""
+    with _exclusively():
+        checked = prepare(changes)
+        before, restore = values.read_all(), _restorer(checked)
+        try:
+            for key, spec in SPECS.items():
+                # A note means that the value is mixed or stale, so that even the same one is worth writing.
+                if key in checked and (values.read(key) != checked[key] or spec.note()):
+                    _write(key, checked[key])
+        except BaseException:
+            with contextlib.suppress(RuntimeError):  # what refused the write refuses this too
+                restore()
+            raise
+        return _steps(before, values.read_all()), restore
+
+
+def make_undoable(changes: Mapping[str, object], *, undoes: Step | None = None) -> Step:
+    with _exclusively():
+        step, _ = make(changes)
+        if undoes and journal and journal[-1] is undoes:
+            journal.pop()
+        elif step:
+            journal.append(step)
+        return step
+
+
+@contextlib.contextmanager
+def all_restored() -> Iterator[None]:
+    """Whatever changes inside the block, by any means."""
+    before = values.read_all()
+    exact = {key: keep() for key, spec in SPECS.items() if before[key] is not None and (keep := spec.access.keep)}
+    try:
+        yield
+    finally:
+        with _exclusively():
+            for change in _steps(before, values.read_all()):
+                (exact.get(change.key) or _put_back(change.key, change.before))()
+
+
+def _steps(before: Values, after: Values) -> Step:
+    return tuple(
+        SettingChange(key=key, before=old, after=new)
+        for key in SPECS
+        if (old := before[key]) is not None and (new := after.get(key)) is not None and old != new
+    )
+
+
+def last_step() -> Step:
+    if not journal:
+        raise UnavailableError("There is nothing to undo: no setting has been changed through gpudash.")
+    return journal[-1]
+
+
+def preset(name: object) -> dict[str, Value]:
+    """Also "defaults"."""
+    if name == "defaults":
+        return {key: values.spec_of(key).default for key in SPECS}
+    if not isinstance(name, str) or name not in PRESETS:
+        raise InvalidArgumentError(f"There is no preset {name!r:.80}. The presets are: {', '.join(PRESETS)}, defaults.")
+    return PRESETS[name]
+
+
+def plan(targets: Mapping[str, Value], present: Values) -> Results[SettingChange]:
+    """What it would take to get there. Settings that cannot be read are left out."""
+    after = {**present, **targets}
+    steps = [
+        SettingChange(
+            key=step.key, before=step.before, after=step.after, risk=values.risk_of(step.key, step.after, after)
+        )
+        for step in _steps(present, targets)
+    ]
+    if all(value is None for value in present.values()):
+        raise UnavailableError(f"There are no settings to change: {torch_access.NOT_IMPORTED}.")
+    return Results(steps, None if steps else "Nothing to change.")
+
+
+def _after_fork() -> None:
+    global _lock  # noqa: PLW0603
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

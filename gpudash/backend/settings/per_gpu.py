@@ -1,0 +1,75 @@
+"""Settings that torch keeps for each GPU. One value stands for all the GPUs in use, and reads as their lowest."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gpudash.backend import torch_access
+from gpudash.backend.settings.spec import Access, Restore
+
+
+def _gpus() -> list[int]:
+    return torch_access.used_devices() or [torch_access.load().cuda.current_device()]
+
+
+def _for_each_gpu(get: Callable[[int], Any], put: Callable[[int, Any], None], line: str) -> Access:
+    def write_each(values: dict[int, Any]) -> None:
+        for index, value in values.items():
+            put(index, value)
+
+    def keep() -> Restore:
+        kept = {index: get(index) for index in range(torch_access.device_count())}
+        return lambda: write_each({index: value for index, value in kept.items() if get(index) != value})
+
+    def code(value: object, _: object) -> str:
+        gpus = _gpus() if torch_access.cuda_started() else [0]
+        return "; ".join(line.format(value=value, index=index) for index in gpus)
+
+    return Access(
+        lambda _: round(min(map(get, _gpus())), 6),
+        lambda _, value: write_each(dict.fromkeys(_gpus(), value)),
+        code,
+        keep,
+    )
+
+
+def _fraction(index: int) -> float:
+    return float(torch_access.load().cuda.get_per_process_memory_fraction(index))
+
+
+def _set_fraction(index: int, fraction: float) -> None:
+    with torch_access.on_device(index):
+        torch_access.load().cuda.set_per_process_memory_fraction(fraction, index)
+
+
+def cufft_plans(index: int) -> Any:
+    """Needs CUDA started. Indexing torch's `cufft_plan_cache` asks NVML for the count, and NVML can hang."""
+    return torch_access.load().backends.cuda.cuFFTPlanCache(index)
+
+
+def _cufft_plan_count() -> int:
+    return sum(int(cufft_plans(index).size) for index in torch_access.used_devices())
+
+
+def cufft_note() -> str | None:
+    count = _cufft_plan_count()
+    return f"Plans cached now: {count:,}." if count else None
+
+
+def clear_cufft_plans() -> int:
+    """Gives how many there were."""
+    count = _cufft_plan_count()
+    for index in torch_access.used_devices():
+        cufft_plans(index).clear()
+    return count
+
+
+MEMORY_FRACTION = _for_each_gpu(
+    _fraction,
+    _set_fraction,
+    "torch.cuda.set_per_process_memory_fraction({value}, {index})",
+)
+CUFFT_PLAN_LIMIT = _for_each_gpu(
+    lambda index: cufft_plans(index).max_size,
+    lambda index, size: setattr(cufft_plans(index), "max_size", size),
+    "torch.backends.cuda.cufft_plan_cache[{index}].max_size = {value}",
+)

@@ -1,0 +1,22 @@
+"""What the calls of `gpudash.runtime` give, where torch has no type for it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gpudash.model.result import Row
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Pointer(Row):
+    address: int
+    kind: Literal["device", "managed", "pinned", "host"]
+    """It is "host" for any address that CUDA does not know, mapped or not."""
+    device_index: int | None
+    is_pinned: bool
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class CudnnType(Row):
+    name: str
+    code: int
+    size_bytes: int

@@ -1,0 +1,95 @@
+"""Facts about the software and the GPUs, for the System tab and for bug reports."""
+
+import html
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpudash.model.errors import InvalidArgumentError
+from gpudash.model.result import Result, Row, table
+from gpudash.model.units import printable
+
+Scalar = bool | int | float | str | None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Fact(Result):
+    key: str
+    label: str
+    value: Scalar | tuple[Scalar, ...]
+    """One for each GPU, by CUDA's index, if its section has columns."""
+    shown: tuple[str, ...]
+    warning: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Section(Row):
+    title: str
+    facts: tuple[Fact, ...]
+    columns: tuple[str, ...] = ()
+    note: str | None = None
+
+    def rows(self) -> list[list[str]]:
+        """None, if nothing in it is known."""
+        is_blank = all(fact.value is None for fact in self.facts)
+        return [] if is_blank else [[fact.label, *fact.shown] for fact in self.facts]
+
+    def footnotes(self) -> list[str]:
+        reasons = dict.fromkeys(f"Unknown: {reason}." for fact in self.facts for reason in fact.missing.values())
+        return [*reasons, *filter(None, [self.note])]
+
+
+def _code(text: str) -> str:
+    """Markdown that shows the text as it is, also in a table."""
+    return "`" + printable(text).replace("`", "'").replace("|", "\\|") + "`" if text.strip() else ""
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class System(Row):
+    """`system["cudnn.version"]` is a fact's value, and `system.facts` has each with its reason if it is `None`."""
+
+    sections: tuple[Section, ...]
+    has_torch: bool
+    can_start_cuda: bool
+    """Whether some facts wait for CUDA to be started."""
+
+    @property
+    def facts(self) -> dict[str, Fact]:
+        return {fact.key: fact for section in self.sections for fact in section.facts}
+
+    @property
+    def warnings(self) -> list[str]:
+        return [fact.warning for fact in self.facts.values() if fact.warning]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.facts)
+
+    def __getitem__(self, key: str) -> Scalar | tuple[Scalar, ...]:
+        if not isinstance(key, str) or key not in self.facts:
+            raise InvalidArgumentError(f"There is no fact {key!r:.80}. The facts are: {', '.join(self.facts)}.")
+        return self.facts[key].value
+
+    def to_markdown(self) -> str:
+        blocks = [f"- Warning: {_code(warning)}" for warning in self.warnings]
+        for section in self.sections:
+            headings = ["", *(section.columns or ["Value"])]
+            rows = [headings, ["---"] * len(headings), *(list(map(_code, row)) for row in section.rows())]
+            lines = "\n".join(f"| {' | '.join(row)} |" for row in rows) if section.rows() else ""
+            blocks += [f"### {section.title}", lines, *map(_code, section.footnotes())]
+        return "\n\n".join(filter(None, blocks)) + "\n"
+
+    def __repr__(self) -> str:
+        blocks = [printable(f"Warning: {warning}") for warning in self.warnings]
+        for section in self.sections:
+            rows = table(section.rows(), ["", *section.columns] if section.columns else [], "plain")
+            body = "\n".join(filter(None, [rows, *map(printable, section.footnotes())]))
+            blocks.append(f"{printable(section.title)}\n{textwrap.indent(body, '  ')}")
+        return "\n\n".join(blocks)
+
+    def _repr_html_(self) -> str:
+        blocks = [f"<p><b>Warning:</b> {html.escape(warning)}</p>" for warning in self.warnings]
+        for section in self.sections:
+            headings = ["", *section.columns] if section.columns else []
+            blocks += [f"<h4>{html.escape(section.title)}</h4>", table(section.rows(), headings, "html")]
+            blocks += [f"<p>{html.escape(note)}</p>" for note in section.footnotes()]
+        return "".join(blocks)

@@ -1,0 +1,136 @@
+"""Changes to several settings at once, and those that belong to a thread."""
+
+import json
+import os
+import sys
+import threading
+
+import pytest
+
+import gpudash
+from gpudash import settings
+from gpudash.live.local import LocalSource
+from tests.cuda.helpers import block, cuda_has_started, let_every_job_run, on_another_thread, part
+from tests.cuda.test_settings import checkpointed_step
+from tests.support import eventually
+
+
+def test_reading_starts_nothing_and_leaves_the_environment_unread():
+    import torch
+
+    gpudash.start()
+    repr(settings)
+    settings["cudnn.benchmark"] = True
+    let_every_job_run()
+    assert not cuda_has_started()
+    block(1)
+    settings["cudnn.benchmark"] = False
+    let_every_job_run()
+    os.environ |= {"PYTORCH_TUNABLEOP_ENABLED": "1", "CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
+    assert torch.cuda.tunable.is_enabled()
+    assert settings["matmul.cublas_workspace_bytes"] == (32 << 20 if torch.__version__ >= "2.12" else None)
+
+
+def test_an_update_is_all_or_nothing():
+    import torch
+
+    before = dict(settings)
+    with pytest.raises(gpudash.InvalidArgumentError):
+        settings.update({"matmul.precision": "high", "debug.sync": "loud"})
+    with pytest.raises(gpudash.InvalidArgumentError, match="only while"):
+        settings.update(matmul_precision="high", matmul_allow_fp16_reduced_precision_reduction_split_k=False)
+    assert not cuda_has_started()
+    torch.backends.disable_global_flags()
+    with pytest.raises(gpudash.UnavailableError, match=r"refused to set onednn\.enabled"):
+        settings.update({"attention.flash": False, "debug.anomaly_detection": True, "onednn.enabled": False})
+    assert dict(settings) == before
+    with pytest.raises(gpudash.UnavailableError, match="nothing to undo"):
+        settings.undo()
+
+
+def test_a_copy_of_the_mapping_can_be_assigned_back():
+    block(1)
+    saved = dict(settings)
+    settings.preset("debugging").apply()
+    for key, value in saved.items():
+        settings[key] = value
+    assert dict(settings) == saved
+
+
+def test_override_restores_exactly_and_each_change_is_a_mark():
+    gpudash.start()
+    import torch
+
+    torch.set_float32_matmul_precision("medium")
+    on_cpu = torch.backends.mkldnn.matmul.fp32_precision
+
+    @settings.override({"cudnn.benchmark": True}, matmul_precision="highest")
+    def evaluate():
+        assert (torch.backends.cudnn.benchmark, torch.get_float32_matmul_precision()) == (True, "highest")
+        raise ZeroDivisionError
+
+    for _ in range(2):
+        with pytest.raises(ZeroDivisionError):
+            evaluate()
+    assert (torch.get_float32_matmul_precision(), torch.backends.mkldnn.matmul.fp32_precision) == ("medium", on_cpu)
+    marks = [mark.text for mark in gpudash.history().marks if "benchmark" in mark.text]
+    assert marks == ["cudnn.benchmark = True", "cudnn.benchmark = False"] * 2
+
+
+def test_a_preset_shows_its_changes_before_it_makes_them():
+    before = dict(settings)
+    plan = settings.preset("reproducible")
+    assert "will raise" in repr(plan)
+    assert dict(settings) == before
+    plan.apply()
+    assert dict(settings) == before | {change.key: change.after for change in plan} != before
+    with settings.override(settings.preset("fastest")):
+        assert settings["deterministic_algorithms"] == "off"
+    settings.undo()
+    assert dict(settings) == before
+
+
+def test_a_pages_preset_waits_as_a_whole_and_is_undone_as_a_whole():
+    block(1)
+    source, before = LocalSource(), dict(settings)
+    plan = {
+        each["key"]: each["after"]
+        for each in json.loads(source.run({"do": "plan_settings", "preset": "reproducible"}))["items"]
+    }
+    source.run({"do": "set_many", "values": plan, "confirmed": True})
+    assert (dict(settings), part("setting/cudnn.deterministic").pending) == (before, True)
+    checkpointed_step(lambda: None)
+    assert dict(settings) == before | plan
+    source.run({"do": "undo_settings"})
+    checkpointed_step(lambda: None)
+    assert dict(settings) == before
+    eventually(lambda: not part("setting_actions")["last_changes"])
+
+
+def test_a_click_sets_a_thread_local_setting_on_the_main_thread():
+    import torch  # noqa: F401
+
+    source, elsewhere = LocalSource(), []
+
+    def click():
+        source.run({"do": "set", "key": "cpu.flush_denormal", "value": True})
+        elsewhere.append(settings["cpu.flush_denormal"])
+
+    on_another_thread(click)
+    eventually(lambda: part("setting/cpu.flush_denormal").value)
+    assert (sys.float_info.min / 2, elsewhere) == (0, [False])
+
+
+def test_an_assignment_waits_for_another_threads_compile():
+    import torch
+
+    thread = threading.Thread(target=lambda: settings.update(matmul_precision="high"))
+
+    def backend(graph, _inputs):
+        thread.start()
+        thread.join(0.5)
+        return graph
+
+    torch.compile(lambda x: x + 1, backend=backend)(torch.ones(2))
+    thread.join()
+    assert (torch.get_float32_matmul_precision(), torch.backends.cuda.matmul.allow_tf32) == ("high", True)
