@@ -38,12 +38,16 @@ if TYPE_CHECKING:
     from gpudash.api.gpus import devices, memory, streams, telemetry
     from gpudash.api.jobs import jobs, publish, serve_metrics
     from gpudash.api.magics import load_ipython_extension
+    from gpudash.api.profiling import last_trace, profile, profile_steps
     from gpudash.api.regions import mark, spans
     from gpudash.api.sampling import History, history, record, start, stop
     from gpudash.api.snapshot import Snapshot
     from gpudash.api.snapshots import load_snapshot, snapshot
+    from gpudash.api.stream_names import StreamName, name_stream
     from gpudash.api.switches import Plan, settings
     from gpudash.api.system import system
+    from gpudash.api.trace import Trace
+    from gpudash.api.traces import load_trace
     from gpudash.live.recorder import Recorder
     from gpudash.model.accounts import Advice, Breakdown, Finding, Holder, Part, Pin
     from gpudash.model.comparison import Trial
@@ -65,6 +69,7 @@ if TYPE_CHECKING:
     )
     from gpudash.model.system import Fact, System
     from gpudash.model.timeline import Curve
+    from gpudash.model.trace import Gap, GpuActivity, HostSync, Kernel, PageableCopy, StreamActivity, Work
     from gpudash.widgets.dashboard import Dashboard
 
 __all__ = [
@@ -86,17 +91,22 @@ __all__ = [
     "FileFormatError",
     "Finding",
     "Frame",
+    "Gap",
+    "GpuActivity",
     "GpudashError",
     "Growth",
     "History",
     "Holder",
+    "HostSync",
     "InvalidArgumentError",
     "Job",
+    "Kernel",
     "LeakSuspect",
     "Mark",
     "Memory",
     "MissingFileError",
     "OomReport",
+    "PageableCopy",
     "Part",
     "Pin",
     "Plan",
@@ -111,13 +121,17 @@ __all__ = [
     "SnapshotSummary",
     "Span",
     "Stream",
+    "StreamActivity",
+    "StreamName",
     "System",
     "Telemetry",
+    "Trace",
     "Trial",
     "UnavailableError",
     "UnknownDeviceError",
     "UnknownJobError",
     "UnknownSettingError",
+    "Work",
     "__version__",
     "breakdown",
     "compare",
@@ -127,10 +141,15 @@ __all__ = [
     "holders",
     "jobs",
     "last_oom",
+    "last_trace",
     "load_ipython_extension",
     "load_snapshot",
+    "load_trace",
     "mark",
     "memory",
+    "name_stream",
+    "profile",
+    "profile_steps",
     "publish",
     "record",
     "record_allocations",
@@ -187,6 +206,11 @@ _NAMES_BY_MODULE = {
     "api.switches": ("Plan", "settings"),
     "api.comparison": ("Comparison", "compare"),
     "model.comparison": ("Trial",),
+    "api.trace": ("Trace",),
+    "api.traces": ("load_trace",),
+    "api.profiling": ("last_trace", "profile", "profile_steps"),
+    "api.stream_names": ("StreamName", "name_stream"),
+    "model.trace": ("Gap", "GpuActivity", "HostSync", "Kernel", "PageableCopy", "StreamActivity", "Work"),
     "api.system": ("system",),
     "model.system": ("Fact", "System"),
     "live.recorder": ("Recorder",),

@@ -7,13 +7,22 @@ from gpudash.backend.settings.table import PRESETS, SPECS
 from tests.support import ROOT
 
 PATH = ROOT / "docs/settings.md"
+# Their default is set by naming nothing, which would show nothing.
+_EXAMPLES = {
+    "allocator.max_split_size_mb": 512,
+    "allocator.garbage_collection_threshold": 0.8,
+    "allocator.roundup_power2_divisions": 4,
+}
 
 
 def _row(spec):
     defaults = {key: each.default for key, each in SPECS.items()}
     signs = " †" * spec.between_steps + " ⟳" * spec.recompiles + " ‡" * spec.needs_cuda
     takes = "a bool" if spec.choices == (False, True) else values.takes(spec)
-    code = spec.access.code(spec.default, defaults)
+    example = _EXAMPLES.get(spec.key, spec.default)
+    if spec.key.endswith("_split_k"):
+        example = defaults[spec.key.removesuffix("_split_k")] = False
+    code = spec.access.code(example, defaults)
     return f"| `{spec.key}`{signs} | `{spec.default!r}`; {takes} | {spec.help} | `{code}` |"
 
 

@@ -141,12 +141,16 @@ def _trial(
     )
 
 
-def _note(combination: Combination, control: noise.Ratio, repeats: int) -> str:
+def _note(combination: Combination, control: noise.Ratio, repeats: int, index: int) -> str:
     notes = [f"{repeats} rounds. Against itself, the baseline read {control.low - 1:+.1%} to {control.high - 1:+.1%}."]
     if any(key.startswith("allocator.") for key in combination):
         notes.append("Allocator options act on new segments, and the cache carries over between calls.")
     if any(values.spec_of(key).recompiles for key in combination) and torch_access.nears_recompile_limit():
         notes.append("A compiled function is at its recompile limit, so some combinations may have run uncompiled.")
+    if torch_access.has_compiled() and (fixed := [key for key in combination if not values.spec_of(key).recompiles]):
+        notes.append(f"Compiled code does not recompile for {', '.join(fixed)}, so it may have ignored the change.")
+    if len(torch_access.used_devices()) > 1:
+        notes.append(f"The peak is cuda:{index}'s; device= picks another GPU.")
     return " ".join(notes)
 
 
@@ -192,4 +196,4 @@ def compare(
         ratio = noise.ratio(times[place], times[0]) if place else control
         verdict = noise.verdict(ratio, control) if place else "baseline"
         trials.append(_trial(combination, times[place], ratio, *effects[place], verdict))
-    return Comparison(trials, _note(combinations[0], control, repeats))
+    return Comparison(trials, _note(combinations[0], control, repeats, found.index))

@@ -11,11 +11,13 @@ from gpudash.model.errors import InvalidArgumentError
 from gpudash.model.feed import Source
 from gpudash.notebook.source import KernelSource
 from gpudash.remote.chooser import Chooser
-from gpudash.widgets.dashboard import PANELS, SNAPSHOT_PANEL, Dashboard
+from gpudash.widgets.dashboard import PANELS, SNAPSHOT_PANEL, TRACE_PANEL, Dashboard
 from gpudash.widgets.explorer import Explorer, Still
+from gpudash.widgets.traces import TraceViewer, Viewed
 
 if TYPE_CHECKING:
     from gpudash.api.snapshot import Snapshot
+    from gpudash.api.trace import Trace
 
 
 def _open(source: object, *, demo: bool, jobs: bool) -> Source:
@@ -25,25 +27,31 @@ def _open(source: object, *, demo: bool, jobs: bool) -> Source:
     return Chooser(pid=source) if is_pid(source) else open_recording(source)
 
 
-def _is_snapshot(source: object) -> bool:
+def _is_still(source: object) -> bool:
     if isinstance(source, str | os.PathLike):
         return not recording.is_recording(checked_path(source))
-    return type(source).__name__ == "Snapshot"
+    return type(source).__name__ in ("Snapshot", "Trace")
 
 
-def _show_snapshot(source: Any, panels: tuple[str, ...]) -> Dashboard:
-    from gpudash.api.snapshot import contents_of  # noqa: PLC0415 - watching alone needs no numpy
-    from gpudash.api.snapshots import load_snapshot  # noqa: PLC0415
+def _show_still(source: Any, panels: tuple[str, ...]) -> Dashboard:
+    from gpudash.api import opening, snapshot, trace  # noqa: PLC0415 - watching alone needs no numpy
 
-    contents = contents_of(load_snapshot(source) if isinstance(source, str | os.PathLike) else source)
-    if set(panels) - {"memory"}:
-        raise InvalidArgumentError("A snapshot has only the memory panel.")
+    if isinstance(source, str | os.PathLike):
+        file = checked_path(source)
+        source = opening.opened(*opening.read(file), file.name)
+    is_trace = isinstance(source, trace.Trace)
+    if set(panels) - {only := "streams" if is_trace else "memory"}:
+        raise InvalidArgumentError(f"A {type(source).__name__.lower()} has only the {only} panel.")
+    if is_trace:
+        viewed = Viewed(trace.scene_of(source), source._captured)
+        return Dashboard(TraceViewer(Still(source.name), viewed), [TRACE_PANEL])
+    contents = snapshot.contents_of(source)
     return Dashboard(Explorer(Still(contents.name), contents), [SNAPSHOT_PANEL])
 
 
 def show(
     *panels: str,
-    source: "PathLike | int | Snapshot | None" = None,
+    source: "PathLike | int | Snapshot | Trace | None" = None,
     read_only: bool = False,
     jobs: bool = False,
     demo: bool = False,
@@ -51,7 +59,7 @@ def show(
     """Displays the dashboard at once, and returns it as an ipywidgets widget.
 
     `panels` picks from "overview", "memory", "streams", "settings" and "system". `source` is a published process's
-    pid, a `Snapshot`, or the path of a recording or a snapshot, to show in place of this process. `read_only`
+    pid, a `Snapshot`, a `Trace`, or the path of either or of a recording, to show in place of this process. `read_only`
     refuses every change. `jobs` lists this user's published processes. `demo` adds a button that runs a small
     training job here.
     """
@@ -61,13 +69,13 @@ def show(
             raise InvalidArgumentError(f"There is no panel {panel!r}. The panels are: {', '.join(PANELS)}.{hint}")
     if source is not None and (demo or jobs):
         raise InvalidArgumentError("demo= and jobs= start from this process, so they cannot be combined with a source.")
-    if _is_snapshot(source):
-        return _show_snapshot(source, panels)
+    if _is_still(source):
+        return _show_still(source, panels)
     opened = _open(source, demo=demo, jobs=jobs)
     if read_only:
         opened = ReadOnly(opened, "This dashboard was opened")
     try:
-        return Dashboard(Explorer(opened), list(dict.fromkeys(panels or PANELS)))
+        return Dashboard(TraceViewer(Explorer(opened)), list(dict.fromkeys(panels or PANELS)))
     except BaseException:
         opened.close()
         raise

@@ -1,6 +1,7 @@
 """`%gpudash` and `%%gpudash`."""
 
 import ast
+import contextlib
 from typing import Any
 
 from IPython.core.error import UsageError
@@ -55,15 +56,30 @@ def _measure(cell: str) -> object:
         lifecycle.release(holder)
 
 
+def _profile(cell: str) -> object:
+    from gpudash.api.dashboard import show  # noqa: PLC0415 - a report needs no widget
+    from gpudash.api.profiling import profile  # noqa: PLC0415
+
+    with contextlib.ExitStack() as stack:
+        stack.callback(lambda: trace and (show(source=trace) if hasattr(current_shell(), "kernel") else print(trace)))  # noqa: T201
+        trace = None
+        try:
+            trace = stack.enter_context(profile())
+        except GpudashError as error:
+            raise UsageError(f"{error} The cell was not run.") from None
+        return _measure(cell)
+
+
 def _magic(line: str, cell: str | None = None) -> Any:
     """%gpudash [overview] [memory] [streams] [settings] [system] displays the dashboard.
 
     %%gpudash runs its cell, and prints how long that took and what it did to each GPU's memory.
+    %%gpudash --kernels also profiles it, and shows which kernels ran where.
     """
     if cell is not None:
-        if line.strip():
-            raise UsageError(f"%%gpudash takes no arguments, so not {line.strip()!r}.")
-        return _measure(cell)
+        if line.strip() not in ("", "--kernels"):
+            raise UsageError(f"%%gpudash takes only --kernels, not {line.strip()!r}.")
+        return _profile(cell) if line.strip() else _measure(cell)
     from gpudash.api.dashboard import show  # noqa: PLC0415 - a report needs no widget
 
     try:

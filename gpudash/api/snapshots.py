@@ -2,16 +2,14 @@
 
 import contextlib
 import time
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpudash.analysis.snapshot.contents import Contents, taken_by
 from gpudash.analysis.snapshot.parse import parse
 from gpudash.analysis.snapshot.tables import Tables
+from gpudash.api.opening import read
 from gpudash.api.paths import PathLike, checked_path
 from gpudash.api.snapshot import Snapshot
-from gpudash.files.loader import Reading
-from gpudash.live import recording
 from gpudash.model.errors import FileFormatError
 
 if TYPE_CHECKING:
@@ -41,15 +39,8 @@ def load_snapshot(path: PathLike | dict[str, Any] | list[Any]) -> Snapshot:
         except FileFormatError as error:
             raise FileFormatError(f"That is not a snapshot: {error}.") from None
     file = checked_path(path)
-    return from_packed(read_packed(file), file.name)
+    return from_packed(read(file, "snapshot").packed, file.name)
 
 
 def from_packed(packed: bytes, name: str) -> Snapshot:
     return Snapshot(Contents(Tables.unpack(packed), name))
-
-
-def read_packed(file: Path) -> bytes:
-    if recording.is_recording(file):
-        raise FileFormatError(f"{file} is a gpudash recording, not a snapshot. Open it with show(source=...).")
-    with Reading(file) as reading:
-        return reading.result()

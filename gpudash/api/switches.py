@@ -1,6 +1,7 @@
 """`gpudash.settings`."""
 
 import contextlib
+import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ from gpudash.model.result import Results
 from gpudash.model.settings import Setting, SettingChange, Value
 
 _KEYS_BY_KEYWORD = {key.replace(".", "_"): key for key in SPECS}
+_RETURNS_BEFORE_RUNNING = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
 
 
 class Plan(Results[SettingChange]):
@@ -56,6 +58,27 @@ def _look_first() -> None:
     _announce(())
 
 
+class Override(contextlib.ContextDecorator):
+    def __init__(self, targets: Mapping[str, object]) -> None:
+        self._targets = targets
+        self._made: list[changes.Undoable] = []
+
+    def __enter__(self) -> Results[SettingChange]:
+        _look_first()
+        self._made.append(changes.make(_without_absent(self._targets)))
+        return _announce(self._made[-1].step)
+
+    def __exit__(self, *_: object) -> None:
+        step, restore = self._made.pop()
+        restore()
+        _announce(step)
+
+    def __call__(self, function: Any) -> Any:
+        if any(test(function) for test in _RETURNS_BEFORE_RUNNING):
+            raise InvalidArgumentError("A generator or coroutine runs after it is called. Put the `with` inside it.")
+        return super().__call__(function)
+
+
 class Settings(Mapping[str, Value | None]):
     """Torch's switches by key. A value is read from torch each time, and is `None` if this build lacks it.
 
@@ -92,16 +115,11 @@ class Settings(Mapping[str, Value | None]):
         _look_first()
         return _announce(changes.make_undoable(_without_absent(targets)))
 
-    @contextlib.contextmanager
-    def override(self, given: Targets = None, /, **keywords: object) -> Iterator[Results[SettingChange]]:
+    def override(self, given: Targets = None, /, **keywords: object) -> Override:
         """Sets them for a `with` block or a decorated function, and restores them however it ends."""
-        _look_first()
-        step, restore = changes.make(_without_absent(_targets(given, keywords)))
-        try:
-            yield _announce(step)
-        finally:
-            restore()
-            _announce(step)
+        if "source" in keywords or (isinstance(given, Plan) and given._source is not None):
+            raise InvalidArgumentError("override acts on this process only. For another, use update and undo.")
+        return Override(_targets(given, keywords))
 
     def preset(self, name: str, *, source: int | None = None) -> Plan:
         """What "fastest", "reproducible", "debugging" or "defaults" would change. It changes nothing itself."""
@@ -116,15 +134,14 @@ class Settings(Mapping[str, Value | None]):
     def reset(self, *keys: str, source: int | None = None) -> Results[SettingChange]:
         """Returns these, or all, to their defaults."""
         chosen = {values.spec_of(key).key for key in keys} or SPECS
-        steps = self.preset("defaults", source=source)
-        return self.update({step.key: step.after for step in steps if step.key in chosen}, source=source)
+        targets = self.preset("defaults", source=source)._targets
+        return self.update({key: value for key, value in targets.items() if key in chosen}, source=source)
 
     def undo(self, *, source: int | None = None) -> Results[SettingChange]:
         """Takes back the last assignment, update, preset, reset or click. Again, it takes back the one before."""
         if source is not None:
             return job_settings.undo(source)
-        step = changes.last_step()
-        return _announce(changes.make_undoable({change.key: change.before for change in step}, undoes=step))
+        return _announce(changes.undo(changes.last_made()))
 
     def export(self, *, source: int | None = None) -> str:
         """Python that sets every value that differs from its default, and needs no gpudash."""

@@ -4,8 +4,7 @@ from typing import Any
 
 from gpudash.backend import ipython_access, memory, torch_access
 from gpudash.backend.capture_gate import gate
-from gpudash.backend.stream_probe import StreamProbe
-from gpudash.backend.streams import torch_streams
+from gpudash.backend.streams import is_any_capturing
 from gpudash.model.errors import UnavailableError
 from gpudash.model.gpu import Device
 
@@ -55,8 +54,7 @@ def empty_cache(index: int) -> dict[int, int]:
     gate.install()
     with gate as clear:
         used = torch_access.used_devices()
-        # The gate misses a capture that began before it was there, or outside torch.
-        if not clear or any(StreamProbe(each).any_is_capturing(torch_streams(each)) for each in used):
+        if not clear or is_any_capturing():
             raise UnavailableError("A CUDA graph is being captured, and emptying the cache would ruin it. Try again.")
         try:
             torch.cuda.set_device(index)

@@ -6,13 +6,13 @@ import re
 from gpudash.backend import torch_access
 from gpudash.model.units import CUBLAS_WORKSPACE_BYTES, MIB
 
-_HOPPER = 9
+HOPPER = 9
 
 _sizes_set: set[int] = set()
 
 
 def usual_workspace_bytes(index: int) -> int:
-    return 32 * MIB if torch_access.device_properties()[index].major >= _HOPPER else CUBLAS_WORKSPACE_BYTES
+    return 32 * MIB if torch_access.device_properties()[index].major >= HOPPER else CUBLAS_WORKSPACE_BYTES
 
 
 def configured_workspaces(index: int) -> dict[str, int]:

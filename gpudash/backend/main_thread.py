@@ -5,6 +5,7 @@ import ctypes
 import os
 import queue
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import ClassVar, TypeVar
 
@@ -48,12 +49,24 @@ class Errand:
             ipython_access.wake_kernel()
 
 
+_questions: deque[Callable[[], None]] = deque()
+
+
+def _answer_questions() -> None:
+    while _questions:
+        _questions.popleft()()
+
+
+_answering = Errand(_answer_questions)  # one for all, because Python queues only 32 pending calls
+
+
 def ask(question: Callable[[], T]) -> T | None:
     """`None` if the main thread does not come to it soon."""
     if is_current():
         return question()
     answers: queue.SimpleQueue[T] = queue.SimpleQueue()
-    Errand(lambda: answers.put(question())).queue()
+    _questions.append(lambda: answers.put(question()))
+    _answering.queue()
     with contextlib.suppress(queue.Empty):
         return answers.get(timeout=_ANSWER_SECONDS)
     return None

@@ -28,20 +28,15 @@ def keep_random_state() -> Callable[[], None]:
     return restore
 
 
-def _synchronize() -> None:
-    for index in torch_access.used_devices():
-        torch_access.load().cuda.synchronize(index)
-
-
 def seconds_of(call: Callable[[], object], index: int) -> float:
     """Between two CUDA events. The second follows a wait for every stream, so side streams count."""
     cuda = torch_access.load().cuda
     with torch_access.on_device(index):
         start, end, stream = cuda.Event(enable_timing=True), cuda.Event(enable_timing=True), cuda.current_stream(index)
-    _synchronize()
+    torch_access.synchronize_used_devices()
     start.record(stream)
     call()
-    _synchronize()
+    torch_access.synchronize_used_devices()
     end.record(stream)
     end.synchronize()
     return max(1e-7, float(start.elapsed_time(end)) / 1000)

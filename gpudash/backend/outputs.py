@@ -18,9 +18,8 @@ class Difference(NamedTuple):
 def _leaves(value: Any, depth: int) -> Iterator[Any]:
     torch = torch_access.load()
     if isinstance(value, torch.Tensor):
-        plain = value.detach()
-        plain = plain.dequantize() if plain.is_quantized else plain.to_dense()
-        yield from (part.to("cpu", copy=True) for part in (plain.unbind() if plain.is_nested else [plain]))
+        for part in value.detach().unbind() if value.is_nested else [value.detach()]:
+            yield (part.dequantize() if part.is_quantized else part.to_dense()).to("cpu", copy=True)
     elif isinstance(value, numbers.Number) or getattr(getattr(value, "dtype", None), "kind", "O") in "biufc":
         number: Any = value + 0j if hasattr(value, "dtype") or isinstance(value, complex) else float(value)
         yield torch.tensor(number, dtype=torch.complex128, device="cpu")

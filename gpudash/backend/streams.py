@@ -1,5 +1,6 @@
 """Which streams a device has, and the memory that each owns."""
 
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Mapping
@@ -7,6 +8,7 @@ from typing import NamedTuple
 
 from gpudash.backend import devices, memory, torch_access
 from gpudash.backend.allocation_history import allocation_history
+from gpudash.backend.stream_probe import StreamProbe
 from gpudash.model.gpu import Device, Stream
 from gpudash.model.result import Results
 
@@ -14,6 +16,7 @@ DEFAULT_HANDLE = 0
 _PRIORITY_LEVELS = 4
 _SLOTS_PER_LEVEL = 32
 
+_FOREIGN = "not one of torch's streams, so it may be destroyed"
 HISTORY_IS_ON = "torch's memory history is on, and every reading would add an entry to it"
 
 
@@ -39,6 +42,33 @@ def torch_streams(index: int) -> Mapping[int, Identity]:
     if torch_access.pool_stream_handle(index, 0, _SLOTS_PER_LEVEL - 1) in found:  # else it is still being built
         _pools[index] = found
     return found
+
+
+labels: dict[tuple[int, int], str] = {}
+"""The user's names, by device and handle."""
+vouched: list[tuple[int, int]] = []
+"""Other libraries' streams that the user has promised are alive. Change it only while holding the capture gate."""
+
+
+def may_query(index: int, handle: int) -> bool:
+    return handle in torch_streams(index) or (index, handle) in vouched
+
+
+def named_handles(index: int) -> list[int]:
+    return [handle for each, handle in list(labels) if each == index]
+
+
+def is_any_capturing() -> bool:
+    """It sees a capture that the gate misses: one that began before the gate was there, or outside torch."""
+
+    def look() -> bool:
+        return any(StreamProbe(each).any_is_capturing(torch_streams(each)) for each in torch_access.used_devices())
+
+    answers: list[bool] = []
+    prober = threading.Thread(target=lambda: answers.append(look()))  # a probe changes its thread's device
+    prober.start()
+    prober.join()
+    return any(answers)
 
 
 class Owned(NamedTuple):
@@ -70,11 +100,11 @@ def read_ownership() -> Ownership | None:
 def describe(
     device: Device, ownership: Ownership | None, shares: Mapping[int, float | None], why_no_share: str
 ) -> Results[Stream]:
-    """The default stream, those in `shares` and those that own memory."""
+    """The default stream, those in `shares`, and those that own memory or have a name."""
     if device.index is None:
         return Results(note=devices.why_unused(device))
-    identities = torch_streams(device.index)
-    owners = ownership.by_device.get(device.index, {}) if ownership else {}
+    index, identities = device.index, torch_streams(device.index)
+    owners = ownership.by_device.get(index, {}) if ownership else {}
     held_back = allocation_history.is_users()
     why_no_memory = memory.why_no_snapshot() or (HISTORY_IS_ON if held_back else "not read yet")
 
@@ -82,21 +112,26 @@ def describe(
         identity, owned, share = identities.get(handle), owners.get(handle, Owned()), shares.get(handle)
         missing = {"busy_share": why_no_share} if share is None else {}
         if identity is None:
-            missing |= dict.fromkeys(("busy_share", "priority"), "not one of torch's streams, so it may be destroyed")
+            missing["priority"] = _FOREIGN
+        if not may_query(index, handle):
+            share, missing["busy_share"] = None, f"{_FOREIGN}. It is sampled inside `with gpudash.name_stream(...)`"
         if ownership is None:
-            missing |= dict.fromkeys(("allocated_bytes", "reserved_bytes", "memory_age_seconds"), why_no_memory)
+            missing |= dict.fromkeys(
+                ("allocated_bytes", "reserved_bytes", "cached_bytes", "memory_age_seconds"), why_no_memory
+            )
         return Stream(
-            name=identity.name if identity else f"external {handle:#x}",
+            name=labels.get((index, handle)) or (identity.name if identity else f"external {handle:#x}"),
             handle=handle,
             priority=identity.priority if identity else None,
             busy_share=share,
             allocated_bytes=owned.allocated_bytes if ownership else None,
             reserved_bytes=owned.reserved_bytes if ownership else None,
+            cached_bytes=owned.reserved_bytes - owned.allocated_bytes if ownership else None,
             memory_age_seconds=round(time.monotonic() - ownership.taken_at, 1) if ownership else None,
             missing=missing,
         )
 
-    wanted = {DEFAULT_HANDLE, *shares, *owners}
+    wanted = {DEFAULT_HANDLE, *shares, *owners, *named_handles(index)}
     handles = [handle for handle in identities if handle in wanted] + sorted(wanted - identities.keys())
     note = f"Memory by stream is read only on a refresh: {HISTORY_IS_ON}." if held_back else None
     return Results(map(one, handles), note)

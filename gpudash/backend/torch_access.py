@@ -5,9 +5,10 @@ The private torch names that we use are here, in `tensors`, and in the tables of
 
 import contextlib
 import ctypes
-import functools
+import gc
 import importlib
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
@@ -57,7 +58,7 @@ def start_cuda() -> None:
     """For what the user asked for. It makes no context."""
     try:
         load().cuda.init()
-    except (RuntimeError, AssertionError) as error:
+    except (RuntimeError, AssertionError, ValueError) as error:  # the last is for a malformed allocator option
         raise UnavailableError(f"CUDA cannot start: {str(error).splitlines()[0]}") from None
 
 
@@ -142,18 +143,63 @@ def stop_memory_history() -> None:
     load().cuda.memory._record_memory_history(None)
 
 
-def before_memory_history_changes(hook: Callable[[], None]) -> Callable[[], None]:
-    """Gives a function that removes the hook. Torch cannot say who is recording, or how."""
-    natives = load()._C
-    originals = {name: getattr(natives, name) for name in _HISTORY_SETTERS}
+def _before_calls(owner: object, names: tuple[str, ...], hook: Callable[[], None]) -> Callable[[], None]:
+    """Gives a function that removes the hook."""
+    originals = {name: getattr(owner, name) for name in names}
 
-    def hooked(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        hook()
-        return original(*args, **kwargs)
+    def hooked(original: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            hook()
+            return original(*args, **kwargs)
+
+        return call
+
+    def remove() -> None:
+        for name, original in originals.items():
+            setattr(owner, name, original)
 
     for name, original in originals.items():
-        setattr(natives, name, functools.partial(hooked, original))
-    return lambda: vars(natives).update(originals)
+        setattr(owner, name, hooked(original))
+    return remove
+
+
+def before_memory_history_changes(hook: Callable[[], None]) -> Callable[[], None]:
+    """Torch cannot say who is recording, or how."""
+    return _before_calls(load()._C, _HISTORY_SETTERS, hook)
+
+
+def before_a_profiler_starts(hook: Callable[[], None]) -> Callable[[], None]:
+    """A second profiler raises on torch 2.11, and on later ones cancels the first."""
+    return _before_calls(load().autograd.profiler.profile, ("_prepare_trace",), hook)
+
+
+def profiler_is_active() -> bool:
+    """On any thread. One that is warming up on a schedule sets no flag, and is found among the objects."""
+    module = load().autograd.profiler
+    found = (each for each in gc.get_referrers(module.profile) if type(each) is module.profile)
+    return bool(module._is_profiler_enabled) or any(
+        getattr(each, "entered", False) and each.kineto_results is None for each in found
+    )
+
+
+@contextlib.contextmanager
+def unreported_synchronizations() -> Iterator[None]:
+    natives = load()._C
+    mode = natives._cuda_get_sync_debug_mode()
+    if mode:
+        natives._cuda_set_sync_debug_mode(0)
+    try:
+        yield
+    finally:
+        if mode:
+            with warnings.catch_warnings(action="ignore"):
+                natives._cuda_set_sync_debug_mode(mode)
+
+
+def synchronize_used_devices() -> None:
+    for index in used_devices():
+        with unreported_synchronizations():
+            load().cuda.synchronize(index)
 
 
 def when_cuda_starts(hook: Callable[[], None]) -> bool:
@@ -203,20 +249,23 @@ def set_fp32_precision(backend: str, operation: str, precision: str) -> None:
     load()._C._set_fp32_precision_setter(backend, operation, precision)
 
 
-def after_every_optimizer_step(hook: Callable[..., None]) -> Any:
-    """Returns a handle with `remove()`. `torch.optim` hides the module that has this function."""
-    return importlib.import_module("torch.optim.optimizer").register_optimizer_step_post_hook(hook)
-
-
 def in_backward() -> bool:
     """Whether the calling thread is running a backward pass."""
     return bool(load()._C._current_graph_task_id() != -1)
 
 
+def _compiles_by_function() -> list[int]:
+    return list(getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COMPILE_COUNTER", {}).values())
+
+
+def has_compiled() -> bool:
+    return bool(_compiles_by_function())
+
+
 def nears_recompile_limit() -> bool:
     """Whether some compiled function has at most one recompile left. Past the limit, `fullgraph=True` raises."""
-    counts = getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COMPILE_COUNTER", None)
-    return bool(counts and max(list(counts.values())) >= sys.modules["torch._dynamo.config"].recompile_limit - 1)
+    counts = _compiles_by_function()
+    return bool(counts and max(counts) >= sys.modules["torch._dynamo.config"].recompile_limit - 1)
 
 
 def swap_frame_hook(hook: object) -> object:

@@ -15,14 +15,11 @@ from gpudash.model.units import printable
 def inspect(file: Path, *, as_json: bool, html: Path | None, since: Path | None, overwrite: bool) -> None:
     if recording.is_recording(file):
         if html or since:
-            raise InvalidArgumentError("--html and --since are for snapshots. Open a recording with `gpudash serve`.")
+            raise InvalidArgumentError("--html and --since are not for recordings. Open one with `gpudash serve`.")
         _print_recording(file, as_json=as_json)
         return
     if html and html.is_file():  # refused now, and not after the long part
-        if any(each and each.exists() and html.samefile(each) for each in (file, since)):
-            raise InvalidArgumentError(f"{html} is the snapshot itself. Choose another name.")
-        if not overwrite:
-            raise file_error("write", html, FileExistsError())
+        _check_replaceable(html, inputs=[file, since], overwrite=overwrite)
     with Reading(file, is_brief=True) as reading:
         # These take a sixth of the time, so they are done while the file is being read.
         from gpudash.api.snapshots import from_packed, load_snapshot  # noqa: PLC0415
@@ -32,15 +29,37 @@ def inspect(file: Path, *, as_json: bool, html: Path | None, since: Path | None,
         if html:
             wire.assets()
         earlier = load_snapshot(since) if since else None
-        snapshot = from_packed(reading.result(), file.name)
-        if html:
-            snapshot.to_html(html, since=earlier, overwrite=overwrite)
+        kind, packed = reading.result()
+    if kind == "trace":
+        if since:
+            raise InvalidArgumentError(f"--since is for snapshots, and {file} is a trace.")
+        _print_trace(packed, file.name, as_json=as_json, html=html, overwrite=overwrite)
+        return
+    snapshot = from_packed(packed, file.name)
+    if html:
+        snapshot.to_html(html, since=earlier, overwrite=overwrite)
     for warning in snapshot.warnings:
         click.echo(f"gpudash: warning: {warning}", err=True)
     if as_json:
         click.echo(json.dumps(snapshot_report.as_dict(snapshot, earlier), indent=2))
     else:
         click.echo("\n\n".join(snapshot_report.paragraphs(snapshot, earlier)))
+
+
+def _check_replaceable(html: Path, *, inputs: list[Path | None], overwrite: bool) -> None:
+    if any(each and each.exists() and html.samefile(each) for each in inputs):
+        raise InvalidArgumentError(f"{html} is the input itself. Choose another name.")
+    if not overwrite:
+        raise file_error("write", html, FileExistsError())
+
+
+def _print_trace(packed: bytes, name: str, *, as_json: bool, html: Path | None, overwrite: bool) -> None:
+    from gpudash.api.traces import from_packed  # noqa: PLC0415
+
+    trace = from_packed(packed, name)
+    if html:
+        trace.to_html(html, overwrite=overwrite)
+    click.echo(json.dumps({"kind": "trace", **trace.to_dict()}, indent=2) if as_json else repr(trace))
 
 
 def _print_recording(file: Path, *, as_json: bool) -> None:

@@ -26,7 +26,7 @@ def commands() -> None:
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
 @click.option("--read-only", is_flag=True, help="Refuse every change, to this page's kernel and to any job.")
 def serve(file: Path | None, port: int | None, token: str | None, no_browser: bool, read_only: bool) -> None:
-    """Serve the dashboard, or the recording or snapshot FILE, on loopback."""
+    """Serve the dashboard, or the recording, snapshot or trace FILE, on loopback."""
     from gpudash.cli import server  # noqa: PLC0415
 
     server.serve(file, port=port, token=token, open_browser=not no_browser, read_only=read_only)
@@ -71,7 +71,7 @@ def export(file: Path, out: Path, overwrite: bool) -> None:
 @click.option("--since", type=click.Path(path_type=Path), help="Also show what grew since this earlier snapshot.")
 @click.option("--overwrite", is_flag=True, help="Replace the HTML file if it exists.")
 def inspect(file: Path, **options: Any) -> None:
-    """Summarize the allocator snapshot or the recording FILE."""
+    """Summarize the allocator snapshot, profiler trace or recording FILE."""
     from gpudash.cli import inspection  # noqa: PLC0415
 
     inspection.inspect(file.expanduser(), **options)

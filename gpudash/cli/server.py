@@ -20,7 +20,7 @@ from traitlets import default
 from traitlets.config import Config
 from voila.app import Voila
 
-from gpudash.api.snapshots import read_packed
+from gpudash.api.opening import read
 from gpudash.live import recording
 from gpudash.model.errors import InvalidArgumentError, UnavailableError
 
@@ -48,9 +48,10 @@ def _code(folder: Path, file: Path | None, *, read_only: bool) -> str:
         recording.read(file)
         return f"import gpudash\ngpudash.show(source={str(file.resolve())!a}, read_only={read_only})"
     tables = folder / "tables"  # read once, with a progress bar, however often the page is loaded
-    tables.write_bytes(read_packed(file))
-    opened = f"from_packed(pathlib.Path({str(tables)!a}).read_bytes(), {file.name!a})"
-    return f"import pathlib, gpudash\nfrom gpudash.api.snapshots import from_packed\ngpudash.show(source={opened})"
+    kind, packed = read(file)
+    tables.write_bytes(packed)
+    source = f"opened({kind!a}, pathlib.Path({str(tables)!a}).read_bytes(), {file.name!a})"
+    return f"import pathlib, gpudash\nfrom gpudash.api.opening import opened\ngpudash.show(source={source})"
 
 
 def _write_notebook(folder: Path, code: str) -> Path:

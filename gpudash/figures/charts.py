@@ -90,6 +90,7 @@ _MARKS = [
     _marks("crash", "Uncaught error", COLORS["trouble"], "triangle-down"),
     _marks("setting", "Setting changed", COLORS["driver"], "diamond"),
     _marks("cache", "Cache emptied", COLORS["reserved"], "circle-open"),
+    _marks("capture", "Kernel capture", COLORS["busy"], "square-open"),
 ]
 
 OVERVIEW: Spec = {
@@ -144,7 +145,7 @@ STREAMS: Spec = {
         200,
         {"showgrid": False},
         hovermode="closest",
-        margin={"l": 76, "r": 12, "t": 8, "b": 42},
+        margin={"l": 230, "r": 12, "t": 8, "b": 42},
         yaxis={"type": "category", "autorange": "reversed", "fixedrange": True, "showgrid": False, "automargin": True},
     ),
 }

@@ -1,5 +1,6 @@
 """A comparison of settings as a plotly figure."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -67,7 +68,7 @@ def plot(trials: Sequence[Trial]) -> "Figure":
             "xaxis3": {
                 "domain": [0.82, 1],
                 "title": {"text": "Largest difference" if is_compared else "No difference to give"},
-                "rangemode": "nonnegative",
+                "range": [0, 1.05 * max(filter(math.isfinite, filter(None, differences)), default=1)],
                 "showticklabels": False,
             },
         },

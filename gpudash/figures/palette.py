@@ -1,4 +1,4 @@
-"""One colour per meaning, from Okabe and Ito's colour-blind-safe set. Each reads on light and on dark."""
+"""One colour per meaning, after Okabe and Ito's colour-blind-safe set. Each reads on light and on dark."""
 
 COLORS = {
     "allocated": "#2b8fd4",
@@ -7,6 +7,9 @@ COLORS = {
     "busy": "#009e73",
     "power": "#cc79a7",
     "trouble": "#d55e00",
+    "copy": "#56b4e9",
+    "memset": "#d9c825",
+    "collective": "#b07ad6",
 }
 
 SITE_COLORS = ["#77aadd", "#ee8866", "#44bb99", "#eedd88", "#ffaabb", "#99ddff", "#bbcc33", "#aaaa00", "#b4bac3"]
@@ -16,3 +19,14 @@ SITE_COLORS = ["#77aadd", "#ee8866", "#44bb99", "#eedd88", "#ffaabb", "#99ddff",
 def translucent(meaning: str, alpha: float) -> str:
     red, green, blue = bytes.fromhex(COLORS[meaning][1:])
     return f"rgba({red},{green},{blue},{alpha})"
+
+
+TRACE_KINDS = {
+    "Kernel": "busy",
+    "Collective": "collective",
+    "Copy": "copy",
+    "Memset": "memset",
+    "Operator": "driver",
+    "Host waits": "trouble",
+}
+"""The label and the colour of each bar of a trace, in the order of `analysis.trace.tables.Kind`."""

@@ -16,7 +16,7 @@ MAX_BYTES = 16 * GIB
 """Of a file, and of what it unpacks to. Six million entries are about 1 GiB."""
 MAX_PACKING_RATIO = 500
 """JSON with deep stacks reaches 200."""
-TOO_DEEP = "it is nested about a thousand levels deep or more, and a snapshot has seven"
+TOO_DEEP = "it is nested about a thousand levels deep or more, and a snapshot or a trace has under ten"
 
 _RATIO_FROM_BYTES = 64 * MIB
 _BUFFER_BYTES = MIB
@@ -31,6 +31,9 @@ _FOREIGN = {
     b"\x28\xb5\x2f\xfd": "packed with zstd. Unpack it first",
     _GZIP: "gzipped twice. Unpack it once",
 }
+
+Shortcut = Callable[[bytes], object]
+"""Reads some JSON faster, and gives `None` for the rest."""
 
 
 class _Meter(io.RawIOBase):
@@ -54,7 +57,7 @@ class _DataOnly(pickle.Unpickler):
         raise FileFormatError(f"it is a pickle that names {named!r:.100}, which could run code. A snapshot names none")
 
 
-def _load_json(stream: io.BufferedReader) -> object:
+def _load_json(stream: io.BufferedReader, shortcut: Shortcut) -> object:
     frames: dict[tuple[object, ...], dict[str, Any]] = {}
 
     def share_frames(found: dict[str, Any]) -> dict[str, Any]:
@@ -67,8 +70,11 @@ def _load_json(stream: io.BufferedReader) -> object:
             return found
 
     text = b"".join(iter(lambda: stream.read(_BUFFER_BYTES), b""))
+    if (found := shortcut(text)) is not None:
+        return found
     try:
-        return json.loads(text, object_hook=share_frames)
+        # The profiler writes names as they come, control characters and broken UTF-8 included.
+        return json.loads(text.decode(json.detect_encoding(text), "replace"), object_hook=share_frames, strict=False)
     except json.JSONDecodeError as error:
         if error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated"):
             raise EOFError from None
@@ -77,7 +83,7 @@ def _load_json(stream: io.BufferedReader) -> object:
         ) from None
 
 
-def _load(stream: io.BufferedReader) -> object:
+def _load(stream: io.BufferedReader, shortcut: Shortcut) -> object:
     head = stream.peek()[:4096]
     if not head:
         raise FileFormatError("it is empty")
@@ -86,12 +92,12 @@ def _load(stream: io.BufferedReader) -> object:
         stream.peek()  # reaching its end makes gzip check the checksum
         return value
     if head.decode(json.detect_encoding(head), "ignore").lstrip()[:1] in "{[":
-        return _load_json(stream)
+        return _load_json(stream, shortcut)
     what = next((f"it is {name}" for magic, name in _FOREIGN.items() if head.startswith(magic)), None)
     raise FileFormatError(what or "it is neither a pickle nor JSON, and not a gpudash recording")
 
 
-def decode(file: io.BufferedIOBase, on_read: Callable[[int, int], None]) -> object:
+def decode(file: io.BufferedIOBase, on_read: Callable[[int, int], None], shortcut: Shortcut = lambda _: None) -> object:
     """`on_read` is told how many bytes have been read, and how many they unpacked to."""
     packed = _Meter(file, lambda _: None)
 
@@ -105,7 +111,7 @@ def decode(file: io.BufferedIOBase, on_read: Callable[[int, int], None]) -> obje
     buffered = io.BufferedReader(packed)
     try:
         inner = gzip.GzipFile(fileobj=buffered) if buffered.peek().startswith(_GZIP) else buffered
-        return _load(io.BufferedReader(_Meter(inner, check), _BUFFER_BYTES))
+        return _load(io.BufferedReader(_Meter(inner, check), _BUFFER_BYTES), shortcut)
     except FileFormatError:
         raise
     except RecursionError:

@@ -1,4 +1,4 @@
-"""Reads a snapshot file in a process of its own.
+"""Reads a snapshot or a trace in a process of its own.
 
 That keeps a bad file from harming the caller, and a large one from holding its GIL or leaving gigabytes in its heap.
 """
@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from subprocess import PIPE, STDOUT
-from typing import Self
+from typing import NamedTuple, Self
 
 from gpudash.files.decode import MAX_BYTES, TOO_DEEP
 from gpudash.files.progress import progress_bar
@@ -20,9 +20,16 @@ from gpudash.model.units import GIB
 
 _CAUSE_BY_SIGNAL = {
     "SIGSEGV": TOO_DEEP,
-    "SIGXCPU": "reading it takes far longer than for a snapshot of its size",
+    "SIGXCPU": "reading it takes far longer than for a real file of its size",
     "SIGKILL": "its reader was killed, probably for lack of memory",
 }
+
+
+class Loaded(NamedTuple):
+    kind: str
+    """Either "snapshot" or "trace"."""
+    packed: bytes
+    """Its tables."""
 
 
 def _refusal(path: Path, cause: str) -> FileFormatError:
@@ -52,12 +59,11 @@ class Reading:
         with self._reader:
             self._reader.kill()
 
-    def result(self) -> bytes:
-        """Packed `Tables`."""
+    def result(self) -> Loaded:
         with progress_bar(self.path.name) as on_progress:
-            return self._result(on_progress)
+            return self.quiet_result(on_progress)
 
-    def _result(self, on_progress: Callable[[float], None]) -> bytes:
+    def quiet_result(self, on_progress: Callable[[float], None] = lambda _: None) -> Loaded:
         output, last_line = self._reader.stdout, b""
         assert output
         for line in output:
@@ -66,8 +72,8 @@ class Reading:
                     raise _refusal(self.path, cause)
                 case {"progress": share}:
                     on_progress(share)
-                case {"length": int(length)} if len(packed := output.read(length)) == length:
-                    return packed
+                case {"kind": str(kind), "length": int(length)} if len(packed := output.read(length)) == length:
+                    return Loaded(kind, packed)
             last_line = line
         complaint, status = last_line.decode(errors="replace").strip(), self._reader.wait()
         for name, cause in _CAUSE_BY_SIGNAL.items():

@@ -14,6 +14,8 @@ from typing import Any, cast
 import psutil
 
 from gpudash.analysis.snapshot.parse import parse
+from gpudash.analysis.trace import chrome
+from gpudash.analysis.trace.parse import parse as parse_trace
 from gpudash.files.decode import decode
 from gpudash.model.errors import FileFormatError
 from gpudash.model.units import GIB, MIB
@@ -21,7 +23,7 @@ from gpudash.model.units import GIB, MIB
 _FIRST_BYTES, _BYTES_PER_BYTE = GIB, 60  # real files take about 6
 _FIRST_SECONDS, _BYTES_PER_SECOND = 4, MIB  # and are read at about 50 MiB a second
 _READING_SHARE = 0.6
-TOO_LARGE = "reading it takes more memory than the machine has, or far more than a snapshot of its size"
+TOO_LARGE = "reading it takes more memory than the machine has, or far more than a real file of its size"
 
 
 def _limit(name: str, value: int) -> None:
@@ -51,14 +53,17 @@ def main() -> None:
         _say(progress=_READING_SHARE + (1 - _READING_SHARE) * done / max(total, 1))
 
     try:
-        raw = decode(cast("Any", sys.stdin.buffer), on_read)
-        packed = parse(raw, on_parsed, is_brief="--brief" in sys.argv).pack()
+        raw = decode(cast("Any", sys.stdin.buffer), on_read, chrome.from_text)
+        if trace := chrome.from_value(raw):
+            kind, packed = "trace", parse_trace(trace).pack()
+        else:
+            kind, packed = "snapshot", parse(raw, on_parsed, is_brief="--brief" in sys.argv).pack()
     except (FileFormatError, OSError) as error:
         _say(refusal=str(error))
     except MemoryError:
         _say(refusal=TOO_LARGE)
     else:
-        _say(length=len(packed))
+        _say(kind=kind, length=len(packed))
         sys.stdout.buffer.write(packed)
         sys.stdout.buffer.flush()
     os._exit(0)  # freeing every dict would take a fifth as long again

@@ -24,7 +24,7 @@ class _Lane:
 
 
 class Lanes:
-    """A lane for the default stream, and for each pool stream once it is seen busy or owning memory."""
+    """A lane for the default stream, and for each pool stream once it is seen busy, owns memory or is named."""
 
     def __init__(self, history: History, device_key: str, index: int) -> None:
         self._history = history
@@ -34,13 +34,15 @@ class Lanes:
         self._lanes: dict[int, _Lane] = {}
         self._turns: deque[int] = deque()
         self._sweep_count = 0
+        self._has_foreign = False
         self.adopt([streams.DEFAULT_HANDLE])
 
     def adopt(self, handles: Iterable[int]) -> None:
         for handle in handles:
-            if handle not in self._lanes and handle in streams.torch_streams(self._index):
+            if handle not in self._lanes and streams.may_query(self._index, handle):
                 self._lanes[handle] = _Lane(f"{self._device_key}/busy_share/{handle}")
                 self._turns.append(handle)
+                self._has_foreign |= handle not in streams.torch_streams(self._index)
 
     def _query(self, handles: Iterable[int]) -> dict[int, bool]:
         self._probe = self._probe or StreamProbe(self._index)
@@ -51,6 +53,8 @@ class Lanes:
         if len(self._turns) > _QUERIES_PER_POLL:
             self._turns.rotate(_QUERIES_PER_POLL)
             handles = list(self._turns)[:_QUERIES_PER_POLL]
+        if self._has_foreign:
+            handles = [handle for handle in handles if streams.may_query(self._index, handle)]
         for handle, busy in self._query(handles).items():
             lane = self._lanes[handle]
             lane.busy += busy
@@ -58,6 +62,7 @@ class Lanes:
 
     def sweep(self) -> None:
         """Looks for work on the rest of the pool: on those that torch hands out first, and on a share of the others."""
+        self.adopt(streams.named_handles(self._index))
         rest = [handle for handle in streams.torch_streams(self._index) if handle not in self._lanes]
         self._sweep_count += 1
         others = rest[_ALWAYS_SWEPT + self._sweep_count % _SWEEPS_PER_POOL :: _SWEEPS_PER_POOL]

@@ -111,8 +111,6 @@ def _stop_sampler() -> None:
 def _forget_in_child() -> None:
     """A forked child has none of our threads, and the parent's recordings are not its to finish."""
     global _lock, _sampler
-    if _sampler:
-        _sampler.switchboard.abandon()
     _lock, _sampler = threading.RLock(), None
     _holders.clear()
     _followers.clear()

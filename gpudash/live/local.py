@@ -23,6 +23,7 @@ class LocalSource:
             "snapshot": self.sampler.allocator.snapshot,
             "record_allocations": self.sampler.allocator.record_allocations,
             "empty_cache": self.sampler.allocator.empty_cache,
+            **self.sampler.captures.commands,
             **AccountsDesk(self.sampler).commands,
             **SettingsDesk(self.sampler.switchboard).commands,
         }

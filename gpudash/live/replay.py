@@ -109,7 +109,7 @@ class ReplaySource:
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "the OOM's snapshot")).write_bytes(gzipped)
             with Reading(path) as reading:
-                return reading.result()
+                return reading.quiet_result().packed
 
     def close(self) -> None:
         pass

@@ -14,6 +14,7 @@ from gpudash.backend.capture_gate import gate
 from gpudash.backend.oom_observer import observer
 from gpudash.live.allocator_desk import AllocatorDesk
 from gpudash.live.allocator_watch import AllocatorWatch
+from gpudash.live.capture_desk import CaptureDesk
 from gpudash.live.finding_watch import FindingWatch
 from gpudash.live.history import History, steady_clock
 from gpudash.live.lanes import INTERVAL_SECONDS
@@ -52,6 +53,7 @@ class Sampler:
         self.streams = StreamWatch(self.history)
         self.switchboard = Switchboard(self.history)
         self.allocator = AllocatorDesk(self.history)
+        self.captures = CaptureDesk(self.history)
         self.ooms = OomWatch(self.history)
         self.spans = SpanWatch(self.history)
         findings = FindingWatch(self.history, self.streams)
@@ -77,6 +79,7 @@ class Sampler:
             _Job("settings", lambda _: self.switchboard.poll(), 0.5, can_wait=True),
             _Job("memory by stream", lambda _: self.streams.publish(self.devices, self._used), 1.0, can_wait=True),
             _Job("the allocation history", lambda _: self.allocator.publish(), 1.0, can_wait=True),
+            _Job("the kernel capture", lambda _: self.captures.poll(), 1.0),
             _Job("the last OOM", lambda _: self.ooms.report(), 0.5),
             _Job("cells and regions", lambda _: self.publish_spans(), 0.5, can_wait=True),
             _Job("findings", lambda now: findings.examine(now, self._used or self.devices), 1.0, due=1.0),
@@ -99,6 +102,7 @@ class Sampler:
         self.history.put("origin", Origin(state="live", description=f"This kernel, {process}", process=process))
         self._survey()
         self.switchboard.poll()
+        self.captures.publish()
         self.ooms.start()
         self._running.acquire()
         self._thread.start()
@@ -108,6 +112,7 @@ class Sampler:
         self._thread.join(_STOP_SECONDS)
         while self.on_stop:
             self.on_stop.pop()()
+        self.captures.close()
         self.switchboard.close()
         self.allocator.close()
         self.ooms.close()

@@ -16,7 +16,7 @@ class SettingsDesk:
         self.commands: dict[str, Callable[[Command], bytes | None]] = {
             "set": self._set,
             "set_many": self._set_many,
-            "undo_settings": self._undo,
+            "undo_settings": lambda _: switchboard.undo(),
             "plan_settings": self._plan,
             "export_settings": lambda _: to_json(values.export(switchboard.present())),
             "clear_cufft_plans": lambda _: to_json(per_gpu.clear_cufft_plans()),
@@ -32,10 +32,6 @@ class SettingsDesk:
         if not isinstance(targets := command.get("values"), dict):
             raise InvalidArgumentError(f"Settings are given as an object of keys and values, not {targets!r:.80}.")
         self._switchboard.request(targets, confirmed=command.get("confirmed") is True)
-
-    def _undo(self, _: Command) -> None:
-        step = changes.last_step()
-        self._switchboard.request({change.key: change.before for change in step}, confirmed=True, undoes=step)
 
     def _plan(self, command: Command) -> bytes:
         return to_json(changes.plan(changes.preset(command.get("preset")), self._switchboard.expected()).to_dict())

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gpudash.backend import main_thread, torch_access
+from gpudash.backend.optimizer_steps import optimizer_steps
 from gpudash.backend.settings import changes, values
 from gpudash.backend.settings.table import PRESETS, SPECS
 from gpudash.live.history import History
@@ -14,8 +15,7 @@ from gpudash.model.errors import GpudashError, InvalidArgumentError
 from gpudash.model.feed import Mark
 from gpudash.model.settings import Value
 
-_FLICKER_CHANGES = 6
-_FLICKER_SECONDS, _DELIBERATE_FLICKER_SECONDS = 60.0, 2.0
+_FLICKER, _DELIBERATE_FLICKER = (6, 60.0), (40, 20.0)  # so many changes in so many seconds
 
 
 @dataclass(eq=False)
@@ -23,7 +23,7 @@ class _Request:
     """Changes that are made together, so all wait for whatever one waits for."""
 
     targets: dict[str, Value]
-    undoes: changes.Step | None
+    undoes: changes.Undoable | None = None
 
     @property
     def waits_for_step(self) -> bool:
@@ -45,15 +45,14 @@ class Switchboard:
         self._history = history
         self.user_code_is_running: Callable[[], bool] = lambda: True
         """A script is always running. A notebook knows better and replaces this."""
-        self._lock = threading.RLock()
+        self._lock, self._applying = threading.RLock(), threading.Lock()
         self._requests: list[_Request] = []
         self._failures: dict[str, str] = {}
         self._published: tuple[Any, ...] = ()
         self._values: dict[str, Value | None] = {}
         self._on_main_thread = values.read_per_thread()
         self._deliberate: set[str] = set()
-        self._changed_at: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_FLICKER_CHANGES))
-        self._step_hook: Any = None
+        self._changed_at: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_DELIBERATE_FLICKER[0]))
         self._errand = main_thread.Errand(lambda: self._apply_if_free(between_steps=not self.user_code_is_running()))
 
     def _pending(self) -> dict[str, Value]:
@@ -70,23 +69,32 @@ class Switchboard:
         with self._lock:
             return self.present() | self._pending()
 
-    def request(self, targets: Mapping[str, object], *, confirmed: bool, undoes: changes.Step | None = None) -> None:
-        """Asking for the present value withdraws a pending change."""
+    def request(self, targets: Mapping[str, object], *, confirmed: bool) -> None:
+        """Asking for the present value withdraws a pending change, and those that were asked for with it."""
         with self._lock:
             present = self.present()
             expected = present | self._pending()
             checked = values.check(targets, expected)
-            new = {key: value for key, value in checked.items() if value != present[key]}
+            new = {key: value for key, value in checked.items() if values.needs_writing(key, value, present[key])}
             for key, value in {} if confirmed else new.items():
                 if risk := values.risk_of(key, value, expected | checked):
                     raise InvalidArgumentError(f"{key} was not changed, because it needs confirming: {risk}")
             for key in checked:
                 self._failures.pop(key, None)
                 for earlier in self._requests:
-                    earlier.targets.pop(key, None)
-            self._requests = [each for each in self._requests if each.targets]
-            if new or undoes:
-                self._requests.append(_Request(new, undoes))
+                    if earlier.targets.pop(key, None) is not None and (earlier.undoes or not new):
+                        earlier.targets.clear()
+            self._requests = [each for each in (*self._requests, _Request(new)) if each.targets]
+            self.poll()
+
+    def undo(self) -> None:
+        """The last request if it still waits, and otherwise the last change."""
+        with self._lock:
+            if self._requests:
+                self._requests.pop()
+            else:
+                made = changes.last_made()
+                self._requests.append(_Request({change.key: change.before for change in made.step}, made))
             self.poll()
 
     def note_changes(self, step: changes.Step) -> None:
@@ -101,10 +109,8 @@ class Switchboard:
             between_steps = not self.user_code_is_running()
             if self._requests:
                 self._apply(between_steps=between_steps)
-            if self._step_hook is None and any(request.waits_for_step for request in self._requests):
-                # Registered only once needed, because every optimizer pays for it. It stays until `close`:
-                # torch raises if a hook is removed while it is calling them.
-                self._step_hook = torch_access.after_every_optimizer_step(self._after_step)
+            if any(request.waits_for_step for request in self._requests):
+                optimizer_steps.listen(self._after_step)
             self._publish()
             needs_errand = any(
                 each.needs_main_thread and (between_steps or not each.waits_for_step) for each in self._requests
@@ -112,9 +118,8 @@ class Switchboard:
         if needs_errand and not main_thread.is_current():
             self._errand.queue()
 
-    def _after_step(self, *_: object) -> None:
-        # Under torch.compile, the first test is a constant and keeps the rest out of the graph.
-        if not torch_access.load().compiler.is_compiling() and self._requests and not torch_access.in_backward():
+    def _after_step(self, _optimizer: object) -> None:
+        if self._requests:
             with self._lock:
                 self._apply(between_steps=True)
 
@@ -127,21 +132,34 @@ class Switchboard:
 
     def _apply(self, *, between_steps: bool) -> None:
         on_main_thread = main_thread.is_current()
-        with torch_access.holding_off_compiles() as clear:
-            for request in list(self._requests) if clear else ():
-                if (between_steps or not request.waits_for_step) and (on_main_thread or not request.needs_main_thread):
-                    self._requests.remove(request)
-                    try:
-                        changes.make_undoable(request.targets, undoes=request.undoes)
-                        self._deliberate.update(request.targets)
-                    except GpudashError as error:
-                        self._failures |= dict.fromkeys(request.targets, str(error))
+        if not self._applying.acquire(blocking=False):  # an errand can interrupt this very method
+            return
+        try:
+            with torch_access.holding_off_compiles() as clear:
+                for request in list(self._requests) if clear else ():
+                    if (between_steps or not request.waits_for_step) and (
+                        on_main_thread or not request.needs_main_thread
+                    ):
+                        self._carry_out(request)
+        finally:
+            self._applying.release()
         if on_main_thread:
             self._on_main_thread = values.read_per_thread()
 
+    def _carry_out(self, request: _Request) -> None:
+        self._requests.remove(request)
+        try:
+            if request.undoes:
+                changes.undo(request.undoes)
+            else:
+                changes.make_undoable(request.targets)
+            self._deliberate.update(request.targets)
+        except GpudashError as error:
+            self._failures |= dict.fromkeys(request.targets, str(error))
+
     def _publish(self) -> None:
         present, pending = self.present(), self._pending()
-        last_step = changes.journal[-1] if changes.journal else ()
+        last_step = changes.journal[-1].step if changes.journal else ()
         state = (present, pending, dict(self._failures), last_step, values.circumstances())
         deliberate, self._deliberate = self._deliberate, set()
         if state == self._published:
@@ -150,7 +168,7 @@ class Switchboard:
         until = {key: request.until for request in self._requests for key in request.targets}
         for key, value in present.items():
             if value is not None and self._values.get(key) not in (None, value):
-                self._mark(key, value, _DELIBERATE_FLICKER_SECONDS if key in deliberate else _FLICKER_SECONDS)
+                self._mark(key, value, *(_DELIBERATE_FLICKER if key in deliberate else _FLICKER))
             setting = values.describe(key, present, pending)
             self._history.put(
                 f"setting/{key}", replace(setting, pending_until=until.get(key), failure=self._failures.get(key))
@@ -158,10 +176,10 @@ class Switchboard:
         self._history.put("setting_actions", {"presets": list(PRESETS), "last_changes": last_step})
         self._values = present
 
-    def _mark(self, key: str, value: Value, flicker_seconds: float) -> None:
+    def _mark(self, key: str, value: Value, most: int, seconds: float) -> None:
         """Code that flips a setting on every step, as `sdpa_kernel` does, gets only its first few marks."""
         now, times = self._history.clock(), self._changed_at[key]
-        is_flickering = len(times) == times.maxlen and now - times[0] < flicker_seconds
+        is_flickering = len(times) >= most and now - times[-most] < seconds
         times.append(now)
         if not is_flickering:
             self._history.mark(Mark(time=now, kind="setting", text=f"{key} = {value!r}"))
@@ -170,9 +188,4 @@ class Switchboard:
         with self._lock:
             self._requests.clear()
             self._publish()
-            if self._step_hook is not None:
-                self._step_hook.remove()
-
-    def abandon(self) -> None:
-        """For a forked child, where the lock may be held for ever: leaves the step hook nothing to do."""
-        self._requests = []
+            optimizer_steps.forget(self._after_step)

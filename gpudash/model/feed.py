@@ -123,10 +123,12 @@ _QUESTIONS = (
     "plan_settings",
     "export_settings",
     "system",
+    "trace",
 )
 LOOKING_COMMANDS = ("open", "seek", *_QUESTIONS)
 """Those that change nothing in the process that is watched."""
-SLOW_COMMANDS = (*_QUESTIONS, "scene", "save_snapshot", "empty_cache", "release", "clear_cufft_plans", "start_cuda")
+_OF_THE_WIDGET = ("scene", "save_snapshot", "trace_scene", "trace_window", "save_trace")
+SLOW_COMMANDS = (*_QUESTIONS, *_OF_THE_WIDGET, "empty_cache", "release", "clear_cufft_plans", "start_cuda", "capture")
 """Those that can take seconds. All others are prompt."""
 REQUEST_THREAD = "gpudash-request"
 """The name of a thread that runs one of them. Stopping waits for such threads."""

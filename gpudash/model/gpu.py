@@ -89,7 +89,7 @@ class Memory(Result):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Stream(Result):
-    """A CUDA stream that is the default one, was seen busy, or owns memory."""
+    """A CUDA stream that is the default one, was seen busy, owns memory or has a name."""
 
     name: str
     handle: int
@@ -99,5 +99,7 @@ class Stream(Result):
     """The share of samples in the last 5 s that found work queued, from 0 to 1."""
     allocated_bytes: int | None
     reserved_bytes: int | None
+    cached_bytes: int | None = None
+    """Reserved and not allocated. Only this stream can reuse it."""
     memory_age_seconds: float | None
-    """How long ago the two memory figures were read."""
+    """How long ago the memory figures were read."""

@@ -19,6 +19,8 @@ class Setting(Result):
     group: str
     label: str
     help: str
+    aliases: str = ""
+    """Other words that the tab's search finds it by."""
     is_common: bool = False
     is_changed: bool = False
     """Whether it differs from its default."""

@@ -1,5 +1,7 @@
 """This kernel as a source."""
 
+import os
+
 from gpudash.backend import torch_access
 from gpudash.backend.ipython_access import current_shell
 from gpudash.demo.source import DemoSource
@@ -16,13 +18,19 @@ def follow_cells(sampler: Sampler) -> None:
         return
     spans = CellSpans(sampler)
 
+    def on_begin(number: int, code: str) -> None:
+        spans.begin(number, code)
+        sampler.captures.begin_cell(f"In[{number}]")
+
     def on_end() -> None:
+        sampler.captures.end_cell()
         spans.end()
         sampler.switchboard.poll()
 
     sampler.switchboard.user_code_is_running = cells.are_running
+    sampler.captures.has_cells = not os.environ.get("SERVER_SOFTWARE", "").startswith("voila")
     sampler.on_stop.append(lambda: cells.unsubscribe(sampler))
-    cells.subscribe(sampler, on_begin=spans.begin, on_end=on_end)
+    cells.subscribe(sampler, on_begin=on_begin, on_end=on_end)
 
 
 class KernelSource(DemoSource):

@@ -14,8 +14,8 @@ from gpudash.widgets.channel import Channel
 from gpudash.widgets.display import EarlyDisplay
 
 PANELS = ("overview", "memory", "streams", "settings", "system")
-SNAPSHOT_PANEL = "snapshot"
-"""The whole page, for a snapshot that was opened by itself."""
+SNAPSHOT_PANEL, TRACE_PANEL = "snapshot", "trace"
+"""Each is the whole page, for what was opened by itself."""
 
 _CONTAINER_CHECK_TICKS = 10  # a cell that composes dashboards does so before its long loop
 

@@ -20,7 +20,7 @@ class _Kept(NamedTuple):
 
 
 class Still:
-    """The source behind a snapshot that was opened by itself."""
+    """The source behind a snapshot or a trace that was opened by itself."""
 
     def __init__(self, name: str) -> None:
         origin = Origin(state="replay", description=name)
@@ -30,7 +30,7 @@ class Still:
         return self._update
 
     def run(self, _command: Command) -> None:
-        raise ReadOnlyError("This is a snapshot, so nothing in it can be changed.")
+        raise ReadOnlyError("This is not a running process, so nothing in it can be changed.")
 
     def close(self) -> None:
         pass

@@ -1,11 +1,15 @@
-"""A snapshot's explorer as one HTML file, which needs no kernel and no network."""
+"""A snapshot's explorer or a trace's timeline as one HTML file, which needs no kernel and no network."""
 
 import base64
 import html
+from typing import TYPE_CHECKING
 
 from gpudash.analysis.snapshot import scene
 from gpudash.analysis.snapshot.contents import Contents
 from gpudash.widgets import wire
+
+if TYPE_CHECKING:
+    from gpudash.analysis.trace.scene import TraceScene
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -21,13 +25,21 @@ _PAGE = """<!doctype html>
 <script type="text/plain" id="scene">{scene}</script>
 <script type="module">
 {loader}
-await showOffline();
+await showOffline("{kind}");
 </script>
 """
 
 
+def _page(kind: str, name: str, packed_scene: bytes) -> bytes:
+    """All that the file says goes in as base64, so none of it can be read as markup."""
+    packed = {"assets": wire.assets(), "scene": packed_scene}
+    encoded = {field: base64.b64encode(data).decode() for field, data in packed.items()}
+    return _PAGE.format(kind=kind, title=html.escape(name), loader=wire.LOADER, **encoded).encode(errors="replace")
+
+
 def page(contents: Contents, earlier: Contents | None = None) -> bytes:
-    """All that the snapshot says goes in as base64, so none of it can be read as markup."""
-    packed = {"assets": wire.assets(), "scene": scene.pack(contents, earlier)}
-    encoded = {name: base64.b64encode(data).decode() for name, data in packed.items()}
-    return _PAGE.format(title=html.escape(contents.name), loader=wire.LOADER, **encoded).encode(errors="replace")
+    return _page("snapshot", contents.name, scene.pack(contents, earlier))
+
+
+def trace_page(trace: "TraceScene") -> bytes:
+    return _page("trace", trace.answers.name, trace.pack(whole=True))

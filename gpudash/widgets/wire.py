@@ -7,7 +7,7 @@ import zlib
 from pathlib import Path
 
 from gpudash.figures.charts import CHARTS
-from gpudash.figures.palette import COLORS, SITE_COLORS
+from gpudash.figures.palette import COLORS, SITE_COLORS, TRACE_KINDS
 from gpudash.model.errors import UnavailableError
 from gpudash.model.feed import DETAIL_SECONDS, TIERS
 from gpudash.model.result import to_json
@@ -40,6 +40,7 @@ def assets() -> bytes:
             "charts": CHARTS,
             "colors": COLORS,
             "siteColors": SITE_COLORS,
+            "traceKinds": list(TRACE_KINDS.items()),
             "keptSeconds": {0: DETAIL_SECONDS} | dict(TIERS),
         }
     )

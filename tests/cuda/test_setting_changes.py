@@ -134,3 +134,65 @@ def test_an_assignment_waits_for_another_threads_compile():
     torch.compile(lambda x: x + 1, backend=backend)(torch.ones(2))
     thread.join()
     assert (torch.get_float32_matmul_precision(), torch.backends.cuda.matmul.allow_tf32) == ("high", True)
+
+
+@pytest.mark.parametrize(
+    "command", [{"do": "undo_settings"}, {"do": "set", "key": "cudnn.deterministic", "value": False}]
+)
+def test_undo_or_cancel_withdraws_all_of_a_pending_request_and_nothing_else(command):
+    block(1)
+    settings["cudnn.benchmark"] = True
+    source, before = LocalSource(), dict(settings)
+    source.run({"do": "set_many", "values": {"cudnn.deterministic": True, "cudnn.enabled": False}})
+    source.run(command)
+    checkpointed_step(lambda: None)
+    assert dict(settings) == before
+
+
+@pytest.mark.gpus(2)
+def test_gpus_that_differ_are_said_to_and_are_put_back_one_by_one():
+    import torch
+
+    def fractions():
+        return [round(torch.cuda.get_per_process_memory_fraction(index), 3) for index in (0, 1)]
+
+    block(1, "cuda:0"), block(1, "cuda:1")
+    torch.cuda.set_per_process_memory_fraction(0.5, 1)
+    [described] = [each for each in settings.describe() if each.key == "allocator.memory_fraction"]
+    assert "1 on cuda:0, 0.5 on cuda:1" in described.note
+    assert "fraction(1.0, 0); torch.cuda.set_per_process_memory_fraction(0.5, 1)" in settings.export()
+    settings["allocator.memory_fraction"] = 0.25
+    settings.undo()
+    assert fractions() == [1, 0.5]
+    settings["allocator.memory_fraction"] = 0.5
+    assert fractions() == [0.5, 0.5]
+
+
+def test_an_override_restores_its_own_keys_from_what_was_really_there():
+    import torch
+
+    block(1)
+    assert settings["allocator.max_split_size_mb"] == 0
+    torch.cuda.memory._record_memory_history()
+    torch._C._accelerator_setAllocatorSettings("max_split_size_mb:64")
+    with settings.override(allocator_max_split_size_mb=128, matmul_precision="high"):
+        torch.backends.cudnn.allow_tf32 = False
+    assert torch.cuda.memory._snapshot()["allocator_settings"]["max_split_size"] == 64 << 20
+    assert (torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32) == ("highest", False)
+    with pytest.raises(gpudash.InvalidArgumentError, match="generator"):
+        settings.override(cudnn_benchmark=True)(lambda: (yield))
+
+
+def test_reset_mends_a_mixed_state_whose_values_are_the_defaults():
+    import torch
+
+    torch.backends.cudnn.rnn.fp32_precision = "ieee"
+    settings.reset()
+    assert torch.backends.cudnn.allow_tf32
+
+
+@pytest.mark.environment(PYTORCH_CUDA_ALLOC_CONF="expandable_segments:true")
+def test_a_malformed_allocator_variable_is_named():
+    assert "takes only True and False" in gpudash.system().to_markdown()
+    with pytest.raises(gpudash.UnavailableError, match="CUDA cannot start"):
+        gpudash.system(start_cuda=True)

@@ -191,7 +191,7 @@ def _settings_json(settings: object) -> str:
 def _top_level(raw: object) -> dict[str, Any]:
     match raw:
         case {"traceEvents": _} | [{"ph": _}, *_]:
-            raise FileFormatError("it is a profiler's trace, not an allocator snapshot")
+            raise FileFormatError("it is a profiler's trace, which load_trace() opens")
         case [] | [{"total_size": _}, *_]:
             return {"segments": raw}
         case dict() if "segments" in raw or "device_traces" in raw:

@@ -73,14 +73,19 @@ def pool_stream(device: object = None, *, priority: int = 0) -> "Stream":
         return cuda.Stream(priority=int(priority))  # type: ignore[no-any-return]
 
 
-def external_stream(handle: int, device: object = None) -> "Stream":
-    """Another library's `cudaStream_t`, which must outlive every use. 0 is the default stream."""
+def checked_handle(handle: int) -> int:
     if not (is_whole_number(handle) and (handle == 0 or (_LOWEST_ADDRESS <= handle < 2**63 and handle % 2 == 0))):
         raise InvalidArgumentError(f"{handle!r:.80} is not the address of a stream.")
+    return int(handle)
+
+
+def external_stream(handle: int, device: object = None) -> "Stream":
+    """Another library's `cudaStream_t`, which must outlive every use. 0 is the default stream."""
+    handle = checked_handle(handle)
     with _on(device) as cuda:
         if not handle:  # torch 2.11 can take 0 for a stream of its pool
             return cuda.default_stream()  # type: ignore[no-any-return]
-        return cuda.get_stream_from_external(int(handle), cuda.current_device())  # type: ignore[no-any-return]
+        return cuda.get_stream_from_external(handle, cuda.current_device())  # type: ignore[no-any-return]
 
 
 def set_stream(stream: "Stream") -> "Stream":

@@ -64,6 +64,12 @@ def expire() -> None:
     _LastRead.fresh_until = 0.0
 
 
+def refresh() -> None:
+    """Before a write, so that what is put back later is what was there, even at the cost of an entry in a history."""
+    if torch_access.cuda_started() and not memory.why_not_native():
+        _read_from_torch()
+
+
 def read(name: str) -> Value | None:
     """Asking torch fixes its reading of the environment, and adds an entry to the user's history. Then this is
     the last value that was read or written, or else the environment's."""

@@ -5,9 +5,11 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
 
 from gpudash.backend import torch_access
-from gpudash.backend.settings import values
+from gpudash.backend.settings import allocator_options, values
 from gpudash.backend.settings.spec import Restore, Values
 from gpudash.backend.settings.table import PRESETS, SPECS
 from gpudash.model.errors import InvalidArgumentError, UnavailableError
@@ -17,7 +19,14 @@ from gpudash.model.settings import SettingChange, Value
 _UNDO_DEPTH = 100
 
 Step = tuple[SettingChange, ...]
-journal: deque[Step] = deque(maxlen=_UNDO_DEPTH)
+
+
+class Undoable(NamedTuple):
+    step: Step
+    restore: Restore
+
+
+journal: deque[Undoable] = deque(maxlen=_UNDO_DEPTH)
 _lock = threading.RLock()
 
 
@@ -60,47 +69,56 @@ def prepare(changes: Mapping[str, object]) -> dict[str, Value]:
     wellformed = {key: values.checked_value(key, value) for key, value in changes.items()}
     if torch.backends.cuda.is_built() and any(SPECS[key].needs_cuda for key in wellformed):
         torch_access.start_cuda()
+    if any(key.startswith("allocator.") for key in wellformed):
+        allocator_options.refresh()
     return values.check(wellformed, values.read_all() | {key: values.read(key) for key in wellformed})
 
 
-def make(changes: Mapping[str, object]) -> tuple[Step, Restore]:
+def make(changes: Mapping[str, object]) -> Undoable:
     """On this thread. Gives what changed, side effects included, and a function that puts it all back."""
     with _exclusively():
         checked = prepare(changes)
         before, restore = values.read_all(), _restorer(checked)
         try:
-            for key, spec in SPECS.items():
-                # A note means that the value is mixed or stale, so that even the same one is worth writing.
-                if key in checked and (values.read(key) != checked[key] or spec.note()):
+            for key in SPECS:
+                if key in checked and values.needs_writing(key, checked[key], values.read(key)):
                     _write(key, checked[key])
         except BaseException:
             with contextlib.suppress(RuntimeError):  # what refused the write refuses this too
                 restore()
             raise
-        return _steps(before, values.read_all()), restore
+        return Undoable(_with_risks(_steps(before, after := values.read_all()), after), restore)
 
 
-def make_undoable(changes: Mapping[str, object], *, undoes: Step | None = None) -> Step:
+def make_undoable(changes: Mapping[str, object]) -> Step:
     with _exclusively():
-        step, _ = make(changes)
-        if undoes and journal and journal[-1] is undoes:
-            journal.pop()
-        elif step:
-            journal.append(step)
-        return step
+        made = make(changes)
+        if made.step:
+            journal.append(made)
+        return made.step
+
+
+def undo(made: Undoable) -> Step:
+    with _exclusively():
+        before = values.read_all()
+        made.restore()
+        if made in journal:
+            journal.remove(made)
+        return _steps(before, values.read_all())
 
 
 @contextlib.contextmanager
 def all_restored() -> Iterator[None]:
-    """Whatever changes inside the block, by any means."""
-    before = values.read_all()
-    exact = {key: keep() for key, spec in SPECS.items() if before[key] is not None and (keep := spec.access.keep)}
+    """Whatever changes inside the block, by any means, but for the order of attention, which torch itself moves."""
+    restore = _restorer(key for key in SPECS if values.is_read_freely(key) and key != "attention.priority")
     try:
         yield
     finally:
-        with _exclusively():
-            for change in _steps(before, values.read_all()):
-                (exact.get(change.key) or _put_back(change.key, change.before))()
+        restore()
+
+
+def _with_risks(step: Step, after: Values) -> Step:
+    return tuple(replace(change, risk=values.risk_of(change.key, change.after, after)) for change in step)
 
 
 def _steps(before: Values, after: Values) -> Step:
@@ -111,7 +129,7 @@ def _steps(before: Values, after: Values) -> Step:
     )
 
 
-def last_step() -> Step:
+def last_made() -> Undoable:
     if not journal:
         raise UnavailableError("There is nothing to undo: no setting has been changed through gpudash.")
     return journal[-1]
@@ -128,13 +146,7 @@ def preset(name: object) -> dict[str, Value]:
 
 def plan(targets: Mapping[str, Value], present: Values) -> Results[SettingChange]:
     """What it would take to get there. Settings that cannot be read are left out."""
-    after = {**present, **targets}
-    steps = [
-        SettingChange(
-            key=step.key, before=step.before, after=step.after, risk=values.risk_of(step.key, step.after, after)
-        )
-        for step in _steps(present, targets)
-    ]
+    steps = _with_risks(_steps(present, targets), {**present, **targets})
     if all(value is None for value in present.values()):
         raise UnavailableError(f"There are no settings to change: {torch_access.NOT_IMPORTED}.")
     return Results(steps, None if steps else "Nothing to change.")

@@ -14,6 +14,12 @@ ATTENTION_BACKENDS = ("attention.flash", "attention.mem_efficient", "attention.c
 REDUCTIONS = tuple(f"matmul.allow_{dtype}_reduced_precision_reduction" for dtype in ("fp16", "bf16"))
 
 _SDP_BACKENDS = ("math", "flash", "mem_efficient", "cudnn", "overrideable")  # by torch's number
+_ATTENTION_ORDER = functions(
+    "_C._get_sdp_priority_order",
+    "_C._set_sdp_priority_order",
+    lambda numbers: ",".join(_SDP_BACKENDS[number] for number in numbers),
+    lambda text: [_SDP_BACKENDS.index(name) for name in text.split(",")],
+)
 
 
 def _reduction_rows(key: str, dtype: str, trade: str) -> tuple[Spec, Spec]:
@@ -28,7 +34,7 @@ def _reduction_rows(key: str, dtype: str, trade: str) -> tuple[Spec, Spec]:
             key=key,
             group="cuBLAS",
             label=f"{dtype} reductions",
-            help=f"Lets a {dtype} matmul add up partial sums in {dtype}: {trade}.",
+            help=f"Lets {dtype} matmuls add up partial sums in {dtype}: {trade}.",
             default=True,
             access=Access(
                 allow.read,
@@ -100,8 +106,18 @@ def _attention(backend: str, **fields: Any) -> Spec:
         access=functions(f"backends.cuda.{backend}_sdp_enabled", f"backends.cuda.enable_{backend}_sdp"),
         between_steps=True,
         risk=_attention_risk,
+        aliases="sdpa scaled_dot_product_attention",
         **fields,
     )
+
+
+def _order_that_torch_chose(torch: ModuleType) -> dict[str, Value]:
+    """From Hopper on, torch's first attention moves cuDNN to the front. That is no change of the user's to reset."""
+    order = _ATTENTION_ORDER.read(torch)
+    may_have = torch_access.cuda_started() and any(
+        gpu.major >= cublas.HOPPER for gpu in torch_access.device_properties()
+    )
+    return {"default": str(order)} if may_have and order == "cudnn,flash,mem_efficient,math,overrideable" else {}
 
 
 def _depthwise_kernel(torch: ModuleType) -> Value | None:
@@ -127,6 +143,7 @@ ROWS = (
         help="Times several convolution algorithms and keeps the fastest. Affects new shapes only.",
         default=False,
         access=attribute("backends.cudnn.benchmark"),
+        aliases="autotune",
         is_common=True,
     ),
     Spec(
@@ -156,10 +173,11 @@ ROWS = (
         access=attribute("backends.cudnn.allow_tf32")._replace(
             read=lambda _: tf32.cudnn_allowed(),
             write=lambda _, allow: tf32.write(tf32.matmul_level(), cudnn=allow),
-            keep=tf32.keep,
+            keep=lambda: tf32.keep("cudnn"),
         ),
         is_common=True,
         note=tf32.mixed_state_note,
+        is_mixed=tf32.is_mixed,
     ),
     Spec(
         key="cudnn.depthwise_kernel",
@@ -180,11 +198,13 @@ ROWS = (
             lambda _: tf32.matmul_level(),
             lambda _, level: tf32.write(level, cudnn=tf32.cudnn_allowed()),
             lambda level, _: f"torch.set_float32_matmul_precision({level!r})",
-            tf32.keep,
+            lambda: tf32.keep("matmul"),
         ),
         choices=("highest", "high", "medium"),
         is_common=True,
         note=tf32.mixed_state_note,
+        is_mixed=tf32.is_mixed,
+        aliases="allow_tf32",
         recompiles=True,
     ),
     *_reduction_rows(REDUCTIONS[0], "fp16", "faster, but it can overflow"),
@@ -222,6 +242,7 @@ ROWS = (
         help="Times the matmul kernels for each new shape and keeps the fastest. It writes a CSV file of its results.",
         default=False,
         access=functions("cuda.tunable.is_enabled", "cuda.tunable.enable"),
+        aliases="autotune",
         needs_cuda_build=True,
         latched=Latched("PYTORCH_TUNABLEOP_ENABLED", lambda: os.environ.get("PYTORCH_TUNABLEOP_ENABLED") == "1"),
     ),
@@ -229,8 +250,8 @@ ROWS = (
         "cublas",
         "cuBLAS",
         "CUBLAS_WORKSPACE_CONFIG",
-        help="Scratch memory for each thread and stream. More can allow faster kernels. The default is 32 MiB from "
-        "Hopper on.",
+        help="Scratch memory for each thread and stream. More can allow faster kernels. The default is 32 MiB on "
+        "Hopper.",
         default=CUBLAS_WORKSPACE_BYTES,
         fit_to_machine=lambda _: {"default": cublas.usual_workspace_bytes(0)} if torch_access.cuda_started() else {},
     ),
@@ -269,16 +290,13 @@ ROWS = (
         label="Order of backends",
         help="The first that is on and takes the input runs. On some GPUs torch moves cuDNN up at its first attention.",
         default="flash,mem_efficient,math,cudnn,overrideable",
-        access=functions(
-            "_C._get_sdp_priority_order",
-            "_C._set_sdp_priority_order",
-            lambda numbers: ",".join(_SDP_BACKENDS[number] for number in numbers),
-            lambda text: [_SDP_BACKENDS.index(name) for name in text.split(",")],
-        ),
+        access=_ATTENTION_ORDER,
         choices=(),
         domain=Domain(
             f"{','.join(_SDP_BACKENDS)!r} in any order", lambda text: sorted(text.split(",")) == sorted(_SDP_BACKENDS)
         ),
+        fit_to_machine=_order_that_torch_chose,
+        aliases="sdpa",
         between_steps=True,
     ),
     Spec(

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from gpudash.backend import torch_access
+from gpudash.backend import memory, torch_access
 from gpudash.backend.settings.spec import Access, Restore
 
 
@@ -11,7 +11,20 @@ def _gpus() -> list[int]:
     return torch_access.used_devices() or [torch_access.load().cuda.current_device()]
 
 
-def _for_each_gpu(get: Callable[[int], Any], put: Callable[[int, Any], None], line: str) -> Access:
+def _for_each_gpu(
+    get: Callable[[int], Any], put: Callable[[int, Any], None], line: str, usual_note: Callable[[], str | None]
+) -> dict[str, Any]:
+    """The fields of a row."""
+
+    def is_mixed() -> bool:
+        return torch_access.cuda_started() and not memory.why_not_native() and len(set(map(get, _gpus()))) > 1
+
+    def note() -> str | None:
+        if not is_mixed():
+            return usual_note()
+        each = ", ".join(f"{get(index):g} on cuda:{index}" for index in _gpus())
+        return f"The GPUs differ: {each}. A change sets them all."
+
     def write_each(values: dict[int, Any]) -> None:
         for index, value in values.items():
             put(index, value)
@@ -21,15 +34,16 @@ def _for_each_gpu(get: Callable[[int], Any], put: Callable[[int, Any], None], li
         return lambda: write_each({index: value for index, value in kept.items() if get(index) != value})
 
     def code(value: object, _: object) -> str:
-        gpus = _gpus() if torch_access.cuda_started() else [0]
-        return "; ".join(line.format(value=value, index=index) for index in gpus)
+        each = {index: round(get(index), 6) for index in _gpus()} if torch_access.cuda_started() else {0: value}
+        return "; ".join(line.format(value=own, index=index) for index, own in each.items())
 
-    return Access(
+    access = Access(
         lambda _: round(min(map(get, _gpus())), 6),
         lambda _, value: write_each(dict.fromkeys(_gpus(), value)),
         code,
         keep,
     )
+    return {"access": access, "note": note, "is_mixed": is_mixed, "needs_cuda": True, "choices": ()}
 
 
 def _fraction(index: int) -> float:
@@ -50,7 +64,7 @@ def _cufft_plan_count() -> int:
     return sum(int(cufft_plans(index).size) for index in torch_access.used_devices())
 
 
-def cufft_note() -> str | None:
+def _cufft_note() -> str | None:
     count = _cufft_plan_count()
     return f"Plans cached now: {count:,}." if count else None
 
@@ -67,9 +81,11 @@ MEMORY_FRACTION = _for_each_gpu(
     _fraction,
     _set_fraction,
     "torch.cuda.set_per_process_memory_fraction({value}, {index})",
+    lambda: None,
 )
 CUFFT_PLAN_LIMIT = _for_each_gpu(
     lambda index: cufft_plans(index).max_size,
     lambda index, size: setattr(cufft_plans(index), "max_size", size),
     "torch.backends.cuda.cufft_plan_cache[{index}].max_size = {value}",
+    _cufft_note,
 )

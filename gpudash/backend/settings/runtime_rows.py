@@ -6,7 +6,7 @@ from typing import Any
 
 from gpudash.backend import memory
 from gpudash.backend.settings import allocator_options
-from gpudash.backend.settings.per_gpu import CUFFT_PLAN_LIMIT, MEMORY_FRACTION, cufft_note
+from gpudash.backend.settings.per_gpu import CUFFT_PLAN_LIMIT, MEMORY_FRACTION
 from gpudash.backend.settings.spec import Access, Domain, Spec, attribute, functions
 
 _LEVELS = ("off", "warn", "error")
@@ -53,10 +53,7 @@ ROWS = (
         label="cuFFT plan cache limit",
         help="How many FFT plans each GPU keeps. Planning is slow, and plans take GPU memory outside the allocator.",
         default=4096,
-        access=CUFFT_PLAN_LIMIT,
-        choices=(),
-        needs_cuda=True,
-        note=cufft_note,
+        **CUFFT_PLAN_LIMIT,
     ),
     Spec(
         key="deterministic_algorithms",
@@ -139,13 +136,11 @@ ROWS = (
         label="Memory fraction",
         help="The share of each GPU in use that the allocator may reserve. Past it, allocations fail.",
         default=1.0,
-        access=MEMORY_FRACTION,
-        choices=(),
         domain=Domain("a number above 0, up to 1", lambda number: 0 < number <= 1),
         is_common=True,
-        needs_cuda=True,
         why_absent=memory.why_not_native,
         risk=lambda share, _: None if share == 1 else "Any allocation past that share will raise OutOfMemoryError.",
+        **MEMORY_FRACTION,
     ),
     Spec(
         key="debug.sync",

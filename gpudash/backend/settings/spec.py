@@ -65,6 +65,10 @@ class Spec:
     risk: Callable[[Value, Values], str | None] = lambda _value, _all_values: None
     """Why running code could raise with this value, given what all the settings would then be."""
     note: Callable[[], str | None] = lambda: None
+    is_mixed: Callable[[], bool] = lambda: False
+    """Torch's state is more than the one value says, so that even the same value is worth writing."""
+    aliases: str = ""
+    """Other words that people search for it by."""
 
 
 def attribute(path: str) -> Access:

@@ -1,5 +1,7 @@
 """TF32. Torch keeps it twice, in old flags and a new tree, and the old getters raise when the two disagree."""
 
+from typing import Literal
+
 from gpudash.backend import torch_access
 from gpudash.backend.settings.spec import Restore
 from gpudash.backend.torch_access import fp32_precision, set_fp32_precision
@@ -20,12 +22,18 @@ def cudnn_allowed() -> bool:
     return fp32_precision("cuda", "conv") == "tf32"
 
 
-def mixed_state_note() -> str | None:
+def is_mixed() -> bool:
     torch = torch_access.load()
     try:
         torch.get_float32_matmul_precision()
         _ = torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
     except RuntimeError:
+        return True
+    return False
+
+
+def mixed_state_note() -> str | None:
+    if is_mixed():
         return "Mixed state: torch's old and new TF32 flags disagree, so its old getters raise. Any change mends it."
     parents = {"backends": fp32_precision("generic", "all"), "cudnn": fp32_precision("cuda", "all")}
     governing = [f"{owner}.fp32_precision is {value!r}" for owner, value in parents.items() if value != "none"]
@@ -48,15 +56,23 @@ def write(level: str, *, cudnn: bool) -> None:
     torch.backends.cudnn.allow_tf32 = cudnn
 
 
-def keep() -> Restore:
-    """Also the parents, the CPU's leaves and cuDNN's RNNs, which `write` moves."""
-    level, cudnn = matmul_level(), cudnn_allowed()
-    tree = {(backend, name): fp32_precision(backend, name) for backend, names in _TREE.items() for name in names}
+def _tree() -> dict[tuple[str, str], str]:
+    return {(backend, name): fp32_precision(backend, name) for backend, names in _TREE.items() for name in names}
+
+
+def keep(whose: Literal["matmul", "cudnn"]) -> Restore:
+    """Also the parents, the CPU's leaves and cuDNN's RNNs, which `write` moves. The other setting is left alone."""
+    level, cudnn, tree = matmul_level(), cudnn_allowed(), _tree()
 
     def restore() -> None:
-        write(level, cudnn=cudnn)
-        for node, precision in tree.items():
-            if fp32_precision(*node) != precision:
-                set_fp32_precision(*node, precision)
+        if whose == "matmul" and cudnn_allowed() != cudnn:
+            write(level, cudnn=not cudnn)
+        elif whose == "cudnn" and matmul_level() != level:
+            write(matmul_level(), cudnn=cudnn)
+        elif (matmul_level(), _tree()) != (level, tree):
+            write(level, cudnn=cudnn)
+            for node, precision in tree.items():
+                if fp32_precision(*node) != precision:
+                    set_fp32_precision(*node, precision)
 
     return restore

@@ -70,6 +70,15 @@ def read_per_thread() -> dict[str, Value | None]:
     return {key: spec.access.read(sys) for key, spec in SPECS.items() if spec.is_per_thread}
 
 
+def is_read_freely(key: str) -> bool:
+    """Whether `read` would leave torch's reading of the environment as it is."""
+    return not SPECS[key].latched or key in _unlatched
+
+
+def needs_writing(key: str, value: Value, present: Value | None) -> bool:
+    return value != present or not is_read_freely(key) or SPECS[key].is_mixed()
+
+
 def circumstances() -> list[object]:
     """What a description depends on, besides the values."""
     if not torch_access.loaded():
@@ -84,6 +93,8 @@ def checked_value(key: object, given: object) -> Value:
         value = given.item()  # type: ignore[attr-defined]
     if type(spec.default) is float and type(value) in (int, float):
         value = round(float(value), _DECIMALS) if abs(value) < 2**31 else None  # type: ignore[arg-type]
+    if isinstance(value, str) and not spec.choices:
+        value = value.replace(" ", "")
     is_right_type = isinstance(value, Value) and type(value) is type(spec.default)
     if not (is_right_type and (value in spec.choices if spec.choices else spec.domain.accepts(value))):
         raise InvalidArgumentError(f"{key} takes {takes(spec)}, not {given!r:.80}.")
@@ -122,7 +133,7 @@ def risk_of(key: str, value: Value, others: Values) -> str | None:
 
 
 def _note(spec: Spec) -> str | None:
-    if spec.latched and spec.key not in _unlatched:
+    if spec.latched and not is_read_freely(spec.key):
         return (
             f"From the environment, since asking torch would fix its reading of {spec.latched.variable}. "
             "A change by code shows once it is read or set through gpudash."
@@ -142,8 +153,9 @@ def describe(key: str, values: Values, pending: Mapping[str, Value]) -> Setting:
         group=spec.group,
         label=spec.label,
         help=spec.help,
+        aliases=spec.aliases,
         is_common=spec.is_common,
-        is_changed=value not in (None, spec.default),
+        is_changed=value is not None and (value != spec.default or spec.is_mixed()),
         recompiles=spec.recompiles,
         code=None if value is None else spec.access.code(value, values),
         risks=tuple((choice, risk) for choice, risk in risks if risk),

@@ -6,6 +6,7 @@ from typing import Any
 
 from gpudash.backend import main_thread, nvml, torch_access
 from gpudash.backend.settings import values
+from gpudash.backend.settings.spec import Values
 from gpudash.backend.system import environment, table
 from gpudash.backend.system.table import FactSpec, Needs, SectionSpec
 from gpudash.model.system import Fact, Scalar, Section, System
@@ -71,8 +72,8 @@ def _section_by_gpu(spec: SectionSpec, count: int) -> Section:
     return Section(title=spec.title, facts=tuple(facts), columns=columns, note=spec.note)
 
 
-def _changed_settings() -> Section:
-    present = values.read_all()
+def _changed_settings(per_thread: Values) -> Section:
+    present = {key: value if value is None else per_thread.get(key, value) for key, value in values.read_all().items()}
     changed = [key for key, value in present.items() if value not in (None, values.spec_of(key).default)]
     facts = tuple(
         Fact(key=f"setting.{key}", label=key, value=present[key], shown=(repr(present[key]),)) for key in changed
@@ -96,19 +97,24 @@ def _with_version_warnings(versions: Section) -> Section:
     return replace(versions, facts=tuple(replace(fact, warning=warnings.get(fact.key)) for fact in versions.facts))
 
 
+def _of_this_thread() -> tuple[Section, Values]:
+    return _section(table.THREAD), values.read_per_thread()
+
+
 def survey() -> System:
     torch, is_started = torch_access.loaded(), torch_access.cuda_started()
     count = torch_access.device_count() if is_started else 0
-    on_main_thread = main_thread.ask(lambda: _section(table.THREAD)) if torch else _section(table.THREAD)
+    answer = main_thread.ask(_of_this_thread) if torch else _of_this_thread()
+    on_main_thread, per_thread = answer or (_section(table.THREAD, "the main thread is inside a long native call"), {})
     sections = (
         _with_version_warnings(_section(table.VERSIONS)),
         _section_by_gpu(table.GPUS, count),
         *([_section_by_gpu(table.peers(count), count)] if count else []),
         _section_by_gpu(table.CUDNN, count),
         environment.section(),
-        _changed_settings(),
+        _changed_settings(per_thread),
         _section(table.ALLOCATORS),
-        on_main_thread or _section(table.THREAD, "the main thread is inside a long native call"),
+        on_main_thread,
         _section(table.PRECISION),
         _section(table.BACKENDS),
         _section(table.BUILD),

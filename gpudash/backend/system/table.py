@@ -136,7 +136,7 @@ VERSIONS = SectionSpec(
 )
 
 ALLOCATORS = SectionSpec(
-    "Allocators",
+    "Allocators and generators",
     (
         FactSpec("cuda.started", "CUDA has started", lambda _: torch_access.cuda_started(), Needs.NOTHING),
         FactSpec("allocator.backend", "GPU allocator", lambda _: memory.backend_name(), Needs.CUDA_BUILD),

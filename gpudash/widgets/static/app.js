@@ -7,12 +7,15 @@ import { header } from "./header.js";
 import { jobs } from "./jobs.js";
 import { Link } from "./link.js";
 import { oomBanner } from "./oom.js";
+import { unpackColumns } from "./packing.js";
 import { explorer } from "./snapshot/explorer.js";
 import { Scene } from "./snapshot/scene.js";
 import { snapshots } from "./snapshot/snapshots.js";
 import { Store } from "./store.js";
 import { Surface } from "./surface.js";
 import { tabs } from "./tabs.js";
+import { traceView } from "./trace/trace_view.js";
+import { traces } from "./trace/traces.js";
 import { View } from "./view.js";
 
 /** @import {Assets, Context, Inbox, Model, Panel} from "./types" */
@@ -48,10 +51,8 @@ function mount(host, shared) {
   surface.isSeen = false;
   const context = { ...shared, view: new View(store, surface.redraw) };
   const showsGpus = options.panels.some((name) => name !== "settings" && name !== "system");
-  const builders =
-    options.panels[0] === "snapshot"
-      ? [snapshots]
-      : [header, oomBanner, jobs, demo, ...(showsGpus ? [cards] : []), tabs];
+  const alone = { snapshot: snapshots, trace: traces }[options.panels[0]];
+  const builders = alone ? [alone] : [header, oomBanner, jobs, demo, ...(showsGpus ? [cards] : []), tabs];
   /** @type {Panel[]} */
   const sections = builders.map((build) => build(context));
   const elements = sections.map(({ element }) => element);
@@ -90,17 +91,30 @@ export function connect(model, inbox, assets) {
  * The page of `widgets/offline.py`.
  * @param {HTMLElement} host
  * @param {Assets} assets
+ * @param {string} kind
  * @param {Uint8Array} packed
  */
-export async function mountOffline(host, assets, packed) {
-  const [surface, scene] = [new Surface(), await Scene.from(packed)];
-  const inner = explorer(assets, surface.redraw);
-  const title = make(
-    "div",
-    { class: "gd-bar" },
-    make("h2", {}, "gpudash"),
-    make("span", { class: "gd-origin" }, scene.data.name),
-  );
-  inner.show(scene);
-  surface.open(host, assets, [title, inner.element], inner.draw);
+export async function mountOffline(host, assets, kind, packed) {
+  const surface = new Surface();
+  /**
+   * @param {string} name
+   * @param {{element: HTMLElement, draw: () => void}} inner
+   */
+  const open = (name, { element, draw }) => {
+    const title = make(
+      "div",
+      { class: "gd-bar" },
+      make("h2", {}, "gpudash"),
+      make("span", { class: "gd-origin" }, name),
+    );
+    surface.open(host, assets, [title, element], draw);
+  };
+  if (kind === "trace") {
+    const scene = await unpackColumns(packed);
+    open(scene.name, traceView(assets, scene, surface.redraw));
+  } else {
+    const [scene, inner] = [await Scene.from(packed), explorer(assets, surface.redraw)];
+    inner.show(scene);
+    open(scene.data.name, inner);
+  }
 }

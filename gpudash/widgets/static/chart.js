@@ -27,6 +27,16 @@ function secondsOf(text) {
   return new Date(`${day}T${time.length === 2 ? `${time}:00` : time}`).getTime() / 1000;
 }
 
+/**
+ * @param {Result} lane
+ * @param {string} separator
+ */
+function laneLabel(lane, separator) {
+  const [allocated, cached] = ["allocated_bytes", "cached_bytes"].map((field) => formatField(lane, field));
+  const memory = (lane.cached_bytes ?? null) === null ? "" : `${separator}${allocated} allocated, ${cached} cached`;
+  return `<b>${escape(lane.name)}</b>${memory}`;
+}
+
 export class Chart {
   element = make("div", { class: "gd-chart", role: "img" });
   /** Series to leave out. @type {Set<string>} */
@@ -70,7 +80,11 @@ export class Chart {
       for (const axis of axes) axis.domain = axis.domain.map((/** @type {number} */ edge) => edge / top);
     }
     layout.legend.uirevision = "keeps what the user has hidden";
-    if (lanes) layout.height = layout.margin.t + layout.margin.b + lanes.length * (lanes.length > 8 ? 18 : 40);
+    if (lanes) {
+      layout.height = layout.margin.t + layout.margin.b + lanes.length * (lanes.length > 8 ? 18 : 40);
+      const ticktext = lanes.map((lane) => laneLabel(lane, lanes.length > 8 ? "  " : "<br>"));
+      Object.assign(layout.yaxis, { tickvals: data[0].y, ticktext });
+    }
     this.#context.assets.Plotly.react(this.element, data, layout, CONFIG);
     if (!this.#hasPlot) this.#listen();
     this.#hasPlot = true;
@@ -146,7 +160,11 @@ export class Chart {
     const edges = columnEdges(range, Math.ceil(width / PIXELS_PER_LANE_COLUMN));
     return {
       x: edges.map((time) => 1000 * time),
-      y: lanes.map(({ name }) => escape(name)),
+      // Plotly would merge two lanes of one name.
+      y: lanes.map(
+        ({ name }, index) =>
+          escape(name) + "\u200b".repeat(lanes.slice(0, index).filter((lane) => lane.name === name).length),
+      ),
       z: lanes.map(({ handle }) => thinLane(this.#context.store.rows(`${device.key}/busy_share/${handle}`), edges)),
     };
   }

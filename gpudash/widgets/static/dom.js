@@ -78,6 +78,13 @@ export function whenChanged() {
 }
 
 /**
+ * @param {string} title
+ * @param {string} suffix
+ */
+export const fileName = (title, suffix) =>
+  `${title.replace(/(\.(pickle|pkl|json|gz))+$/, "").replace(/[^\w.-]+/g, "-")}.${suffix}`;
+
+/**
  * @param {string | DataView} content
  * @param {string} name
  */

@@ -17,6 +17,15 @@ export function formatBytes(size) {
   return size >= MIB / 10 || size === 0 ? `${(size / MIB).toFixed(1)} MiB` : `${(size / 1024).toFixed(1)} KiB`;
 }
 
+/**
+ * For times far below a second.
+ * @param {number} seconds
+ */
+export function formatDuration(seconds) {
+  const [unit, scale] = seconds >= 0.9995 ? ["s", 1] : seconds >= 0.9995e-3 ? ["ms", 1e3] : ["µs", 1e6];
+  return `${seconds >= 100 ? seconds.toFixed(0) : Number((seconds * scale).toPrecision(3))} ${unit}`;
+}
+
 /** @type {Map<string, (value: number) => string>} */
 const BY_SUFFIX = new Map([
   ["bytes", formatBytes],

@@ -34,14 +34,17 @@ async function start(packed) {
   return { ...(await import(link("app.js"))), assets: { ...assets, Plotly, unpack } };
 }
 
-/** Starts the page of `widgets/offline.py`. */
-export async function showOffline() {
+/**
+ * Starts the page of `widgets/offline.py`.
+ * @param {string} kind
+ */
+export async function showOffline(kind) {
   const [assets, scene] = ["assets", "scene"].map((id) => {
     const text = atob(document.getElementById(id)?.textContent ?? "");
     return new Uint8Array(text.length).map((_, index) => text.charCodeAt(index));
   });
   const app = await start(assets);
-  await app.mountOffline(document.querySelector("main"), app.assets, scene);
+  await app.mountOffline(document.querySelector("main"), app.assets, kind, scene);
 }
 
 /** @param {string} id */

@@ -150,12 +150,15 @@ export class SettingControl {
       (reason && !reason.includes("not imported") ? sentence(reason) : null);
     setText(this.#status, waiting === null ? remark : `Pending: ${spoken(waiting)}, at ${until}.`);
     this.#withdraw.hidden = waiting === null || input.disabled;
-    setText(this.#risk, this.#question?.risk);
+    setText(this.#risk, this.#question && `Change it to ${spoken(this.#question.value)}? ${this.#question.risk}`);
     setText(this.#default, `Default: ${spoken(setting.default)}.`);
     setText(this.#code, setting.code);
     this.#clear.hidden = !setting.key.startsWith("cufft.") || input.disabled;
     this.#status.classList.toggle("gd-error", waiting !== null || Boolean(this.#refusal || setting.failure));
     this.#confirmation.hidden = !this.#question;
-    this.element.classList.toggle("gd-changed", setting.value !== null && setting.value !== setting.default);
+    this.element.classList.toggle(
+      "gd-changed",
+      setting.is_changed ?? (setting.value !== null && setting.value !== setting.default),
+    );
   }
 }

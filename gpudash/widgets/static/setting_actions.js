@@ -95,8 +95,11 @@ export function settingActions({ store, link, view }) {
       });
       for (const each of [presets, undo, reset]) each.hidden = lacksTorch || !link.accepts("set_many");
       exporter.hidden = lacksTorch || !link.accepts("export_settings");
-      undo.disabled = !last.length;
-      undo.title = last.map(({ key, before }) => `${key} back to ${spoken(before)}`).join("\n");
+      const isWaiting = [...store.parts.values()].some((part) => part?.pending_until);
+      undo.disabled = !last.length && !isWaiting;
+      undo.title = isWaiting
+        ? "Withdraw the last pending change"
+        : last.map(({ key, before }) => `${key} back to ${spoken(before)}`).join("\n");
     },
   };
 }

@@ -13,8 +13,8 @@ const COMMON = "Common";
  * @param {Result} setting
  * @param {string} query
  */
-function matches({ key, label, help, group, code }, query) {
-  const text = [key, label, help, group, code].join(" ").toLowerCase();
+function matches({ key, label, help, group, code, aliases }, query) {
+  const text = [key, label, help, group, code, aliases].join(" ").toLowerCase();
   return query
     .toLowerCase()
     .split(/\s+/)

@@ -1,9 +1,10 @@
-// The Streams tab: one lane per stream, and the memory that each owns.
+// The Streams tab: one lane per stream, the memory that each owns, and captures of their kernels.
 
 import { Chart } from "./chart.js";
 import { button, make, setText } from "./dom.js";
 import { formatField, sentence } from "./format.js";
 import { Table } from "./table.js";
+import { traces } from "./trace/traces.js";
 
 /** @import {Context, Panel, Result} from "./types" */
 
@@ -13,6 +14,7 @@ const COLUMNS = {
   Priority: "priority",
   "Busy, last 5 s": "busy_share",
   Allocated: "allocated_bytes",
+  Cached: "cached_bytes",
   Reserved: "reserved_bytes",
 };
 const CAPTION = "Sampled: the stronger the colour, the more samples found work queued. Waiting on an event counts.";
@@ -48,10 +50,13 @@ export function streams(context) {
   const refresh = button("Refresh memory", () => ask({ do: "refresh_streams" }));
   const caption = make("div", { class: "gd-caption" }, make("span", {}, CAPTION), samplingLabel);
   const footer = make("div", { class: "gd-row" }, age, refresh);
+  const kernels = traces(context);
+  kernels.element.classList.add("gd-kernels");
   return {
-    element: make("div", {}, empty, chart.element, caption, status, table.element, footer),
+    element: make("div", {}, empty, chart.element, caption, status, table.element, footer, kernels.element),
     draw(device) {
       if (!device) return;
+      kernels.draw(device);
       /** @type {{items: Result[], note: string | null}} */
       const { items, note } = view.part(`streams/${device.key}`) ?? { items: [], note: "not read yet" };
       const lanes = items.filter(({ handle }) => store.rows(`${device.key}/busy_share/${handle}`).length);

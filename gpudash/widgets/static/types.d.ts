@@ -18,6 +18,8 @@ export interface Assets {
   charts: Record<string, { data: any[]; layout: any }>;
   colors: Record<string, string>;
   siteColors: string[];
+  /** Each kind of bar's label, and the meaning whose colour it has. */
+  traceKinds: [string, string][];
   /** By bucket width, where 0 stands for the samples themselves. */
   keptSeconds: Record<string, number>;
 }

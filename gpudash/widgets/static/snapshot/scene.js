@@ -1,6 +1,6 @@
 // A snapshot as `analysis/snapshot/scene.py` sends it.
 
-import { unpackColumns } from "./packing.js";
+import { unpackColumns } from "../packing.js";
 import { Past } from "./past.js";
 
 /** @import {Lists, SceneData} from "./types" */

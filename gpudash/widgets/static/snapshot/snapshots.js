@@ -1,6 +1,6 @@
 // Takes, fetches and saves the snapshot that the explorer shows. `widgets/explorer.py` keeps it.
 
-import { button, download, make, setText } from "../dom.js";
+import { button, download, fileName, make, setText } from "../dom.js";
 import { explorer } from "./explorer.js";
 import { recorder } from "./recorder.js";
 import { Scene } from "./scene.js";
@@ -60,8 +60,9 @@ export function snapshots(context) {
   /** @param {string} format */
   function save(format) {
     const name = scene?.data.name ?? "";
-    const file = `${name.replace(/(\.(pickle|pkl|json|gz))+$/, "").replace(/[^\w.-]+/g, "-")}.${format}`;
-    return request("Saving…", { do: "save_snapshot", name, format }, (answer) => download(answer, file));
+    return request("Saving…", { do: "save_snapshot", name, format }, (answer) =>
+      download(answer, fileName(name, format)),
+    );
   }
 
   const take = () => load("Taking a snapshot…", "snapshot");

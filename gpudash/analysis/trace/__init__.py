@@ -1,0 +1,1 @@
+"""Kernel traces. `chrome` reads the events, `parse` makes `tables` of them, and `answers` and `scene` use those."""

@@ -1,0 +1,60 @@
+"""The events of a Chrome trace, with only the fields that we use. Errors are clauses."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from gpudash.model.errors import FileFormatError
+
+_BARE_LIST = re.compile(rb'\s*\[.{0,4096}?"ph"\s*:', re.DOTALL)
+
+
+class Args(msgspec.Struct, gc=False):
+    device: Any = None
+    stream: Any = None
+    correlation: Any = None
+    external_id: Any = msgspec.field(default=None, name="External id")
+    size: Any = msgspec.field(default=None, name="bytes")
+
+
+NO_ARGS = Args()
+
+
+class Event(msgspec.Struct, gc=False):
+    ph: str | None = None
+    cat: str | None = None
+    name: str | None = None
+    pid: int | str | None = None
+    tid: int | str | None = None
+    ts: float | str | None = None
+    dur: float | str | None = None
+    args: Args | None = None
+
+
+class ChromeTrace(msgspec.Struct):
+    events: list[Event | None] = msgspec.field(name="traceEvents")
+    device_properties: Any = msgspec.field(default=None, name="deviceProperties")
+
+
+def from_text(text: bytes) -> ChromeTrace | None:
+    """Several times faster than `json`. `None` for anything but a flawless trace, which `from_value` then judges."""
+    try:
+        if _BARE_LIST.match(text):
+            found = ChromeTrace(msgspec.json.decode(text, type=list[Event | None]))
+            return found if any(event and event.ph for event in found.events) else None
+        return msgspec.json.decode(text, type=ChromeTrace) if b'"traceEvents"' in text else None
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+
+
+def from_value(value: object) -> ChromeTrace | None:
+    """`None` if it is no trace."""
+    if isinstance(value, list) and any(isinstance(each, dict) and "ph" in each for each in value[:100]):
+        value = {"traceEvents": value}
+    if not (isinstance(value, dict) and "traceEvents" in value):
+        return value if isinstance(value, ChromeTrace) else None
+    try:
+        return msgspec.convert(value, ChromeTrace)
+    except msgspec.ValidationError as error:
+        raise FileFormatError(f"it is a damaged trace ({error!s:.200})") from None

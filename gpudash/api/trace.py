@@ -1,0 +1,173 @@
+"""`Trace`: which kernels ran where, and why the GPU waited."""
+
+import gzip
+import html
+import math
+import numbers
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from gpudash.analysis.trace.answers import TraceAnswers
+from gpudash.analysis.trace.scene import TraceScene
+from gpudash.analysis.trace.tables import PER_SECOND
+from gpudash.api.paths import PathLike, checked_path, write_file
+from gpudash.files.captures import read_capture
+from gpudash.model.errors import InvalidArgumentError, UnavailableError, UnknownDeviceError
+from gpudash.model.result import R, Results, to_plain
+from gpudash.model.trace import Captured, Gap, GpuActivity, HostSync, Kernel, PageableCopy, StreamActivity, Work
+from gpudash.model.units import printable
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+_PRINTED_ROWS, _MOST_GAPS = 8, 1000
+
+
+def scene_of(trace: "Trace") -> TraceScene:
+    """A capture is read when it is first asked about, so that the end of a `with` block need not wait for that."""
+    if trace._scene is None and trace._captured:
+        trace._scene = TraceScene(read_capture(trace._captured))
+    if trace._scene is None:
+        raise UnavailableError("This trace is not ready: read it after its `with gpudash.profile()` block has ended.")
+    return trace._scene
+
+
+class Trace:
+    """From `profile()` or `load_trace()`. `device` is a CUDA index, by default all. `at` is in seconds."""
+
+    def __init__(self, answers: TraceAnswers | None = None, captured: Captured | None = None) -> None:
+        self._scene = TraceScene(answers) if answers else None
+        self._captured = captured
+
+    @property
+    def _answers(self) -> TraceAnswers:
+        return scene_of(self).answers
+
+    @property
+    def name(self) -> str:
+        return self._answers.name
+
+    @property
+    def devices(self) -> list[int]:
+        return list(self._answers.devices)
+
+    @property
+    def duration_seconds(self) -> float:
+        return self._answers.tables.duration / PER_SECOND
+
+    @property
+    def warnings(self) -> list[str]:
+        """Why it has no kernels, and what it lacks."""
+        return list(filter(None, [self._answers.why_no_kernels, self._answers.tables.warning]))
+
+    @property
+    def verdict(self) -> str:
+        """For each GPU, a sentence on whether it or the launching was the limit."""
+        gpus = self.gpus()
+        return "\n".join(f"cuda:{gpu.device}: " * (len(gpus) > 1) + gpu.verdict for gpu in gpus) or gpus.note or ""
+
+    def _index(self, device: object) -> int | None:
+        names = {f"cuda:{index}": index for index in self.devices}
+        name = (
+            f"cuda:{device}" if isinstance(device, numbers.Integral) and not isinstance(device, bool) else str(device)
+        )
+        if device is not None and name not in names:
+            raise UnknownDeviceError(f"This trace has no work on {name:.80}. It has: {', '.join(names) or 'no GPU'}.")
+        return names.get(name)
+
+    def _range(self, at: object) -> tuple[int, int]:
+        match at:
+            case None:
+                return 0, self._answers.tables.duration
+            case [numbers.Real() as start, numbers.Real() as end] if -math.inf < float(start) <= float(end):
+                ends = (min(max(0.0, float(each)), self.duration_seconds) for each in (start, end))
+                return round(next(ends) * PER_SECOND), round(next(ends) * PER_SECOND)
+        raise InvalidArgumentError(f"at= takes a start and an end, in seconds from the trace's start, not {at!r:.80}.")
+
+    def _listed(self, rows: Iterable[R], if_none: str | None = None) -> Results[R]:
+        found = Results(rows)
+        found.note = None if found else self._answers.why_no_kernels or if_none
+        return found
+
+    def gpus(self) -> Results[GpuActivity]:
+        """How busy each was, how much of its copying and communication overlapped with compute, and its limit."""
+        return self._listed(self._answers.gpus)
+
+    def streams(self, device: object = None) -> Results[StreamActivity]:
+        return self._listed(self._answers.streams(self._index(device)))
+
+    def kernels(self, device: object = None) -> Results[Kernel]:
+        """Those that took longest in all come first."""
+        return self._listed(self._answers.kernels(self._index(device)))
+
+    def gaps(self, device: object = None, *, count: int = 15) -> Results[Gap]:
+        """The longest times in which a GPU was idle, with what the host was doing."""
+        if type(count) is not int or not 1 <= count <= _MOST_GAPS:
+            raise InvalidArgumentError(f"count takes a whole number from 1 to {_MOST_GAPS:,}, not {count!r:.40}.")
+        return self._listed(self._answers.gaps(self._index(device), count), "The GPU was never idle.")
+
+    def syncs(self) -> Results[HostSync]:
+        """Where the host waited for a GPU, by call and operator."""
+        return self._listed(self._answers.syncs(), "The trace has no wait of the host for a GPU.")
+
+    def pageable_copies(self, device: object = None) -> Results[PageableCopy]:
+        """Copies to or from host memory that is not pinned. The host cannot run ahead of those."""
+        return self._listed(self._answers.pageable_copies(self._index(device)), "No copy is marked as pageable.")
+
+    def work(self, device: object = None, *, at: tuple[float, float] | None = None, search: str = "") -> Results[Work]:
+        """Every kernel, copy and memset in order. `search` is part of its name or of its operator's."""
+        return self._listed(self._answers.work(self._index(device), *self._range(at), str(search)), "Nothing matches.")
+
+    def plot_timeline(self, at: tuple[float, float] | None = None) -> "Figure":
+        """A lane for each stream and host thread. Dense stretches are merged, so pass `at` to see into one."""
+        from gpudash.figures.trace import timeline  # noqa: PLC0415
+
+        return timeline(scene_of(self), *self._range(at))
+
+    def to_html(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Writes the answers and the timeline as one page that works offline."""
+        from gpudash.widgets import offline  # noqa: PLC0415
+
+        write_file(path, offline.trace_page(scene_of(self)), overwrite=overwrite)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Writes what `profile()` captured as the profiler's own file, gzipped if the name ends in .gz."""
+        if self._captured is None:
+            scene_of(self)
+            raise UnavailableError("Only a trace from profile() keeps the profiler's file. to_html() saves any trace.")
+        packed = self._captured.gzipped_json
+        write_file(path, packed if checked_path(path).suffix == ".gz" else gzip.decompress(packed), overwrite=overwrite)
+
+    def _sections(self) -> dict[str, Results[Any]]:
+        lists = (self.streams, self.kernels, self.gaps, self.syncs, self.pageable_copies)
+        return {ask.__name__: ask() for ask in lists}
+
+    def to_dict(self) -> dict[str, Any]:
+        streams = {
+            f"{each.device}:{each.stream}": each.to_dict() | {"busy_us": round(1e6 * each.busy_seconds, 3)}
+            for each in self.streams()
+        }
+        about = {"name": self.name, "duration_seconds": self.duration_seconds, "warnings": self.warnings}
+        return dict(to_plain(about | {"gpus": self.gpus()} | self._sections() | {"streams": streams}))
+
+    def _printed(self) -> list[tuple[str, Any]]:
+        """Headings, each with a result."""
+        found: list[tuple[str, Any]] = [(gpu.verdict, gpu) for gpu in self.gpus()]
+        for name, rows in self._sections().items() if found else ():
+            more = f"… and {len(rows) - _PRINTED_ROWS:,} more in .{name}()" if len(rows) > _PRINTED_ROWS else rows.note
+            found.append((name.replace("_", " ").capitalize(), Results(rows[:_PRINTED_ROWS], more)))
+        return found
+
+    def __repr__(self) -> str:
+        if not (self._scene or self._captured):
+            return "<gpudash trace, still being captured>"
+        sections = (f"{printable(title)}\n{result!r}" for title, result in self._printed())
+        return "\n\n".join([printable(self.name), *self.warnings, *sections])
+
+    def _repr_html_(self) -> str:
+        if not (self._scene or self._captured):
+            return html.escape(repr(self))
+        notes = (f"<p>{html.escape(text)}</p>" for text in [self.name, *self.warnings])
+        return "".join(
+            [*notes, *(f"<h4>{html.escape(title)}</h4>{result._repr_html_()}" for title, result in self._printed())]
+        )

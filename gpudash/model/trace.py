@@ -1,0 +1,180 @@
+"""What a kernel trace says. Places are in seconds from its start."""
+
+import contextlib
+import json
+from dataclasses import dataclass
+from typing import ClassVar, Literal, NamedTuple
+
+from gpudash.model.errors import FileFormatError
+from gpudash.model.result import Result, Row
+from gpudash.model.units import format_duration, format_field
+
+MOST_STEPS = 100
+
+Limit = Literal["gpu", "launching", "communication", "host", "unknown"]
+
+
+class _Finely:
+    """Shows times down to microseconds."""
+
+    _hidden: ClassVar[tuple[str, ...]] = ()
+
+    def shown_fields(self) -> dict[str, str]:
+        return {
+            name: format_duration(value)
+            if name.endswith("_seconds") and value is not None
+            else format_field(name, value)
+            for name, value in vars(self).items()
+            if name not in ("missing", *self._hidden)
+        }
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class GpuActivity(_Finely, Result):
+    """Shares are of `span_seconds`: from the start of the GPU's first work to the end of its last."""
+
+    _hidden = ("verdict",)
+
+    device: int
+    name: str | None
+    limit: Limit
+    verdict: str
+    span_seconds: float
+    busy_seconds: float
+    busy_share: float
+    compute_seconds: float
+    copy_seconds: float
+    communication_seconds: float
+    copy_overlap_share: float | None
+    """Of the time with a copy running, the share with a compute kernel running too."""
+    communication_overlap_share: float | None
+    host_wait_share: float | None
+    """Idle because the next work had not been launched yet."""
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class StreamActivity(_Finely, Row):
+    device: int
+    stream: int
+    """The profiler's number, which is not the handle."""
+    kernels: int
+    """Collectives included."""
+    copies: int
+    memsets: int
+    busy_seconds: float
+    busy_share: float
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Kernel(_Finely, Row):
+    """Every run of one kernel."""
+
+    _hidden = ("full_name", "at", "end_at")
+
+    name: str
+    runs: int
+    total_seconds: float
+    mean_seconds: float
+    kernel_time_share: float
+    operator: str | None
+    """The one that launched it for most of that time."""
+    full_name: str
+    at: float
+    """With `end_at`, its longest run."""
+    end_at: float
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Gap(_Finely, Row):
+    """A time in which none of a GPU's streams had work running."""
+
+    _hidden = ("end_at",)
+
+    device: int
+    idle_seconds: float
+    at: float
+    end_at: float
+    host_activity: str
+    ended_by: str
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class HostSync(_Finely, Row):
+    """Every time that one operator made the host wait through one call."""
+
+    _hidden = ("at", "end_at")
+
+    call: str
+    operator: str | None
+    calls: int
+    total_seconds: float
+    longest_seconds: float
+    at: float
+    end_at: float
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class PageableCopy(_Finely, Row):
+    """Every copy of one operator, in one direction, to or from memory that is not pinned."""
+
+    _hidden = ("at", "end_at")
+
+    name: str
+    operator: str | None
+    copies: int
+    size_bytes: int | None
+    total_seconds: float
+    at: float
+    end_at: float
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Work(_Finely, Row):
+    """One kernel, collective, copy or memset."""
+
+    _hidden = ("full_name",)
+
+    at: float
+    duration_seconds: float
+    device: int
+    stream: int
+    kind: str
+    name: str
+    operator: str | None
+    size_bytes: int | None
+    full_name: str
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class CaptureStatus(Row):
+    state: Literal["idle", "waiting", "capturing"]
+    text: str | None
+    """What it waits for, or what became of the last one."""
+    has_failed: bool = False
+    trace_id: str | None = None
+    """Of the last trace."""
+    has_cells: bool = False
+    """Whether the process is a kernel that runs them."""
+    cost: str
+
+
+class Captured(NamedTuple):
+    """What a profiler recorded in a live process."""
+
+    trace_id: str
+    name: str
+    why_empty: str | None
+    warning: str | None
+    gzipped_json: bytes
+
+    def pack(self) -> bytes:
+        return json.dumps(self[:-1]).encode() + b"\n" + self.gzipped_json
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> "Captured":
+        head, _, gzipped_json = packed.partition(b"\n")
+        with contextlib.suppress(ValueError):
+            match json.loads(head):
+                case [str(trace_id), str(name), str() | None as why_empty, str() | None as warning]:
+                    return cls(trace_id, name, why_empty, warning, gzipped_json)
+        raise FileFormatError("The source sent a damaged trace.")

@@ -1,0 +1,124 @@
+// One trace: its answers, and under them its timeline. A row's name shows its place there.
+
+import { choice, make } from "../dom.js";
+import { formatDuration, formatField, sentence } from "../format.js";
+import { figureCells, longTable } from "../parts.js";
+import { kernelLanes } from "./kernel_lanes.js";
+import { Lens } from "./lens.js";
+
+/** @import {Assets, Result} from "../types" */
+/** @import {FetchStretch} from "./lens.js" */
+/** @import {TraceScene} from "./types" */
+
+/** Each with its list, what to say when that is empty, and its columns. */
+const TABLES = /** @type {const} */ ({
+  "Top kernels": [
+    "kernels",
+    "No kernel ran.",
+    {
+      Kernel: "name",
+      Operator: "operator",
+      Runs: "runs",
+      Total: "total_seconds",
+      Mean: "mean_seconds",
+      Share: "kernel_time_share",
+    },
+  ],
+  "Idle gaps": [
+    "gaps",
+    "The GPU was never idle.",
+    { "The host was in": "host_activity", "Ended by": "ended_by", GPU: "device", Idle: "idle_seconds" },
+  ],
+  "Host waits": [
+    "syncs",
+    "The trace has no wait of the host for a GPU.",
+    { Call: "call", Operator: "operator", Calls: "calls", Total: "total_seconds", Longest: "longest_seconds" },
+  ],
+  "Pageable copies": [
+    "copies",
+    "No copy is marked as pageable.",
+    { Copy: "name", Operator: "operator", Copies: "copies", Size: "size_bytes", Total: "total_seconds" },
+  ],
+  "By stream": [
+    "streams",
+    "No stream had work.",
+    {
+      Stream: "stream",
+      GPU: "device",
+      Kernels: "kernels",
+      Copies: "copies",
+      Memsets: "memsets",
+      Busy: "busy_seconds",
+      Share: "busy_share",
+    },
+  ],
+});
+const FIGURES = {
+  "Span of its work": "span_seconds",
+  Busy: "busy_share",
+  "Waiting for the host": "host_wait_share",
+  Copying: "copy_seconds",
+  "Copying under compute": "copy_overlap_share",
+  Communication: "communication_seconds",
+  "Communication under compute": "communication_overlap_share",
+};
+
+/**
+ * @param {Result} row
+ * @param {string} field
+ */
+const shown = (row, field) => (field.endsWith("_seconds") ? formatDuration(row[field]) : formatField(row, field));
+
+/** @param {Result} gpu */
+function summary(gpu) {
+  /** @type {[string, string, string?][]} */
+  const figures = Object.entries(FIGURES).map(([label, field]) => {
+    const reason = gpu.missing?.[field];
+    return [label, shown(gpu, field), reason && sentence(reason)];
+  });
+  const title = make("p", {}, make("b", {}, gpu.verdict), ` cuda:${gpu.device}${gpu.name ? `, ${gpu.name}` : ""}`);
+  return make(
+    "div",
+    { class: "gd-stacked gd-verdict" },
+    title,
+    make("div", { class: "gd-figures" }, ...figureCells(figures)),
+  );
+}
+
+/**
+ * @param {keyof typeof TABLES} title
+ * @param {Lens} lens
+ */
+function table(title, lens) {
+  const [list, ifEmpty, columns] = TABLES[title];
+  const [rows, [first, ...rest]] = [lens.scene[list], Object.values(columns)];
+  /** @param {Result} row */
+  const cellsOf = (row) => {
+    const click = () => lens.reveal([1e9 * row.at, 1e9 * row.end_at]);
+    const attributes = { type: "button", class: "gd-link", title: row.full_name ?? "Show it in the timeline", click };
+    const head = "at" in row ? make("button", attributes, shown(row, first)) : shown(row, first);
+    return [head, ...rest.map((field) => shown(row, field))];
+  };
+  return longTable(title, Object.keys(columns), rows, cellsOf, rows.length ? null : ifEmpty);
+}
+
+/**
+ * @param {Assets} assets
+ * @param {TraceScene} scene
+ * @param {() => void} redraw
+ * @param {FetchStretch} [fetchStretch]
+ */
+export function traceView(assets, scene, redraw, fetchStretch) {
+  const lens = new Lens(scene, redraw, fetchStretch);
+  const lanes = kernelLanes(assets, lens);
+  const answers = make("div", { class: "gd-answers" });
+  const fill = () => answers.replaceChildren(table(/** @type {keyof typeof TABLES} */ (chooser.chosen), lens));
+  const chooser = choice("Answers", Object.keys(TABLES), fill);
+  fill();
+  const notes = scene.notes.map((text) => make("p", { class: "gd-empty" }, text));
+  const parts = [...notes, ...scene.gpus.map(summary), ...(scene.gpus.length ? [chooser.element, answers] : [])];
+  return {
+    element: make("div", { class: "gd-stacked" }, ...parts, ...(scene.lanes.length ? [lanes.element] : [])),
+    draw: lanes.draw,
+  };
+}
