@@ -15,16 +15,12 @@ MARKUP = "<img src=x onerror=alert(1)></script>"
 TORCH = "/venv/lib/python3.11/site-packages/torch"
 
 
-def real_snapshots():
-    """Parameters: each file's path, and its figures by device."""
+def real_files(key):
+    """Parameters: each file's path and its figures. A snapshot has them under "devices", a trace under "streams"."""
     if not RECORDINGS.is_dir():
         return [pytest.param(None, None, marks=pytest.mark.skip(reason=f"{RECORDINGS} is absent"))]
     expected = json.loads((RECORDINGS / "expected.json").read_text())
-    return [
-        pytest.param(RECORDINGS / name, each["devices"], id=name)
-        for name, each in expected.items()
-        if "devices" in each
-    ]
+    return [pytest.param(RECORDINGS / name, each[key], id=name) for name, each in expected.items() if key in each]
 
 
 def frames(*names, file="/home/user/train.py"):

@@ -32,7 +32,7 @@ def memory(device: object = None) -> Memory:
 
 
 def streams(device: object = None, *, refresh: bool = False) -> Results[Stream]:
-    """The default stream, and every stream that was seen busy or owns memory.
+    """The default stream, and every stream that was seen busy, owns memory or is named.
 
     While torch's memory history is on, reading memory by stream adds an entry to it. The last figures are then
     given, with their age, unless `refresh` is true.
@@ -44,4 +44,5 @@ def streams(device: object = None, *, refresh: bool = False) -> Results[Stream]:
         return stream_list.describe(found, ownership, {}, lifecycle.NOT_RUNNING)
     if may_read:
         sampler.streams.read_memory()
+    sampler.streams.attend()
     return sampler.streams.describe(found)

@@ -20,7 +20,13 @@ class _Lane:
         self.series = series
         self.busy = 0
         self.polls = 0
-        self.recent: deque[tuple[float, int, int]] = deque()
+        self.recent: deque[tuple[float, float]] = deque()
+        """The end and the busy share of each interval. They count alike, however many samples each had."""
+
+    @property
+    def share(self) -> float | None:
+        recent = list(self.recent)
+        return round(sum(share for _, share in recent) / len(recent), 3) if recent else None
 
 
 class Lanes:
@@ -35,6 +41,7 @@ class Lanes:
         self._turns: deque[int] = deque()
         self._sweep_count = 0
         self._has_foreign = False
+        self.partly_busy: deque[int] = deque()
         self.adopt([streams.DEFAULT_HANDLE])
 
     def adopt(self, handles: Iterable[int]) -> None:
@@ -49,10 +56,17 @@ class Lanes:
         return self._probe.poll(handles)
 
     def poll(self) -> None:
-        handles: Iterable[int] = self._turns
-        if len(self._turns) > _QUERIES_PER_POLL:
-            self._turns.rotate(_QUERIES_PER_POLL)
-            handles = list(self._turns)[:_QUERIES_PER_POLL]
+        self._sample(self._turns)
+
+    def poll_partly_busy(self) -> None:
+        if self.partly_busy:
+            self._sample(self.partly_busy)
+
+    def _sample(self, turns: deque[int]) -> None:
+        handles: Iterable[int] = turns
+        if len(turns) > _QUERIES_PER_POLL:
+            turns.rotate(_QUERIES_PER_POLL)
+            handles = list(turns)[:_QUERIES_PER_POLL]
         if self._has_foreign:
             handles = [handle for handle in handles if streams.may_query(self._index, handle)]
         for handle, busy in self._query(handles).items():
@@ -75,16 +89,12 @@ class Lanes:
                 if not lane.recent or now - lane.recent[-1][0] > _LONGEST_TURN_SECONDS:
                     self._history.add(lane.series, round(now - INTERVAL_SECONDS, 3), None)
                 self._history.add(lane.series, now, round(lane.busy / lane.polls, 2))
-                lane.recent.append((now, lane.busy, lane.polls))
+                lane.recent.append((now, lane.busy / lane.polls))
                 lane.busy = lane.polls = 0
             while lane.recent and lane.recent[0][0] <= now - SHARE_SECONDS:
                 lane.recent.popleft()
+        self.partly_busy = deque(handle for handle, lane in self._lanes.items() if lane.share not in (None, 0, 1))
 
     def shares(self) -> dict[int, float | None]:
         """Safe to call from any thread."""
-        shares: dict[int, float | None] = {}
-        for handle, lane in list(self._lanes.items()):
-            recent = list(lane.recent)
-            polls = sum(polls for _, _, polls in recent)
-            shares[handle] = round(sum(busy for _, busy, _ in recent) / polls, 3) if polls else None
-        return shares
+        return {handle: lane.share for handle, lane in list(self._lanes.items())}

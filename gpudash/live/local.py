@@ -19,6 +19,7 @@ class LocalSource:
         self._commands: dict[str, Callable[[Command], bytes | None]] = {
             "sample_streams": self._sample_streams,
             "refresh_streams": self._refresh_streams,
+            "attend_streams": lambda _: self.sampler.streams.attend(),
             "block_map": self.sampler.allocator.block_map,
             "snapshot": self.sampler.allocator.snapshot,
             "record_allocations": self.sampler.allocator.record_allocations,

@@ -5,7 +5,7 @@ import os
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from gpudash.backend import devices, diagnosis, nvml, torch_access, worker
@@ -27,7 +27,7 @@ from gpudash.model.feed import Notice, Origin
 from gpudash.model.gpu import Device
 
 _ALLOCATOR_SECONDS = 0.1
-_MOST_STREAM_POLLS_PER_SAMPLE = 3
+_CLOSE_POLL_SECONDS = 0.01  # 500 samples of a share give a standard error of at most 2.2 points
 _SHARE_OF_A_CORE = 0.005  # half of gpudash's budget; NVML and the page have the rest
 _PACE_SECONDS = 2.0
 _DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
@@ -43,6 +43,15 @@ class _Job:
     due: float = 0.0
     """In seconds from the sampler's start."""
     can_wait: bool = False
+
+
+def _moments(width: float) -> Iterator[tuple[float, float]]:
+    """Each slot's start and a random moment in it, so that no periodic workload can hide between two samples."""
+    jitter = random.Random()  # the user's random state is not ours to advance
+    slot = time.monotonic()
+    while True:
+        slot = max(slot + width, time.monotonic() - width)
+        yield slot, slot + width * jitter.random()
 
 
 class Sampler:
@@ -90,7 +99,6 @@ class Sampler:
         ]
         self.is_thrifty = False
         """Whether it is over its budget, so that what can wait runs half as often."""
-        self._stream_polls_per_sample = _MOST_STREAM_POLLS_PER_SAMPLE
         self._cpu_seconds = 0.0
         self._ran_at = self.history.clock()
         self._sampling = threading.Lock()
@@ -123,19 +131,25 @@ class Sampler:
         self.history.put("origin", Origin(state="ended", description=f"pid {os.getpid()}, until gpudash stopped"))
 
     def _loop(self) -> None:
-        jitter = random.Random()  # the user's random state is not ours to advance
-        started = time.monotonic()
-        slot, width = 0.0, _ALLOCATOR_SECONDS
+        started = slot = time.monotonic()
+        samples, close_polls = _moments(_ALLOCATOR_SECONDS), _moments(_CLOSE_POLL_SECONDS)
+        close_poll = started
         while True:
             with self._sampling:
-                self._run_jobs(slot)
-            # One wake-up at a random moment of each slot, so that no periodic workload can hide between them.
-            elapsed = time.monotonic() - started
-            slot = max(slot + width, elapsed - width)
-            width = _ALLOCATOR_SECONDS / (self._stream_polls_per_sample if self.streams.has_work else 1)
-            if self._running.acquire(timeout=max(0.0, slot + width * jitter.random() - elapsed)):
+                self._run_jobs(slot - started)
+            slot, sample = next(samples)
+            while self.streams.looks_closely and close_poll < sample and self._sleep_until(close_poll):
+                self.streams.poll_closely()
+                _, close_poll = next(close_polls)
+            if not self._sleep_until(sample):
                 break
         self.look_now()
+
+    def _sleep_until(self, moment: float) -> bool:
+        """`False` from the moment that the sampler is stopped."""
+        if is_stopped := self._running.acquire(timeout=max(0.0, moment - time.monotonic())):
+            self._running.release()
+        return not is_stopped
 
     def look_now(self) -> None:
         """For the end of a recording or a process: after an OOM, either is gone before the next sample is due."""
@@ -165,14 +179,9 @@ class Sampler:
                     self._failures[job.name] = f"{type(error).__name__}: {error}"
 
     def _pace(self, _now: float) -> None:
-        """Waking is most of the cost, and it is dearer while training contends for the GIL. Streams yield first."""
         share = (time.thread_time() - self._cpu_seconds) / _PACE_SECONDS
-        self._cpu_seconds, polls = time.thread_time(), self._stream_polls_per_sample
-        if share > _SHARE_OF_A_CORE:
-            self._stream_polls_per_sample, self.is_thrifty = max(1, polls - 1), polls == 1
-        elif share < 0.8 * _SHARE_OF_A_CORE:
-            self._stream_polls_per_sample = min(_MOST_STREAM_POLLS_PER_SAMPLE, polls + (not self.is_thrifty))
-            self.is_thrifty = False
+        self._cpu_seconds = time.thread_time()
+        self.is_thrifty = share > _SHARE_OF_A_CORE * (0.8 if self.is_thrifty else 1)
 
     def _survey(self) -> None:
         """Follows the device list, which changes as NVML answers, the user sets the mask, and CUDA starts."""

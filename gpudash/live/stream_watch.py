@@ -15,6 +15,8 @@ from gpudash.model.result import Results
 
 _PUBLICATIONS_PER_IDLE_ONE = 3
 _SNAPSHOT_SHARE_OF_A_CORE = 0.002  # a snapshot's cost grows with the live blocks, so costly ones are spaced out
+_ATTENTION_SECONDS = 60.0
+_SPARE_CORE_SHARE = 0.5
 
 
 class StreamWatch:
@@ -26,6 +28,10 @@ class StreamWatch:
         self._ownership: streams.Ownership | None = None
         self._next_snapshot = 0.0
         self._publications = 0
+        self._attended_until = 0.0
+        self._clocks = time.monotonic(), time.process_time()
+        self.looks_closely = False
+        """Whether partly busy lanes get the extra samples that an accurate share needs."""
 
     def set_sampling(self, *, on: bool) -> None:
         with gate:  # waits for a query in progress, so that none follows this call
@@ -58,12 +64,24 @@ class StreamWatch:
     def poll(self, _now: float) -> None:
         self._query_each(Lanes.poll)
 
+    def poll_closely(self) -> None:
+        self._query_each(Lanes.poll_partly_busy)
+
+    def attend(self) -> None:
+        """Someone is looking at the shares."""
+        self._attended_until = time.monotonic() + _ATTENTION_SECONDS
+
     def sweep(self, _now: float) -> None:
         self._query_each(Lanes.sweep)
 
     def close_interval(self, now: float) -> None:
         for lanes in self._lanes.values():
             lanes.close_interval(now)
+        # Extra samples cost more than all else together, so a busy process gets them only while someone looks.
+        (wall_before, cpu_before), self._clocks = self._clocks, (time.monotonic(), time.process_time())
+        wall, cpu = self._clocks
+        is_wanted = wall < self._attended_until or cpu - cpu_before < _SPARE_CORE_SHARE * (wall - wall_before)
+        self.looks_closely = self._sampling and is_wanted and any(each.partly_busy for each in self._lanes.values())
 
     def read_memory(self) -> None:
         started = time.thread_time()

@@ -125,7 +125,7 @@ _QUESTIONS = (
     "system",
     "trace",
 )
-LOOKING_COMMANDS = ("open", "seek", *_QUESTIONS)
+LOOKING_COMMANDS = ("open", "seek", "attend_streams", *_QUESTIONS)
 """Those that change nothing in the process that is watched."""
 _OF_THE_WIDGET = ("scene", "save_snapshot", "trace_scene", "trace_window", "save_trace")
 SLOW_COMMANDS = (*_QUESTIONS, *_OF_THE_WIDGET, "empty_cache", "release", "clear_cufft_plans", "start_cuda", "capture")

@@ -39,15 +39,14 @@ def test_the_busy_share_follows_the_duty_cycle():
     with torch.cuda.stream(stream):
         kept = block(1)
     eventually(lambda: listed(stream).busy_share is not None)
-    start = time.monotonic()
+    start = time.monotonic() + 2  # for the lane to be seen partly busy
     while time.monotonic() < start + 5:
         began = time.monotonic()
         keep_busy(stream, 0.03)
         stream.synchronize()
-        busy_seconds += time.monotonic() - began
+        busy_seconds += (time.monotonic() - began) * (began > start)
         time.sleep(0.07)
-    # 150 samples give a standard error of 0.04.
-    assert listed(stream).busy_share == pytest.approx(busy_seconds / 5, abs=0.15)
+    assert listed(stream).busy_share == pytest.approx(busy_seconds / 5, abs=0.05)
     assert listed(stream).allocated_bytes == kept.numel()
 
 
@@ -111,3 +110,64 @@ def test_the_off_switch_ends_all_queries():
     gpudash.start(sample_streams=True)
     eventually(lambda: (lanes := gpudash.history().lanes) and lanes[0].mean[:2] == (None, 0))  # blank until now
     assert queries()
+
+
+@pytest.mark.simulator
+def test_a_busy_process_is_sampled_closely_only_while_someone_looks():
+    import torch
+
+    source, stream = LocalSource(), torch.cuda.Stream()
+    gpudash.name_stream(stream, "half")
+    block(1)
+
+    def looks_closely_after(seconds):
+        seen, end = [], time.monotonic() + seconds
+        while time.monotonic() < end:
+            keep_busy(stream, 0.02)
+            pause = time.monotonic() + 0.04
+            while time.monotonic() < pause:
+                pass
+            seen.append(source.sampler.streams.looks_closely)
+        return sum(seen) > len(seen) / 2
+
+    assert not looks_closely_after(3)
+    source.run({"do": "attend_streams"})
+    assert looks_closely_after(3)
+
+
+def test_a_named_stream_has_a_lane_and_its_cache():
+    import torch
+
+    gpudash.start()
+    idle, stream = torch.cuda.Stream(), torch.cuda.Stream()
+    gpudash.name_stream(idle, "idle")
+    gpudash.name_stream(stream, "prefetch")
+    with torch.cuda.stream(stream):
+        block(100)
+        kept = block(40)
+    eventually(lambda: listed(idle).busy_share == 0)
+    found = listed(stream)
+    assert (found.name, found.allocated_bytes, found.cached_bytes) == ("prefetch", kept.numel(), 60 * MIB)
+    gpudash.name_stream(stream, None)
+    assert listed(stream).name.startswith("stream ")
+    for wrong in ((stream, ""), (stream, 3), ("default", "name")):
+        with pytest.raises(gpudash.InvalidArgumentError):
+            gpudash.name_stream(*wrong)
+
+
+def test_an_external_stream_is_sampled_only_while_it_is_vouched_for():
+    """The simulator aborts at a query of a destroyed stream."""
+    import torch
+
+    block(1)
+    gpudash.start()
+    driver, handle = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+    assert driver.cuStreamCreate(ctypes.byref(handle), 1) == 0
+    external = torch.cuda.ExternalStream(handle.value)
+    with gpudash.name_stream(external, "cupy"):
+        keep_busy(external, 3)
+        eventually(lambda: listed(external).busy_share)
+    gpudash.name_stream(external, "gone")
+    assert driver.cuStreamDestroy_v2(handle) == 0
+    let_every_job_run()
+    assert (listed(external).name, listed(external).busy_share) == ("gone", None)

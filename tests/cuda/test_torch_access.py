@@ -3,6 +3,7 @@
 import sys
 
 from gpudash.backend import torch_access
+from gpudash.backend.optimizer_steps import optimizer_steps
 from tests.cuda.helpers import block
 
 
@@ -31,7 +32,7 @@ def test_private_names_for_settings():
     seen = []
     weight = torch.ones(1, requires_grad=True)
     weight.register_hook(lambda _: seen.append(torch_access.in_backward()))
-    torch_access.after_every_optimizer_step(lambda *_: seen.append(torch_access.in_backward()))
+    optimizer_steps.listen(lambda *_: seen.append(torch_access.in_backward()))
     weight.sum().backward()
     torch.optim.SGD([weight]).step()
     assert seen == [True, False]

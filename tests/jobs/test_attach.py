@@ -102,8 +102,10 @@ def test_a_viewer_that_never_reads_holds_up_nobody_and_takes_bounded_memory(job)
 def test_read_only_is_enforced_at_either_end(tmp_path, job):
     with contextlib.closing(ReadOnly(Chooser(pid=job.pid), "This dashboard was opened")) as source:
         assert parts(source)["origin"].commands == (
+            "attend_streams",
             "block_map",
             "snapshot",
+            "trace",
             "breakdown",
             "holders",
             "oom",

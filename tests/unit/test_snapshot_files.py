@@ -17,7 +17,7 @@ from gpudash.analysis.snapshot.contents import Contents
 from gpudash.analysis.snapshot.parse import parse
 from gpudash.demo.source import RECORDING
 from gpudash.files import decode, progress
-from tests.snapshots import entry, opened, real_snapshots, saved, segment, training
+from tests.snapshots import entry, opened, real_files, saved, segment, training
 from tests.support import MIB
 
 PICKLED = pickle.dumps(training())
@@ -29,8 +29,8 @@ def inspect(*arguments):
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
-@pytest.mark.parametrize(("path", "expected"), real_snapshots())
-def test_real_snapshots_give_their_figures_also_after_saving(path, expected, tmp_path):
+@pytest.mark.parametrize(("path", "expected"), real_files("devices"))
+def test_real_files_give_their_figures_also_after_saving(path, expected, tmp_path):
     report = json.loads(inspect(path, "--json").stdout)
     assert {key: {name: report["devices"][key][name] for name in each} for key, each in expected.items()} == expected
     assert bool(report["warnings"]) == ("inconsistent" in path.name)
@@ -77,7 +77,7 @@ BAD_FILES = {
     "torch.save": b"PK\x03\x04rest",
     "profiler's trace": b'{"traceEvents": []}',
     "neither segments nor device traces": pickle.dumps({"weights": [1.0]}),
-    "gpudash recording, not a snapshot": RECORDING.read_bytes(),
+    "not a snapshot: it is a gpudash recording": RECORDING.read_bytes(),
     "'total_size' of segment 1 is '80'": changed(lambda raw: raw["segments"][1].update(total_size="80")),
     "blocks add up to": changed(lambda raw: raw["segments"][0]["blocks"].pop()),
     "overlap": changed(lambda raw: raw["segments"].append(segment(20, 4))),
@@ -87,7 +87,7 @@ BAD_FILES = {
     "trace entries, and the limit is": pickle.dumps({"device_traces": [[entry("alloc", 0, 1)] * 200_000] * 1000}),
     "nested": b"[" * 100_000,
     "levels deep": b"\x80\x04})" + b"\x85" * 2_000_000 + b"Ns.",
-    "far more than a snapshot of its size": b"\x80\x04]r" + struct.pack("<I", 2**30) + b".",
+    "far more than a real file of its size": b"\x80\x04]r" + struct.pack("<I", 2**30) + b".",
     "far longer": b"\x80\x04})" + b"2\x86" * 200 + b"Ns.",
     "500 times its size": gzip.compress(b"[" + b" " * (100 * MIB)),
 }
@@ -152,7 +152,7 @@ def test_inspect_prints_compares_and_keeps_files(tmp_path):
     page = (tmp_path / "page.html").read_bytes()
     for arguments, cause in [
         ([new, "--html", tmp_path / "page.html"], "--overwrite"),
-        ([new, "--html", new, "--overwrite"], "the snapshot itself"),
+        ([new, "--html", new, "--overwrite"], "the input itself"),
         ([tmp_path / "page.html"], "HTML"),
         ([tmp_path / "absent"], "No such file"),
     ]:

@@ -8,7 +8,7 @@ import pytest
 from gpudash.analysis.snapshot import bands, scene
 from gpudash.analysis.snapshot.contents import Contents
 from gpudash.analysis.snapshot.parse import parse
-from tests.snapshots import entry, real_snapshots, segment, timed, training
+from tests.snapshots import entry, real_files, segment, timed, training
 
 SCRIPT = """
 import { Scene } from "./snapshot/scene.js";
@@ -49,8 +49,8 @@ def check(node, raw, search=""):
     assert page["levels"] == bands.levels(found, bands.leading_sites(found), page["thinned"], search).tolist()
 
 
-@pytest.mark.parametrize(("path", "_"), real_snapshots())
-def test_on_real_snapshots(node, path, _):
+@pytest.mark.parametrize(("path", "_"), real_files("devices"))
+def test_on_real_files(node, path, _):
     check(node, pickle.loads(path.read_bytes()))
 
 

@@ -117,7 +117,8 @@ class TraceAnswers:
             "name": not name and "the trace does not name this GPU",
             "copy_overlap_share": not copies.total and "nothing was copied",
             "communication_overlap_share": not collectives.total and "no collective ran",
-            "host_wait_share": unexplained > late + 0.05 * span and "the trace lacks many launches",
+            "host_wait_share": unexplained > 0.2 * (span - busy.total) + 0.05 * span
+            and "the trace lacks many launches",
         }
         return GpuActivity(
             device=device,

@@ -38,5 +38,5 @@ def judge(shares: Shares) -> tuple[Limit, str]:
     if shares.unexplained >= _TELLING_SHARE:
         return "unknown", f"The GPU was {busy}. The trace lacks the launches that would tell why it waited."
     if shares.busy < 0.5:
-        return "unknown", f"The GPU was {busy}, and mostly idle with work queued, as when it waits for another GPU."
+        return "unknown", f"Launching was not the limit: the GPU was {busy}, and mostly idle with work already queued."
     return "gpu", f"The GPU was the limit: it was {busy}, and {waited}."

@@ -19,6 +19,7 @@ const COLUMNS = {
 };
 const CAPTION = "Sampled: the stronger the colour, the more samples found work queued. Waiting on an event counts.";
 const FRESH_SECONDS = 3;
+const ATTEND_MS = 20_000;
 
 /**
  * @param {Context} context
@@ -50,12 +51,20 @@ export function streams(context) {
   const refresh = button("Refresh memory", () => ask({ do: "refresh_streams" }));
   const caption = make("div", { class: "gd-caption" }, make("span", {}, CAPTION), samplingLabel);
   const footer = make("div", { class: "gd-row" }, age, refresh);
+  let attendAt = 0;
+  /** Lanes are sampled closely while someone looks. One request at a time, since a busy kernel may not hear. */
+  const attend = async () => {
+    attendAt = Infinity;
+    await link.request({ do: "attend_streams" });
+    attendAt = performance.now() + ATTEND_MS;
+  };
   const kernels = traces(context);
   kernels.element.classList.add("gd-kernels");
   return {
     element: make("div", {}, empty, chart.element, caption, status, table.element, footer, kernels.element),
     draw(device) {
       if (!device) return;
+      if (performance.now() >= attendAt && link.accepts("attend_streams")) void attend();
       kernels.draw(device);
       /** @type {{items: Result[], note: string | null}} */
       const { items, note } = view.part(`streams/${device.key}`) ?? { items: [], note: "not read yet" };

@@ -1,0 +1,162 @@
+import gzip
+import json
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import gpudash
+from gpudash.analysis.trace import chrome
+from gpudash.analysis.trace.answers import TraceAnswers
+from gpudash.analysis.trace.naming import short_name
+from gpudash.analysis.trace.parse import parse
+from gpudash.analysis.trace.scene import TraceScene
+from tests.snapshots import MARKUP, real_files, saved, training
+from tests.traces import ADD, crowded, gpu, host, launched, step, written
+from tests.unit.test_snapshot_files import inspect
+
+AS_JSON = json.dumps({"traceEvents": step()})
+
+
+def opened(events):
+    return gpudash.Trace(TraceAnswers(parse(chrome.from_value({"traceEvents": events})), "test"))
+
+
+def micro(seconds):
+    return round(1e6 * seconds, 3)
+
+
+@pytest.mark.parametrize(("path", "expected"), real_files("streams"))
+def test_real_traces_give_their_figures(path, expected):
+    found = json.loads(inspect(path, "--json").stdout)["streams"]
+    assert found.keys() == expected.keys()
+    for key, figures in expected.items():
+        assert {name: found[key][name] for name in figures} == pytest.approx(figures, abs=0.002)
+
+
+def test_the_answers_of_a_step():
+    trace = opened(step())
+    [activity] = trace.gpus()
+    assert (activity.busy_share, activity.host_wait_share, activity.limit) == (0.5, 0.5, "launching")
+    assert (activity.copy_overlap_share, activity.communication_overlap_share) == (0.5, 0.25)
+    assert [(each.stream, micro(each.busy_seconds)) for each in trace.streams()] == [(7, 440), (13, 100), (20, 80)]
+    assert [(each.name, each.operator) for each in trace.kernels()[:2]] == [
+        ("ampere_sgemm_128x64_nn", "aten::mm"),
+        ("add (elementwise)", "aten::add"),
+    ]
+    [gap], [sync], [copy] = trace.gaps(), trace.syncs(), trace.pageable_copies()
+    assert (micro(gap.at), micro(gap.idle_seconds)) == (400, 500)
+    assert gap.host_activity.startswith("load batch")
+    assert (sync.call, sync.operator, micro(sync.total_seconds)) == ("cudaStreamSynchronize", "aten::item", 300)
+    assert (copy.operator, copy.size_bytes) == ("aten::copy_", 4096)
+    assert list(pd.DataFrame(trace.work(at=(0, 0.0003)))["kind"]) == ["kernel", "copy", "collective"]
+    assert [each.full_name for each in trace.work(search="ATEN::ADD")] == [ADD]
+    assert MARKUP not in trace._repr_html_() + trace.plot_timeline().to_json()
+
+
+@pytest.mark.parametrize(
+    ("limit", "events"),
+    [
+        ("gpu", [*launched("a", 0, gpu("k", 10, 500)), *launched("b", 20, gpu("k", 511, 500))]),
+        ("launching", crowded(50)),
+        ("communication", [*launched("a", 0, gpu("k", 10, 50)), *launched("b", 20, gpu("ncclKernel", 60, 500))]),
+        ("host", [*launched("a", 0, gpu("k", 10, 50)), host("cpu_op", "slow", 100, 900)]),
+        ("unknown", [gpu("k", 0, 10), gpu("k", 900, 10)]),
+    ],
+)
+def test_the_limit_is_named(limit, events):
+    assert opened(events).gpus()[0].limit == limit
+
+
+@pytest.mark.parametrize(
+    ("reason", "call"), [("CUPTI", None), ("launched none", "cudaMalloc"), ("reported none", "cudaLaunchKernel")]
+)
+def test_a_trace_without_kernels_says_why(reason, call):
+    trace = opened([host("cpu_op", "aten::add", 0, 9), *[host("cuda_runtime", call, 1, 2)] * bool(call)])
+    assert reason in trace.verdict
+    assert reason in trace.kernels().note
+
+
+@given(st.lists(st.tuples(st.integers(1, 200), st.integers(0, 40), st.integers(1, 3)), min_size=1, max_size=30))
+def test_busy_time_is_the_union_in_any_order(works):
+    trace = opened([gpu("k", start, length, stream) for start, length, stream in works])
+
+    def covered(streams):
+        return len({us for start, length, stream in works if stream in streams for us in range(start, start + length)})
+
+    assert micro(trace.gpus()[0].busy_seconds) == covered({1, 2, 3})
+    assert all(micro(each.busy_seconds) == covered({each.stream}) for each in trace.streams())
+
+
+def of_2021(event):
+    old = {"kernel": "Kernel", "gpu_memcpy": "Memcpy", "gpu_memset": "Memset", "cpu_op": "Operator"}
+    return event | {"cat": old.get(event["cat"], event["cat"]), "tid": f"stream {event['tid']}"}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        gzip.compress(AS_JSON.encode()),
+        AS_JSON.encode("utf-16"),
+        json.dumps(step()[::-1]).encode(),
+        json.dumps([{}, *map(of_2021, step())]).encode(),
+        json.dumps([each | {"ts": each["ts"] + 1.7e15} for each in step()]).encode(),
+        AS_JSON.encode().replace(b"sgemm", b"sg\xff\tmm"),
+    ],
+    ids=range(6),
+)
+def test_every_spelling_gives_the_same_streams(content, tmp_path):
+    (tmp_path / "trace").write_bytes(content)
+    assert gpudash.load_trace(tmp_path / "trace").streams() == opened(step()).streams()
+
+
+BAD_FILES = {
+    "cut short": AS_JSON[:-40],
+    "damaged trace": '{"traceEvents": [{"ph": "X", "dur": []}]}',
+    "not a number": json.dumps([gpu("k", "soon", 1)]),
+    "no finite time": json.dumps([gpu("k", None, 1)]),
+    "names no device": json.dumps([gpu("k", 1, 1, device="left")]),
+    "30 days": json.dumps([gpu("k", 1, 1e300)]),
+    "streams, and the limit": json.dumps([gpu("k", 1, 1, stream) for stream in range(5000)]),
+    "none of its events": json.dumps([host("v8", "compile", 0, 1)]),
+}
+
+
+@pytest.mark.parametrize("cause", BAD_FILES)
+def test_a_bad_trace_is_refused_with_its_cause(cause, tmp_path):
+    (tmp_path / "bad").write_text(BAD_FILES[cause])
+    with pytest.raises(gpudash.FileFormatError, match=cause):
+        gpudash.load_trace(tmp_path / "bad")
+
+
+def test_wrong_files_and_arguments_are_named(tmp_path):
+    with pytest.raises(gpudash.FileFormatError, match="load_snapshot"):
+        gpudash.load_trace(saved(tmp_path / "snapshot", training()))
+    trace = gpudash.load_trace(written(tmp_path / "trace", step()))
+    assert trace.gpus()[0].name == "Test GPU"
+    with pytest.raises(gpudash.UnknownDeviceError, match="It has: cuda:0"):
+        trace.kernels(1)
+    with pytest.raises(gpudash.InvalidArgumentError, match="a start and an end"):
+        trace.work(at=(2, 1))
+
+
+def test_a_dense_stretch_is_merged_and_keeps_its_busy_time():
+    scene = TraceScene(opened(crowded(5000))._answers)
+    bars, resolution = scene.bars(0, 10**8, columns=100, most=1000)
+    on_gpu = bars.take(bars.lane == 0)
+    assert (resolution, len(on_gpu.start), on_gpu.count.sum(), on_gpu.busy.sum()) == (10**6, 100, 5000, 10**7)
+    assert scene.bars(0, 10**5, columns=100, most=1000)[1] == 0
+
+
+@pytest.mark.parametrize(
+    ("full", "short"),
+    [
+        (ADD, "add (elementwise)"),
+        ("void cudnn::detail::dgrad_engine<float, 512>(int)", "dgrad_engine"),
+        ("void cutlass::Kernel<cutlass_80_tensorop_s1688gemm>(Params)", "cutlass_80_tensorop_s1688gemm"),
+        ("triton_poi_fused_add_0", "triton_poi_fused_add_0"),
+    ],
+)
+def test_kernels_get_readable_names(full, short):
+    assert short_name(full) == short
