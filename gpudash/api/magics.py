@@ -1,7 +1,6 @@
 """`%gpudash` and `%%gpudash`."""
 
 import ast
-import contextlib
 from typing import Any
 
 from IPython.core.error import UsageError
@@ -60,14 +59,19 @@ def _profile(cell: str) -> object:
     from gpudash.api.dashboard import show  # noqa: PLC0415 - a report needs no widget
     from gpudash.api.profiling import profile  # noqa: PLC0415
 
-    with contextlib.ExitStack() as stack:
-        stack.callback(lambda: trace and (show(source=trace) if hasattr(current_shell(), "kernel") else print(trace)))  # noqa: T201
-        trace = None
-        try:
-            trace = stack.enter_context(profile())
-        except GpudashError as error:
+    trace = None
+    try:
+        with profile() as trace:
+            return _measure(cell)
+    except GpudashError as error:
+        if trace is None:
             raise UsageError(f"{error} The cell was not run.") from None
-        return _measure(cell)
+        raise
+    finally:
+        if trace and hasattr(current_shell(), "kernel"):
+            show(source=trace)
+        elif trace:
+            print(trace)  # noqa: T201 - it was asked for
 
 
 def _magic(line: str, cell: str | None = None) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 from gpudash.live import records
 from gpudash.live.history import History
 from gpudash.live.records import Frame
-from gpudash.model.errors import InvalidArgumentError, UnavailableError, UnknownJobError
+from gpudash.model.errors import InvalidArgumentError, ReadOnlyError, UnavailableError, UnknownJobError
 from gpudash.model.feed import LOOKING_COMMANDS, SLOW_COMMANDS, Command, Cursor, Notice, Origin, Update
 from gpudash.model.job import Job
 from gpudash.model.result import to_json
@@ -158,7 +158,7 @@ class Attachment:
             if reply["kind"] == "piece":
                 pieces.append(reply["data"])
             elif reply.get("refusal"):
-                raise UnavailableError(str(reply["refusal"]))
+                raise (ReadOnlyError if reply.get("read_only") else UnavailableError)(str(reply["refusal"]))
             else:
                 return b"".join(pieces) or None
         raise UnavailableError(f"{self.ending}.")

@@ -20,7 +20,7 @@ from gpudash.backend.allocation_history import allocation_history
 from gpudash.live import lifecycle, records
 from gpudash.live.local import LocalSource
 from gpudash.live.read_only import ReadOnly
-from gpudash.model.errors import refusal_for
+from gpudash.model.errors import ReadOnlyError, refusal_for
 from gpudash.model.feed import REQUEST_THREAD, SLOW_COMMANDS, TICK_SECONDS, Cursor, Source, Update
 from gpudash.model.result import to_json
 from gpudash.remote import sockets
@@ -229,14 +229,14 @@ class Publisher:
 
     def _reply_to(self, viewer: _Viewer, command: dict[str, Any]) -> bytes:
         try:
-            answer, refusal = self._run(viewer, command) or b"", None
+            answer, outcome = self._run(viewer, command) or b"", dict[str, Any](refusal=None)
         except Exception as error:
-            answer, refusal = b"", refusal_for(error)
+            answer, outcome = b"", {"refusal": refusal_for(error), "read_only": isinstance(error, ReadOnlyError)}
         pieces = (answer[start : start + _PIECE_BYTES] for start in range(0, len(answer), _PIECE_BYTES))
         lines = [
             _line({"kind": "piece", "id": command["id"], "data": base64.b64encode(each).decode()}) for each in pieces
         ]
-        return b"".join([*lines, _line({"kind": "reply", "id": command["id"], "refusal": refusal})])
+        return b"".join([*lines, _line({"kind": "reply", "id": command["id"], **outcome})])
 
     def _queue_reply(self, viewer: _Viewer) -> None:
         if reply := viewer.reply:

@@ -8,9 +8,9 @@ from tests.support import on_simulator
 from tests.traces import ADD, crowded, step, written
 
 
-def point_at_the_middle_of_the_first_lane(page):
+def point_at_the_first_lane(page, share=0.5):
     box = page.locator("[data-chart=kernels] canvas").bounding_box()
-    page.mouse.move(box["x"] + (box["width"] + 128) / 2, box["y"] + 10, steps=2)
+    page.mouse.move(box["x"] + 128 + (box["width"] - 128) * share, box["y"] + 10, steps=2)
     return page.locator(".gd-tip")
 
 
@@ -21,7 +21,7 @@ def test_the_offline_page_leads_from_an_answer_to_its_kernel(tab, tmp_path):
     expect(page.get_by_text("Launching was the limit")).to_be_visible()
     press(page, "add (elementwise)")
     expect(page.get_by_text("300 µs in view")).to_be_visible()
-    expect(point_at_the_middle_of_the_first_lane(page)).to_contain_text(f"aten::add{ADD}")
+    expect(point_at_the_first_lane(page, 0.8)).to_contain_text(f"aten::add{ADD}")
     page.locator("canvas").press("p")
     expect(page.locator(".gd-tip")).to_be_visible()
     expect(page.get_by_role("table", name="Top kernels")).to_contain_text(MARKUP)
@@ -37,10 +37,10 @@ def test_serve_shows_density_and_fetches_detail_for_a_zoom(tab, tmp_path):
     page = tab.page
     with start_serve(tmp_path, on_simulator(), written(tmp_path / "trace.json", crowded(30_000))) as server:
         page.goto(f"{server.url}/?token={TOKEN}")
-        expect(point_at_the_middle_of_the_first_lane(page)).to_contain_text("busy")
+        expect(point_at_the_first_lane(page)).to_contain_text("short ones")
         press(page, "add (elementwise)")
         expect(page.get_by_text("6 µs in view", exact=True)).to_be_visible()
-        expect(point_at_the_middle_of_the_first_lane(page)).to_contain_text(ADD)
+        expect(point_at_the_first_lane(page)).to_contain_text(ADD)
 
 
 def test_a_cell_and_steps_of_a_running_loop_are_captured(tab, lab):

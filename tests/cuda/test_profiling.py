@@ -19,9 +19,10 @@ def make_step():
 
 
 def steps_in(trace, folder):
+    """Each backward pass begins with one `ones_like`."""
     trace.save(folder / "trace.json", overwrite=True)
     events = json.loads((folder / "trace.json").read_text())["traceEvents"]
-    return sum(each.get("name") == "aten::sum" for each in events)
+    return sum(each.get("name") == "aten::ones_like" for each in events)
 
 
 @contextlib.contextmanager
@@ -109,7 +110,7 @@ def test_an_ordered_capture_gives_way_to_the_programs_own_profiler():
     step(), step()
     with torch.profiler.profile() as own:
         step()
-    assert sum(event.name == "aten::sum" for event in own.events()) == 1
+    assert sum(event.name == "aten::ones_like" for event in own.events()) == 1
     assert "profiler of its own" in gpudash.last_trace().warnings[-1]
 
 
