@@ -4,7 +4,7 @@ BIN := .venv/bin
 PACKAGING := pyproject.toml $(wildcard voila_templates/gpudash/*)
 SIMULATED := $(BIN)/python -m tests.cudasim
 
-.PHONY: run simulate test lint format bench
+.PHONY: run simulate test lint format bench against-hta
 
 run: .venv/installed
 	$(BIN)/gpudash serve $(ARGS)
@@ -35,6 +35,16 @@ bench: .venv/installed-dev .venv/has-chromium
 	$(BIN)/python -m benchmarks.day_recording
 	$(SIMULATED) $(BIN)/python -m benchmarks.snapshots
 	TORCH_CPP_LOG_LEVEL=ERROR $(SIMULATED) $(BIN)/python -m benchmarks.holders
+	$(SIMULATED) $(BIN)/python -m benchmarks.traces
+	$(SIMULATED) $(BIN)/python -m benchmarks.duty_cycle
+
+against-hta: .venv/installed .peers/installed
+	$(BIN)/python -m benchmarks.against_hta .peers/bin/python $(ARGS)
+
+.peers/installed: benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv .peers
+	.peers/bin/python -m pip install --quiet --requirement $<
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
