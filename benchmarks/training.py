@@ -5,6 +5,8 @@ import time
 
 import torch
 
+CPU_ROUNDS, CPU_SECONDS = 3, 12
+
 
 def make_step(gpu_count=2):
     """Tiny kernels on every GPU, with a side stream on each, so that the host is the bottleneck."""

@@ -13,6 +13,7 @@ from gpudash.model.gpu import Device, Telemetry
 
 _PATIENCE_SECONDS = 1.0
 _STALE_SECONDS = 5.0
+_SLOW_SECONDS = 2.5
 
 # Idling (0x1) also lowers the clocks, but it holds no work back.
 _THROTTLE_REASONS = {
@@ -92,6 +93,7 @@ _READS: dict[tuple[str, ...], _Read] = {
     ),
     ("processes",): _processes,
 }
+_SLOW = {("power_limit_watts",), ("max_sm_clock_mhz",), ("memory_clock_mhz",), ("processes",)}
 _FIELDS = [name for names in _READS for name in names]
 
 
@@ -107,9 +109,14 @@ class _Reader:
         self.device, self.card = device, card
         self.worker = Worker(f"gpudash-nvml-{card.index}", self._read_all)
         self._answers: dict[tuple[str, ...], _Answer] = {}
+        self.wants_all = False
 
     def _read_all(self) -> None:
+        wants_all, self.wants_all, recently = self.wants_all, False, time.monotonic() - _SLOW_SECONDS
         for names, read in _READS.items():
+            last = None if wants_all or names not in _SLOW else self._answers.get(names)
+            if last and last.time > recently and not last.failure:
+                continue
             try:
                 values = read(self.card, self.device)
                 self._answers[names] = _Answer(time.monotonic(), values)
@@ -138,12 +145,13 @@ class _Reader:
 _readers: dict[str, _Reader] = {}
 
 
-def request(device: Device) -> None:
-    """Starts a reading in the background."""
+def request(device: Device, *, everything: bool = False) -> None:
+    """Starts a reading in the background. It skips what changes slowly and was read lately, unless told not to."""
     card = devices.card_of(device)
     if card and card.handle:
         reader = _readers.get(device.key) or _readers.setdefault(device.key, _Reader(device, card))
         reader.device, reader.card = device, card
+        reader.wants_all |= everything
         reader.worker.request()
 
 
@@ -157,9 +165,12 @@ def latest(device: Device, max_age_seconds: float = _STALE_SECONDS) -> Telemetry
 
 def read(device: Device) -> Telemetry:
     """A fresh reading, or as much of one as NVML gives within a second."""
-    request(device)
+    request(device, everything=True)
     if reader := _readers.get(device.key):
         reader.worker.wait(_PATIENCE_SECONDS)
+        if reader.wants_all and not reader.worker.busy_seconds:  # that was the sampler's reading
+            reader.worker.request()
+            reader.worker.wait(_PATIENCE_SECONDS)
     return latest(device, 2 * _PATIENCE_SECONDS)
 
 

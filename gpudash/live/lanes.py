@@ -8,7 +8,7 @@ from gpudash.backend.stream_probe import StreamProbe
 from gpudash.live.history import History
 
 SHARE_SECONDS = 5.0
-INTERVAL_SECONDS = 0.4
+INTERVAL_SECONDS = 0.5
 _LONGEST_TURN_SECONDS = 1.5
 _QUERIES_PER_POLL = 16  # more lanes than this take turns, which bounds the cost
 _ALWAYS_SWEPT = 16

@@ -28,8 +28,6 @@ from gpudash.model.gpu import Device
 
 _ALLOCATOR_SECONDS = 0.1
 _CLOSE_POLL_SECONDS = 0.01  # 500 samples of a share give a standard error of at most 2.2 points
-_SHARE_OF_A_CORE = 0.005  # half of gpudash's budget; NVML and the page have the rest
-_PACE_SECONDS = 2.0
 _DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 _STALL_SECONDS = 2.0
 _STOP_SECONDS = 2.0
@@ -39,10 +37,9 @@ _STOP_SECONDS = 2.0
 class _Job:
     name: str
     run: Callable[[float], object]
-    period_seconds: float
+    period_seconds: float = _ALLOCATOR_SECONDS
     due: float = 0.0
     """In seconds from the sampler's start."""
-    can_wait: bool = False
 
 
 def _moments(width: float) -> Iterator[tuple[float, float]]:
@@ -77,29 +74,26 @@ class Sampler:
         driver = TelemetryWatch(self.history)
         self._surveyed: tuple[object, ...] = ()
         self._failures: dict[str, str] = {}
-        self._jobs = [
-            _Job("streams", self.streams.poll, 0.0),
-            _Job("the device list", lambda _: self._survey(), 0.5),
-            _Job("the allocator", self._sample_used_allocators, _ALLOCATOR_SECONDS),
+        self._samples = [_Job("streams", self.streams.poll), _Job("the allocator", self._sample_used_allocators)]
+        # Most of a job's cost is in waking with cold caches, so chores fall due together.
+        self._chores = [
+            _Job("the device list", lambda _: self._survey(), 1.0),
             _Job("idle allocators", lambda now: self._look_at_allocators(now, self._unused), 3.0),
             _Job("stream lanes", self.streams.close_interval, INTERVAL_SECONDS),
-            _Job("the stream pool", self.streams.sweep, 0.5, can_wait=True),
-            _Job("allocator counters", self._publish_used_allocators, 0.5, can_wait=True),
-            _Job("settings", lambda _: self.switchboard.poll(), 0.5, can_wait=True),
-            _Job("memory by stream", lambda _: self.streams.publish(self.devices, self._used), 1.0, can_wait=True),
-            _Job("the allocation history", lambda _: self.allocator.publish(), 1.0, can_wait=True),
+            _Job("the stream pool", self.streams.sweep, 1.0),
+            _Job("allocator counters", self._publish_used_allocators, 1.0),
+            _Job("settings", lambda _: self.switchboard.glance(), 1.0),
+            _Job("memory by stream", lambda _: self.streams.publish(self.devices, self._used), 2.0),
+            _Job("the allocation history", lambda _: self.allocator.publish(), 2.0),
             _Job("the kernel capture", lambda _: self.captures.poll(), 1.0),
             _Job("the last OOM", lambda _: self.ooms.report(), 0.5),
-            _Job("cells and regions", lambda _: self.publish_spans(), 0.5, can_wait=True),
-            _Job("findings", lambda now: findings.examine(now, self._used or self.devices), 1.0, due=1.0),
+            _Job("cells and regions", lambda _: self.publish_spans(), 1.0),
             _Job("NVML", lambda _: driver.ask(self._used, self._unused), 1.0, due=0.1),
-            _Job("telemetry", driver.collect, 1.0, due=0.3),
-            _Job("the set-up", self._publish_notices, 1.0, due=0.1, can_wait=True),
-            _Job("our own cost", self._pace, _PACE_SECONDS, due=_PACE_SECONDS),
+            _Job("telemetry", driver.collect, 1.0, due=0.5),
+            _Job("findings", lambda now: findings.examine(now, self._used or self.devices), 1.0, due=1.5),
+            _Job("the set-up", self._publish_notices, 2.0, due=0.5),
         ]
-        self.is_thrifty = False
-        """Whether it is over its budget, so that what can wait runs half as often."""
-        self._cpu_seconds = 0.0
+        self._next_chore = 0.0
         self._ran_at = self.history.clock()
         self._sampling = threading.Lock()
         self._running = threading.Lock()  # released to stop; cheaper to wait on than an Event
@@ -168,20 +162,21 @@ class Sampler:
         self._ran_at = now
         if now - before > _STALL_SECONDS:  # a call held the GIL, or the process was stopped
             self.history.add_gap(before + 0.001)
-        for job in self._jobs:
-            if slot + 1e-6 >= job.due:
-                period = job.period_seconds * (2 if job.can_wait and self.is_thrifty else 1)
-                job.due = max(job.due + period, slot + period / 2)
-                try:
-                    job.run(now)
-                    self._failures.pop(job.name, None)
-                except Exception as error:  # one job must not end the others
-                    self._failures[job.name] = f"{type(error).__name__}: {error}"
+        for job in self._samples:
+            self._run(job, now)
+        if (slot := slot + 1e-6) >= self._next_chore:
+            for job in self._chores:
+                if slot >= job.due:
+                    job.due += job.period_seconds * ((slot - job.due) // job.period_seconds + 1)
+                    self._run(job, now)
+            self._next_chore = min(job.due for job in self._chores)
 
-    def _pace(self, _now: float) -> None:
-        share = (time.thread_time() - self._cpu_seconds) / _PACE_SECONDS
-        self._cpu_seconds = time.thread_time()
-        self.is_thrifty = share > _SHARE_OF_A_CORE * (0.8 if self.is_thrifty else 1)
+    def _run(self, job: _Job, now: float) -> None:
+        try:
+            job.run(now)
+            self._failures.pop(job.name, None)
+        except Exception as error:  # one job must not end the others
+            self._failures[job.name] = f"{type(error).__name__}: {error}"
 
     def _survey(self) -> None:
         """Follows the device list, which changes as NVML answers, the user sets the mask, and CUDA starts."""

@@ -13,8 +13,8 @@ from gpudash.live.lanes import Lanes
 from gpudash.model.gpu import Device, Stream
 from gpudash.model.result import Results
 
-_PUBLICATIONS_PER_IDLE_ONE = 3
-_SNAPSHOT_SHARE_OF_A_CORE = 0.002  # a snapshot's cost grows with the live blocks, so costly ones are spaced out
+_PUBLICATIONS_PER_IDLE_ONE = 2
+_SNAPSHOT_SHARE_OF_A_CORE = 0.0005  # a snapshot's cost grows with the live blocks, so costly ones are spaced out
 _ATTENTION_SECONDS = 60.0
 _SPARE_CORE_SHARE = 0.5
 
@@ -27,7 +27,7 @@ class StreamWatch:
         self._failures: dict[int, str] = {}
         self._ownership: streams.Ownership | None = None
         self._next_snapshot = 0.0
-        self._publications = 0
+        self._publications = self._polls = 0
         self._attended_until = 0.0
         self._clocks = time.monotonic(), time.process_time()
         self.looks_closely = False
@@ -62,7 +62,9 @@ class StreamWatch:
             gate.leave()
 
     def poll(self, _now: float) -> None:
-        self._query_each(Lanes.poll)
+        """A lane that has been always idle or always busy is polled every other time."""
+        self._polls += 1
+        self._query_each(Lanes.poll if self._polls % 2 else Lanes.poll_partly_busy)
 
     def poll_closely(self) -> None:
         self._query_each(Lanes.poll_partly_busy)

@@ -15,6 +15,7 @@ from gpudash.model.errors import GpudashError, InvalidArgumentError
 from gpudash.model.feed import Mark
 from gpudash.model.settings import Value
 
+_GLANCES_PER_POLL = 4
 _FLICKER, _DELIBERATE_FLICKER = (6, 60.0), (40, 20.0)  # so many changes in so many seconds
 
 
@@ -52,6 +53,7 @@ class Switchboard:
         self._values: dict[str, Value | None] = {}
         self._on_main_thread = values.read_per_thread()
         self._deliberate: set[str] = set()
+        self._glances = 0
         self._changed_at: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_DELIBERATE_FLICKER[0]))
         self._errand = main_thread.Errand(lambda: self._apply_if_free(between_steps=not self.user_code_is_running()))
 
@@ -102,6 +104,13 @@ class Switchboard:
         with self._lock:
             self._deliberate.update(change.key for change in step)
             self._publish()
+
+    def glance(self) -> None:
+        """Reading them all is dear, so it mostly polls only if a common one has changed."""
+        self._glances += 1
+        is_due = self._requests or self._glances % _GLANCES_PER_POLL == 0
+        if is_due or not values.read_common().items() <= self._values.items():
+            self.poll()
 
     def poll(self) -> None:
         """Makes the changes that are safe now, and publishes what changed, by us or by the user's code."""

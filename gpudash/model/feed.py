@@ -13,8 +13,8 @@ class Tier(NamedTuple):
     kept_seconds: int
 
 
-TICK_SECONDS = 0.44
-"""How often watchers are sent an update: just over twice a second, since each costs a millisecond."""
+TICK_SECONDS = 0.9
+"""How often watchers are sent an update. Each costs a millisecond, so a page scrolls through it in two steps."""
 DETAIL_SECONDS = 5 * 60
 """How long a history keeps every sample. After that it has only buckets."""
 TIERS = (Tier(5, 60 * 60), Tier(60, 24 * 60 * 60))

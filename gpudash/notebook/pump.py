@@ -5,7 +5,6 @@ import os
 import queue
 import threading
 import time
-from collections import deque
 from typing import Any, Protocol
 
 from gpudash.backend.ipython_access import current_shell
@@ -13,8 +12,6 @@ from gpudash.model.feed import TICK_SECONDS
 from gpudash.notebook.cells import cells
 from gpudash.notebook.tap import Job, Receiver, Tap
 
-_SHARE_OF_A_CORE = 0.002
-_COSTS_KEPT = 10
 _STOP_SECONDS = 2.0
 
 
@@ -89,15 +86,11 @@ class Pump:
                 endpoint.tick(deaf=deaf)
 
     def _loop(self, inbox: "queue.SimpleQueue[Job | None]") -> None:
-        due, costs = time.monotonic(), deque([0.0], maxlen=_COSTS_KEPT)
+        due = time.monotonic()
         while True:
             if (now := time.monotonic()) >= due:
-                started = time.thread_time()
                 self._tick()
-                costs.append(time.thread_time() - started)
-                # Where sending is dear, it is done half as often, and the page shows each update in two steps.
-                period = TICK_SECONDS * (2 if sum(costs) > _SHARE_OF_A_CORE * TICK_SECONDS * len(costs) else 1)
-                due = max(due + period, now + period / 2)
+                due = now + TICK_SECONDS
             with contextlib.suppress(Exception):  # queue.Empty, or a job's own trouble
                 job = inbox.get(timeout=max(0.0, due - time.monotonic()))
                 if job is None:

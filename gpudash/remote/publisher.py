@@ -26,7 +26,7 @@ from gpudash.model.result import to_json
 from gpudash.remote import sockets
 
 _MAX_VIEWERS = 32
-_COMMANDS_PER_TICK = 16
+_COMMANDS_PER_TICK = 32
 _CHORE_TICKS = 5
 _PIECE_BYTES = 1 << 20
 _STOP_SECONDS = 2.0
@@ -107,8 +107,7 @@ class Publisher:
         while self._is_open:
             with contextlib.suppress(Exception):  # whatever goes wrong here, the job's output is not the place for it
                 if time.monotonic() >= due:
-                    period = TICK_SECONDS * (2 if self.sampler.is_thrifty or not self._viewers else 1)
-                    due, ticks = max(due + period, time.monotonic() + period / 2), ticks + 1
+                    due, ticks = time.monotonic() + TICK_SECONDS, ticks + 1
                     if ticks % _CHORE_TICKS == 1:
                         self._do_chores()
                     self._tick()

@@ -22,8 +22,8 @@ _MAX_PAGES = 32
 _MAX_PAGE_NAME = 32
 _MAX_WORKING = 8
 # A deaf kernel cannot be asked again for a lost message, so now and then it repeats the last ten seconds.
-_REPEAT_EVERY_TICKS = 8
-_REPEAT_TICKS = 25
+_REPEAT_EVERY_TICKS = 5
+_REPEAT_TICKS = 12
 
 
 @dataclass

@@ -46,7 +46,7 @@ def part(name):
 
 
 def let_every_job_run():
-    """The slowest of the sampler's jobs runs as often as telemetry is charted."""
+    """Telemetry is charted once a second, and the sampler's jobs for a GPU in use run at least every two."""
     device = gpudash.devices()[0]
 
     def rows():
@@ -54,7 +54,7 @@ def let_every_job_run():
         return len(curve.times) if curve else 0
 
     before = rows()
-    eventually(lambda: rows() >= before + 2)
+    eventually(lambda: rows() >= before + 3)
     assert not [notice for notice in part("notices") if "failed:" in notice.text and "Reading" in notice.text]
 
 

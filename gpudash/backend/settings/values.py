@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import difflib
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from types import ModuleType
 
 from gpudash.backend import torch_access
@@ -20,6 +20,8 @@ _AT_RECOMPILE_LIMIT = (
     "A compiled function is near its recompile limit. Past it, it runs uncompiled, or raises under fullgraph."
 )
 _NOT_IN_BUILD = "this build of torch does not have it"
+
+_COMMON = [spec for spec in SPECS.values() if spec.is_common and not spec.is_per_thread]
 
 _unlatched: set[str] = set()
 
@@ -59,10 +61,14 @@ def read(key: object) -> Value | None:
     return _read(spec, torch)
 
 
-def read_all() -> dict[str, Value | None]:
+def read_all(specs: Iterable[Spec] = SPECS.values()) -> dict[str, Value | None]:
     """Every value on this thread, or `None` for each if torch is not imported. It changes nothing."""
     torch = torch_access.loaded()
-    return {key: _read(spec, torch) if torch else None for key, spec in SPECS.items()}
+    return {spec.key: _read(spec, torch) if torch else None for spec in specs}
+
+
+def read_common() -> dict[str, Value | None]:
+    return read_all(_COMMON)
 
 
 def read_per_thread() -> dict[str, Value | None]:

@@ -5,7 +5,7 @@
 
 const HEARTBEAT_MS = 3000;
 const SILENCE_MS = 5000;
-const SLOW_UPDATE_SECONDS = [0.6, 1.5];
+const REGULAR_UPDATE_SECONDS = [0.6, 1.5];
 
 export class Link {
   /** Called after every change. @type {Set<() => void>} */
@@ -163,7 +163,7 @@ export class Link {
   }
 
   /**
-   * A kernel that is short of CPU sends half as often. The charts then scroll through each update in two steps.
+   * Sending costs the kernel more than drawing twice costs us, so the charts scroll through each update in two steps.
    * @param {Update} update
    */
   #apply(update) {
@@ -171,7 +171,7 @@ export class Link {
     this.#latestTime = update.now;
     clearTimeout(this.#secondStep);
     this.#store.apply(update);
-    if (!update.after || seconds < SLOW_UPDATE_SECONDS[0] || seconds > SLOW_UPDATE_SECONDS[1]) return;
+    if (!update.after || seconds < REGULAR_UPDATE_SECONDS[0] || seconds > REGULAR_UPDATE_SECONDS[1]) return;
     this.#store.now -= seconds / 2;
     this.#secondStep = setTimeout(() => {
       this.#store.now = update.now;
