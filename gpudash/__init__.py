@@ -46,8 +46,7 @@ if TYPE_CHECKING:
     from gpudash.api.stream_names import StreamName, name_stream
     from gpudash.api.switches import Plan, settings
     from gpudash.api.system import system
-    from gpudash.api.trace import Trace
-    from gpudash.api.traces import load_trace
+    from gpudash.api.trace import Trace, load_trace
     from gpudash.live.recorder import Recorder
     from gpudash.model.accounts import Advice, Breakdown, Finding, Holder, Part, Pin
     from gpudash.model.comparison import Trial
@@ -206,8 +205,7 @@ _NAMES_BY_MODULE = {
     "api.switches": ("Plan", "settings"),
     "api.comparison": ("Comparison", "compare"),
     "model.comparison": ("Trial",),
-    "api.trace": ("Trace",),
-    "api.traces": ("load_trace",),
+    "api.trace": ("Trace", "load_trace"),
     "api.profiling": ("last_trace", "profile", "profile_steps"),
     "api.stream_names": ("StreamName", "name_stream"),
     "model.trace": ("Gap", "GpuActivity", "HostSync", "Kernel", "PageableCopy", "StreamActivity", "Work"),

@@ -10,7 +10,7 @@ from gpudash.model.job import Job
 from gpudash.model.settings import Value
 from gpudash.model.units import MIB, format_field
 
-Finding = tuple[int, str]
+Oddity = tuple[int, str]
 """A pid, and what is odd about it."""
 
 
@@ -30,7 +30,7 @@ _MEASURES = (
 )
 
 
-def _outlier(ranks: Sequence[Job], measure: _Measure) -> Iterator[Finding]:
+def _outlier(ranks: Sequence[Job], measure: _Measure) -> Iterator[Oddity]:
     values: dict[int, float] = {job.pid: value for job in ranks if (value := getattr(job, measure.field)) is not None}
     if len(values) < 2:
         return
@@ -41,7 +41,7 @@ def _outlier(ranks: Sequence[Job], measure: _Measure) -> Iterator[Finding]:
         yield pid, measure.words.format(format_field(measure.field, values[pid]), format_field(measure.field, usual))
 
 
-def _troubles(ranks: Sequence[Job]) -> Iterator[Finding]:
+def _troubles(ranks: Sequence[Job]) -> Iterator[Oddity]:
     """Trouble that every rank has makes none of them odd."""
     for job in ranks:
         if job.ended and not all(other.ended for other in ranks):

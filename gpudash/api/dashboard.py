@@ -7,12 +7,13 @@ from gpudash.api.paths import PathLike, checked_path, is_pid
 from gpudash.api.sampling import open_recording
 from gpudash.live import recording
 from gpudash.live.read_only import ReadOnly
+from gpudash.live.still import Still
 from gpudash.model.errors import InvalidArgumentError
 from gpudash.model.feed import Source
 from gpudash.notebook.source import KernelSource
 from gpudash.remote.chooser import Chooser
 from gpudash.widgets.dashboard import PANELS, SNAPSHOT_PANEL, TRACE_PANEL, Dashboard
-from gpudash.widgets.explorer import Explorer, Still
+from gpudash.widgets.snapshots import SnapshotViewer
 from gpudash.widgets.traces import TraceViewer, Viewed
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ def _show_still(source: Any, panels: tuple[str, ...]) -> Dashboard:
         viewed = Viewed(trace.scene_of(source), source._captured)
         return Dashboard(TraceViewer(Still(source.name), viewed), [TRACE_PANEL])
     contents = snapshot.contents_of(source)
-    return Dashboard(Explorer(Still(contents.name), contents), [SNAPSHOT_PANEL])
+    return Dashboard(SnapshotViewer(Still(contents.name), contents), [SNAPSHOT_PANEL])
 
 
 def show(
@@ -75,7 +76,7 @@ def show(
     if read_only:
         opened = ReadOnly(opened, "This dashboard was opened")
     try:
-        return Dashboard(TraceViewer(Explorer(opened)), list(dict.fromkeys(panels or PANELS)))
+        return Dashboard(TraceViewer(SnapshotViewer(opened)), list(dict.fromkeys(panels or PANELS)))
     except BaseException:
         opened.close()
         raise

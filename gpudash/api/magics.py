@@ -68,7 +68,7 @@ def _profile(cell: str) -> object:
             raise UsageError(f"{error} The cell was not run.") from None
         raise
     finally:
-        if trace and hasattr(current_shell(), "kernel"):
+        if trace and not trace._failure and hasattr(current_shell(), "kernel"):
             show(source=trace)
         elif trace:
             print(trace)  # noqa: T201 - it was asked for

@@ -30,6 +30,6 @@ def read(file: Path, wanted: str | None = None) -> Loaded:
 
 
 def opened(kind: str, packed: bytes, name: str) -> "Snapshot | Trace":
-    from gpudash.api import snapshots, traces  # noqa: PLC0415 - they import this
+    from gpudash.api import snapshots, trace  # noqa: PLC0415 - they import this
 
-    return (traces if kind == "trace" else snapshots).from_packed(packed, name)  # type: ignore[no-any-return]
+    return (trace if kind == "trace" else snapshots).from_packed(packed, name)  # type: ignore[no-any-return]

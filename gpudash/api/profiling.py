@@ -13,7 +13,7 @@ from gpudash.live.local import LocalSource
 from gpudash.model.errors import GpudashError, InvalidArgumentError, UnavailableError
 from gpudash.model.feed import Source
 from gpudash.model.result import to_plain
-from gpudash.model.trace import MOST_STEPS, Captured, CaptureStatus
+from gpudash.model.trace import Captured, CaptureProgress, checked_steps
 
 _POLL_SECONDS = 0.05
 
@@ -29,7 +29,7 @@ def profile() -> Iterator[Trace]:
         yield trace
     finally:
         profiler.stop()
-        trace._captured = profiler.captured
+        trace._captured, trace._failure = profiler.captured, profiler.failure
 
 
 @contextlib.contextmanager
@@ -47,21 +47,19 @@ def _fetch(process: Source) -> Trace | None:
     return Trace(captured=Captured.unpack(packed)) if packed else None
 
 
-def _status(history: History) -> CaptureStatus:
+def _status(history: History) -> CaptureProgress:
     if (origin := history.parts()["origin"]).state == "ended":
         raise UnavailableError(f"The process ended before the capture did: {origin.description}.")
-    return checked(CaptureStatus, to_plain(history.parts().get("kernel_capture")))
+    return checked(CaptureProgress, to_plain(history.parts().get("kernel_capture")))
 
 
 def profile_steps(steps: int = 3, *, source: int | None = None, timeout_seconds: float = 120) -> Trace:
     """Captures the next optimizer steps of a loop that runs in the published process `source`, or on another thread."""
-    if type(steps) is not int:
-        raise InvalidArgumentError(f"A capture takes 1 to {MOST_STEPS} optimizer steps, not {steps!r:.40}.")
+    checked_steps(steps)
     if not (isinstance(timeout_seconds, numbers.Real) and timeout_seconds > 0):
         raise InvalidArgumentError(f"timeout_seconds takes a number above 0, not {timeout_seconds!r:.40}.")
     with _process(source) as (process, history):
-        earlier = _status(history).trace_id if "kernel_capture" in history.parts() else None
-        process.run({"do": "capture", "steps": steps})
+        earlier = (process.run({"do": "capture", "steps": steps}) or b"").decode(errors="replace")
         deadline = time.monotonic() + timeout_seconds
         try:
             while (status := _status(history)).state != "idle":
@@ -75,7 +73,7 @@ def profile_steps(steps: int = 3, *, source: int | None = None, timeout_seconds:
             with contextlib.suppress(GpudashError):
                 process.run({"do": "cancel_capture"})
             raise
-        if status.trace_id == earlier or not (trace := _fetch(process)):
+        if (status.trace_id or "") == earlier or not (trace := _fetch(process)):
             raise UnavailableError(status.text or "Someone else cancelled the capture.")
         return trace
 

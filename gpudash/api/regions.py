@@ -1,9 +1,6 @@
 """Cells, and regions of the user's own, with what each did to memory."""
 
-import contextlib
-import inspect
-from typing import Any
-
+from gpudash.api.blocks import BlockOrDecorator
 from gpudash.api.paths import PathLike
 from gpudash.api.sampling import history
 from gpudash.live import lifecycle
@@ -15,7 +12,7 @@ from gpudash.model.result import Results
 _LONGEST_LABEL = 80
 
 
-class _Region(contextlib.ContextDecorator):
+class _Region(BlockOrDecorator):
     def __init__(self, label: str) -> None:
         self._label = label
         self._open: list[tuple[SpanWatch, OpenSpan] | None] = []
@@ -30,16 +27,6 @@ class _Region(contextlib.ContextDecorator):
 
     def _recreate_cm(self) -> "_Region":
         return _Region(self._label)
-
-    def __call__(self, function: Any) -> Any:
-        if any(
-            test(function)
-            for test in (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
-        ):
-            raise InvalidArgumentError(
-                "Calling a generator or a coroutine runs none of it. Use `with mark(...)` inside it."
-            )
-        return super().__call__(function)
 
     def __repr__(self) -> str:
         return f"<a region yet to be run: use `with gpudash.mark({self._label!r}):`>"

@@ -194,7 +194,7 @@ class Snapshot:
 
     def to_html(self, path: PathLike, *, since: "Snapshot | None" = None, overwrite: bool = False) -> None:
         """The explorer as one file that works offline. With `since`, it also shows what grew."""
-        page = offline.page(self._contents, None if since is None else contents_of(since))
+        page = offline.snapshot_page(self._contents, None if since is None else contents_of(since))
         write_file(path, page, overwrite=overwrite)
 
     def to_dict(self) -> dict[str, Any]:

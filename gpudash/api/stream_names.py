@@ -17,6 +17,8 @@ class StreamName:
 
     def __init__(self, index: int, handle: int, name: str | None) -> None:
         self._place, self._name = (index, handle), name
+        self._outer = streams.labels.get(self._place)
+        _label(self._place, name)
 
     def __enter__(self) -> Self:
         _label(self._place, self._name)
@@ -27,8 +29,7 @@ class StreamName:
     def __exit__(self, *_: object) -> None:
         with gate:  # waits for a query in progress, so that the next line may destroy the stream
             streams.vouched.remove(self._place)
-        if self._place not in streams.vouched:
-            _label(self._place, None)
+        _label(self._place, self._outer if self._place in streams.vouched else None)
 
     def __repr__(self) -> str:
         index, handle = self._place
@@ -65,6 +66,4 @@ def name_stream(stream: object, name: str | None, *, device: object = None) -> S
     """
     if name is not None and not (isinstance(name, str) and name.strip() and len(name) <= _LONGEST_NAME):
         raise InvalidArgumentError(f"A stream's name is text of 1 to {_LONGEST_NAME} characters, not {name!r:.80}.")
-    index, handle = _place_of(stream, device)
-    _label((index, handle), name and printable(name))
-    return StreamName(index, handle, name and printable(name))
+    return StreamName(*_place_of(stream, device), name and printable(name))

@@ -1,12 +1,11 @@
 """`gpudash.settings`."""
 
-import contextlib
-import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from gpudash.api import job_settings
 from gpudash.api.asking import ask
+from gpudash.api.blocks import BlockOrDecorator
 from gpudash.backend import torch_access
 from gpudash.backend.settings import changes, per_gpu, values
 from gpudash.backend.settings.table import SPECS
@@ -16,7 +15,6 @@ from gpudash.model.result import Results
 from gpudash.model.settings import Setting, SettingChange, Value
 
 _KEYS_BY_KEYWORD = {key.replace(".", "_"): key for key in SPECS}
-_RETURNS_BEFORE_RUNNING = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
 
 
 class Plan(Results[SettingChange]):
@@ -58,7 +56,7 @@ def _look_first() -> None:
     _announce(())
 
 
-class Override(contextlib.ContextDecorator):
+class Override(BlockOrDecorator):
     def __init__(self, targets: Mapping[str, object]) -> None:
         self._targets = targets
         self._made: list[changes.Undoable] = []
@@ -72,11 +70,6 @@ class Override(contextlib.ContextDecorator):
         step, restore = self._made.pop()
         restore()
         _announce(step)
-
-    def __call__(self, function: Any) -> Any:
-        if any(test(function) for test in _RETURNS_BEFORE_RUNNING):
-            raise InvalidArgumentError("A generator or coroutine runs after it is called. Put the `with` inside it.")
-        return super().__call__(function)
 
 
 class Settings(Mapping[str, Value | None]):

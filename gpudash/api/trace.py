@@ -7,12 +7,14 @@ import numbers
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from gpudash.analysis.trace.answers import TraceAnswers
+from gpudash.analysis.trace.answers import GAPS, TraceAnswers
 from gpudash.analysis.trace.scene import TraceScene
-from gpudash.analysis.trace.tables import PER_SECOND
+from gpudash.analysis.trace.tables import PER_SECOND, TraceTables
+from gpudash.api.opening import read
 from gpudash.api.paths import PathLike, checked_path, write_file
 from gpudash.files.captures import read_capture
 from gpudash.model.errors import InvalidArgumentError, UnavailableError, UnknownDeviceError
+from gpudash.model.gpu import Device
 from gpudash.model.result import R, Results, to_plain
 from gpudash.model.trace import Captured, Gap, GpuActivity, HostSync, Kernel, PageableCopy, StreamActivity, Work
 from gpudash.model.units import printable
@@ -21,6 +23,17 @@ if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
 _PRINTED_ROWS, _MOST_GAPS = 8, 1000
+_NOT_READY = "This trace is not ready: read it after its `with gpudash.profile()` block has ended."
+
+
+def load_trace(path: PathLike) -> "Trace":
+    """Opens a Chrome trace that `torch.profiler` wrote, gzipped or not. It imports no torch."""
+    file = checked_path(path)
+    return from_packed(read(file, "trace").packed, file.name)
+
+
+def from_packed(packed: bytes, name: str) -> "Trace":
+    return Trace(TraceAnswers(TraceTables.unpack(packed), name))
 
 
 def scene_of(trace: "Trace") -> TraceScene:
@@ -28,7 +41,7 @@ def scene_of(trace: "Trace") -> TraceScene:
     if trace._scene is None and trace._captured:
         trace._scene = TraceScene(read_capture(trace._captured))
     if trace._scene is None:
-        raise UnavailableError("This trace is not ready: read it after its `with gpudash.profile()` block has ended.")
+        raise UnavailableError(trace._failure or _NOT_READY)
     return trace._scene
 
 
@@ -38,6 +51,7 @@ class Trace:
     def __init__(self, answers: TraceAnswers | None = None, captured: Captured | None = None) -> None:
         self._scene = TraceScene(answers) if answers else None
         self._captured = captured
+        self._failure: str | None = None
 
     @property
     def _answers(self) -> TraceAnswers:
@@ -58,7 +72,7 @@ class Trace:
     @property
     def warnings(self) -> list[str]:
         """Why it has no kernels, and what it lacks."""
-        return list(filter(None, [self._answers.why_no_kernels, self._answers.tables.warning]))
+        return self._answers.warnings
 
     @property
     def verdict(self) -> str:
@@ -67,6 +81,7 @@ class Trace:
         return "\n".join(f"cuda:{gpu.device}: " * (len(gpus) > 1) + gpu.verdict for gpu in gpus) or gpus.note or ""
 
     def _index(self, device: object) -> int | None:
+        device = device.index if isinstance(device, Device) and device.index is not None else device
         names = {f"cuda:{index}": index for index in self.devices}
         name = (
             f"cuda:{device}" if isinstance(device, numbers.Integral) and not isinstance(device, bool) else str(device)
@@ -80,6 +95,10 @@ class Trace:
             case None:
                 return 0, self._answers.tables.duration
             case [numbers.Real() as start, numbers.Real() as end] if -math.inf < float(start) <= float(end):
+                if float(start) > self.duration_seconds or float(end) < 0:
+                    raise InvalidArgumentError(
+                        f"at={at!r:.80} is outside the trace, which lasts {self.duration_seconds} s."
+                    )
                 ends = (min(max(0.0, float(each)), self.duration_seconds) for each in (start, end))
                 return round(next(ends) * PER_SECOND), round(next(ends) * PER_SECOND)
         raise InvalidArgumentError(f"at= takes a start and an end, in seconds from the trace's start, not {at!r:.80}.")
@@ -100,7 +119,7 @@ class Trace:
         """Those that took longest in all come first."""
         return self._listed(self._answers.kernels(self._index(device)))
 
-    def gaps(self, device: object = None, *, count: int = 15) -> Results[Gap]:
+    def gaps(self, device: object = None, *, count: int = GAPS) -> Results[Gap]:
         """The longest times in which a GPU was idle, with what the host was doing."""
         if type(count) is not int or not 1 <= count <= _MOST_GAPS:
             raise InvalidArgumentError(f"count takes a whole number from 1 to {_MOST_GAPS:,}, not {count!r:.40}.")
@@ -116,7 +135,9 @@ class Trace:
 
     def work(self, device: object = None, *, at: tuple[float, float] | None = None, search: str = "") -> Results[Work]:
         """Every kernel, copy and memset in order. `search` is part of its name or of its operator's."""
-        return self._listed(self._answers.work(self._index(device), *self._range(at), str(search)), "Nothing matches.")
+        return self._listed(
+            self._answers.work(self._index(device), *self._range(at), str(search or "")), "Nothing matches."
+        )
 
     def plot_timeline(self, at: tuple[float, float] | None = None) -> "Figure":
         """A lane for each stream and host thread. Dense stretches are merged, so pass `at` to see into one."""
@@ -160,7 +181,7 @@ class Trace:
 
     def __repr__(self) -> str:
         if not (self._scene or self._captured):
-            return "<gpudash trace, still being captured>"
+            return self._failure or "<gpudash trace, still being captured>"
         sections = (f"{printable(title)}\n{result!r}" for title, result in self._printed())
         return "\n\n".join([printable(self.name), *self.warnings, *sections])
 

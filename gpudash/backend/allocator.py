@@ -5,7 +5,7 @@ from typing import Any
 from gpudash.backend import ipython_access, memory, torch_access
 from gpudash.backend.capture_gate import gate
 from gpudash.backend.streams import is_any_capturing
-from gpudash.model.errors import UnavailableError
+from gpudash.model.errors import UnavailableError, first_line
 from gpudash.model.gpu import Device
 
 _DEFAULT_POOL = (0, 0)
@@ -61,5 +61,5 @@ def empty_cache(index: int) -> dict[int, int]:
             before = {each: torch.cuda.memory_reserved(each) for each in used}
             torch.cuda.empty_cache()
         except RuntimeError as error:
-            raise UnavailableError(f"torch refused to empty the cache: {str(error).splitlines()[0]}") from None
+            raise UnavailableError(f"torch refused to empty the cache: {first_line(error)}") from None
         return {each: max(0, int(before[each] - torch.cuda.memory_reserved(each))) for each in used}

@@ -1,5 +1,6 @@
 """One hook after every optimizer's step, which is the only way onto the thread of a loop that is already running."""
 
+import contextlib
 import importlib
 import os
 from collections.abc import Callable
@@ -14,12 +15,13 @@ Listener = Callable[[object], None]
 class _Steps:
     """Listen only once there is a need, because every optimizer pays for it.
 
-    Torch raises if its hooks change while it calls them, unless that is during the last. So all share one.
+    Torch raises if its hooks change while it calls them. So all listeners share one.
     """
 
     def __init__(self) -> None:
         self._listeners: tuple[Listener, ...] = ()
         self._handle: Any = None
+        self._telling: list[object] = []
 
     def listen(self, listener: Listener) -> None:
         if listener not in self._listeners:
@@ -31,15 +33,20 @@ class _Steps:
 
     def forget(self, listener: Listener) -> None:
         self._listeners = tuple(each for each in self._listeners if each != listener)
-        if self._handle is not None and not self._listeners:
+        if self._handle is not None and not (self._listeners or self._telling):  # mid-step, it stays and does nothing
             self._handle.remove()
             self._handle = None
 
     def _tell(self, optimizer: object, *_: object) -> None:
         # Under torch.compile, the first test is a constant and keeps the rest out of the graph.
         if not torch_access.load().compiler.is_compiling() and not torch_access.in_backward():
-            for listener in self._listeners:
-                listener(optimizer)
+            self._telling.append(optimizer)
+            try:
+                for listener in self._listeners:
+                    with contextlib.suppress(Exception):  # a fault of ours must not end their training
+                        listener(optimizer)
+            finally:
+                self._telling.pop()
 
     def _after_fork(self) -> None:
         self._listeners = ()

@@ -1,6 +1,5 @@
 """Runs `torch.profiler`, which belongs to the thread that starts it."""
 
-import contextlib
 import gzip
 import io
 import os
@@ -14,7 +13,7 @@ from typing import ClassVar
 
 from gpudash.backend import streams, torch_access
 from gpudash.backend.capture_gate import gate
-from gpudash.model.errors import UnavailableError
+from gpudash.model.errors import UnavailableError, first_line
 from gpudash.model.trace import Captured
 
 COST = (
@@ -43,13 +42,19 @@ class Profiler:
 
     last: ClassVar[Captured | None] = None
     """The process's latest."""
+    _ordered: ClassVar["Profiler | None"] = None
 
-    def __init__(self, label: str) -> None:
+    def __init__(self, label: str, *, was_ordered: bool = False) -> None:
+        """One that `was_ordered` from outside the program gives way to the program's own."""
         torch = torch_access.load()
+        if Profiler._ordered:
+            Profiler._ordered._give_way()
         self.thread = threading.current_thread()
         self.is_running = self.has_ended = False
         """Neither is true while it saves."""
         self.captured: Captured | None = None
+        self.failure: str | None = None
+        """Why its trace could not be saved."""
         self._name = f"{label}, {time.strftime('%H:%M:%S')}"
         self._pid = os.getpid()
         kinds = torch.profiler.ProfilerActivity
@@ -61,19 +66,19 @@ class Profiler:
             try:
                 self._profile.start()
             except RuntimeError as error:
-                raise UnavailableError(f"torch's profiler did not start: {str(error).splitlines()[0]}") from None
+                raise UnavailableError(f"torch's profiler did not start: {first_line(error)}") from None
             self._unhook = torch_access.before_a_profiler_starts(self._give_way)
             self.is_running = True
+            Profiler._ordered = self if was_ordered else None
 
     def _give_way(self) -> None:
         if threading.current_thread() is self.thread:
-            with contextlib.suppress(UnavailableError):
-                self.stop("It ended early, because the program started a profiler of its own.")
+            self.stop("It ended early, because the program started a profiler of its own.")
 
     def stop(self, warning: str | None = None, *, keep: bool = True) -> None:
         if not self.is_running or self._pid != os.getpid():
             return
-        self.is_running = False
+        self.is_running, Profiler._ordered = False, None
         self._unhook()
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -87,7 +92,7 @@ class Profiler:
                     trace_id, why_empty = os.urandom(6).hex(), torch_access.why_cuda_is_off()
                     Profiler.last = self.captured = Captured(trace_id, self._name, why_empty, warning, self._export())
         except (RuntimeError, OSError) as error:
-            raise UnavailableError(f"The trace could not be saved: {str(error).splitlines()[0]}") from None
+            self.failure = f"The trace could not be saved: {first_line(error)}"
         finally:
             del self._profile
             self.has_ended = True
@@ -100,7 +105,7 @@ class Profiler:
         try:
             torch_access.synchronize_used_devices()
         except RuntimeError as error:
-            return f"The GPU failed before it ended: {str(error).splitlines()[0]}"
+            return f"The GPU failed before it ended: {first_line(error)}"
         return None
 
     def _export(self) -> bytes:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
-from gpudash.model.errors import UnavailableError
+from gpudash.model.errors import UnavailableError, first_line
 
 NOT_IMPORTED = "torch is not imported yet"
 _CUDA_DEVICE_TYPE = 1
@@ -59,7 +59,7 @@ def start_cuda() -> None:
     try:
         load().cuda.init()
     except (RuntimeError, AssertionError, ValueError) as error:  # the last is for a malformed allocator option
-        raise UnavailableError(f"CUDA cannot start: {str(error).splitlines()[0]}") from None
+        raise UnavailableError(f"CUDA cannot start: {first_line(error)}") from None
 
 
 def has_context(index: int) -> bool:

@@ -54,7 +54,7 @@ def _check_replaceable(html: Path, *, inputs: list[Path | None], overwrite: bool
 
 
 def _print_trace(packed: bytes, name: str, *, as_json: bool, html: Path | None, overwrite: bool) -> None:
-    from gpudash.api.traces import from_packed  # noqa: PLC0415
+    from gpudash.api.trace import from_packed  # noqa: PLC0415
 
     trace = from_packed(packed, name)
     if html:

@@ -57,6 +57,11 @@ def refusal_for(error: Exception) -> str:
     return str(error) if isinstance(error, GpudashError) else f"{type(error).__name__}: {error}"
 
 
+def first_line(error: Exception) -> str:
+    """Torch's errors go on with advice and a C++ stack."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
 def file_error(verb: str, path: object, error: OSError) -> FileAccessError:
     """Ours, for the system's."""
     if isinstance(error, FileExistsError):

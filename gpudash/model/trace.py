@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
-from gpudash.model.errors import FileFormatError
+from gpudash.model.errors import FileFormatError, InvalidArgumentError
 from gpudash.model.result import Result, Row
 from gpudash.model.units import format_duration, format_field
 
@@ -146,7 +146,7 @@ class Work(_Finely, Row):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class CaptureStatus(Row):
+class CaptureProgress(Row):
     state: Literal["idle", "waiting", "capturing"]
     text: str | None
     """What it waits for, or what became of the last one."""
@@ -155,7 +155,14 @@ class CaptureStatus(Row):
     """Of the last trace."""
     has_cells: bool = False
     """Whether the process is a kernel that runs them."""
+    most_steps: int = MOST_STEPS
     cost: str
+
+
+def checked_steps(steps: object) -> int:
+    if type(steps) is not int or not 1 <= steps <= MOST_STEPS:
+        raise InvalidArgumentError(f"A capture takes 1 to {MOST_STEPS} optimizer steps, not {steps!r:.40}.")
+    return steps
 
 
 class Captured(NamedTuple):

@@ -37,7 +37,7 @@ def _page(kind: str, name: str, packed_scene: bytes) -> bytes:
     return _PAGE.format(kind=kind, title=html.escape(name), loader=wire.LOADER, **encoded).encode(errors="replace")
 
 
-def page(contents: Contents, earlier: Contents | None = None) -> bytes:
+def snapshot_page(contents: Contents, earlier: Contents | None = None) -> bytes:
     return _page("snapshot", contents.name, scene.pack(contents, earlier))
 
 

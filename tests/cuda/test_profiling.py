@@ -127,3 +127,31 @@ def test_a_capture_ends_with_its_thread_or_a_cancel_and_the_next_one_works():
     source.run({"do": "cancel_capture"})
     step()
     assert (part("kernel_capture").state, gpudash.last_trace().name) == ("idle", kept.name)
+
+
+def test_an_ordered_capture_gives_way_to_profile(tmp_path):
+    source, step = LocalSource(), make_step()
+    source.run({"do": "capture", "steps": 50})
+    step(), step()
+    with gpudash.profile() as trace:
+        step()
+    assert steps_in(trace, tmp_path) == 1
+
+
+def test_a_trace_that_cannot_be_saved_says_so_and_hides_no_error(monkeypatch, tmp_path):
+    step = make_step()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "gone"))
+    with pytest.raises(KeyError, match="mine"), gpudash.profile() as trace:
+        {step(): 1}["mine"]
+    with pytest.raises(gpudash.UnavailableError, match="could not be saved"):
+        trace.kernels()
+
+
+def test_stopping_during_another_threads_capture_breaks_no_step():
+    from torch.optim.optimizer import register_optimizer_step_post_hook
+
+    source, step, later_hook_calls = LocalSource(), make_step(), []
+    source.run({"do": "capture", "steps": 50})
+    register_optimizer_step_post_hook(lambda *_: later_hook_calls.append(1))
+    on_another_thread(lambda: (step(), on_another_thread(gpudash.stop), step(), step()))
+    assert len(later_hook_calls) == 3

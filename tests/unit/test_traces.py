@@ -69,6 +69,19 @@ def test_the_limit_is_named(limit, events):
     assert opened(events).gpus()[0].limit == limit
 
 
+def test_a_fused_kernel_named_after_a_collective_is_compute():
+    trace = opened([gpu("triton_poi_fused_all_reduce_add_0", 0, 9), gpu("cross_device_all_reduce", 9, 9)])
+    assert [each.kind for each in trace.work()] == ["kernel", "collective"]
+
+
+def test_an_asynchronous_copy_to_pageable_memory_counts_as_a_wait():
+    call = host("cuda_runtime", "cudaMemcpyAsync", 0, 90, correlation=1)
+    copy = gpu("Memcpy DtoH (Device -> Pageable)", 10, 70, category="gpu_memcpy", correlation=1)
+    trace = opened([call, copy, gpu("k", 80, 1)])
+    assert [each.call for each in trace.syncs()] == ["cudaMemcpyAsync"]
+    assert "only copying" in trace.verdict
+
+
 @pytest.mark.parametrize(
     ("reason", "call"), [("CUPTI", None), ("launched none", "cudaMalloc"), ("reported none", "cudaLaunchKernel")]
 )
@@ -139,6 +152,8 @@ def test_wrong_files_and_arguments_are_named(tmp_path):
         trace.kernels(1)
     with pytest.raises(gpudash.InvalidArgumentError, match="a start and an end"):
         trace.work(at=(2, 1))
+    with pytest.raises(gpudash.InvalidArgumentError, match="outside the trace"):
+        trace.work(at=(100, 400))
 
 
 def test_a_dense_stretch_is_merged_and_keeps_its_busy_time():

@@ -16,6 +16,8 @@ from gpudash.analysis.trace.verdict import Shares, judge
 from gpudash.model.result import Results
 from gpudash.model.trace import Gap, GpuActivity, HostSync, Kernel, PageableCopy, StreamActivity, Work
 
+GAPS = 15
+"""How many are listed unless more are asked for."""
 _NO_CUPTI = (
     "the profiler recorded no call to CUDA. Either it ran without the CUDA activity, or CUPTI did not start: that "
     "happens without permission to profile, beside Nsight or another CUPTI client, and on a simulator"
@@ -86,6 +88,10 @@ class TraceAnswers:
             reason = "the code launched none" if calls or self.devices else _NO_CUPTI
         return f"There are no kernels in this trace: {self.tables.why_empty or reason}."
 
+    @property
+    def warnings(self) -> list[str]:
+        return list(filter(None, [self.why_no_kernels, self.tables.warning]))
+
     def _idle(self, device: int) -> tuple[Ints, Ints, Ints]:
         """Each gap's start and end, and the row that ends it."""
         rows = self._rows_of(device)
@@ -110,15 +116,16 @@ class TraceAnswers:
             int((ends - starts)[launched == NONE].sum()),
         )
         hidden_copies, hidden_collectives = overlap(copies, compute), overlap(collectives, compute)
-        spent = (busy.total, late, unexplained, collectives.total - hidden_collectives, compute.total)
-        limit, verdict = judge(Shares._make([*(each / span for each in spent), span / max(1, self.tables.duration)]))
+        alone = (collectives.total - hidden_collectives, copies.total - hidden_copies)
+        spent = (busy.total, late, unexplained, *alone, compute.total)
+        shares = Shares._make([*(each / span for each in spent), span / max(1, self.tables.duration)])
+        limit, verdict = judge(shares)
         name = self.tables.gpu_names.get(str(device))
         reasons = {
             "name": not name and "the trace does not name this GPU",
             "copy_overlap_share": not copies.total and "nothing was copied",
             "communication_overlap_share": not collectives.total and "no collective ran",
-            "host_wait_share": unexplained > 0.2 * (span - busy.total) + 0.05 * span
-            and "the trace lacks many launches",
+            "host_wait_share": shares.lacks_launches and "the trace lacks many launches",
         }
         return GpuActivity(
             device=device,

@@ -32,7 +32,10 @@ _HOST_KINDS = {
     "python_function": Kind.FUNCTION,
 }
 _COLLECTIVE = re.compile(
-    r"(?:void )?[nr]ccl|msccl|.{0,80}?(?:nvshmem|all_?reduce|all_?gather|reduce_?scatter)", re.IGNORECASE
+    # Inductor names a kernel after the operators around it, collectives too.
+    r"(?:void )?[nr]ccl|msccl"
+    r"|(?!triton_(?:poi|red|per|tem)_).{0,80}?(?:nvshmem|all_?reduce|all_?gather|reduce_?scatter)",
+    re.IGNORECASE,
 )
 _WAIT = re.compile(
     r"(?:cuda|cu|hip)(?:[A-Z][a-z]+Synchronize|Memcpy(?:2D|[DH]to[DH]|WithStream)?|Free(?:Host)?|MemFree)(?:_\w+)?"
@@ -165,6 +168,9 @@ def parse(trace: ChromeTrace) -> TraceTables:
     host_work = HostWork(start[rows], end[rows], kind[rows], name[rows], thread, np.where(is_inside, owner, parent))
 
     launch = _rows_with(correlation[on_gpu], np.where(is_call, correlation[rows], NONE))
+    # A copy to pageable memory blocks, whatever its call is named.
+    blocks = np.isin(name[on_gpu], [number for number, text in enumerate(names) if "-> Pageable" in text])
+    host_work.kind[launch[blocks & (launch != NONE)]] = Kind.WAIT
     orphans = np.where((launch == NONE) & (external != correlation)[on_gpu], external[on_gpu], NONE)
     launch = np.maximum(launch, _rows_with(orphans, operators))
     places = list(map(_stream_of, gpu))

@@ -1,7 +1,6 @@
 """What a page needs of a trace: the answers, and as many bars as it can draw. `static/trace/types.d.ts` mirrors it."""
 
 import functools
-import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,13 +8,13 @@ import numpy as np
 
 from gpudash.analysis import packing
 from gpudash.analysis.packing import Ints
-from gpudash.analysis.trace.answers import TraceAnswers
+from gpudash.analysis.trace.answers import GAPS, TraceAnswers
 from gpudash.analysis.trace.naming import short_name
 from gpudash.analysis.trace.tables import NONE, Kind
 
 COLUMNS = 4096
 _MOST_UNMERGED = 20_000
-_MOST_THREADS, _MOST_TABLE_ROWS, _GAPS = 8, 200, 15
+_MOST_THREADS, _MOST_TABLE_ROWS = 8, 200
 
 
 @dataclass
@@ -112,18 +111,20 @@ class TraceScene:
         lists = {
             "streams": answers.streams(None),
             "kernels": answers.kernels(None),
-            "gaps": answers.gaps(None, _GAPS),
+            "gaps": answers.gaps(None, GAPS),
             "syncs": answers.syncs(),
             "copies": answers.pageable_copies(None),
         }
+        tables = {name: list(rows) for name, rows in lists.items()}
         return packing.pack(
             {
                 "name": answers.name,
-                "notes": list(filter(None, [answers.why_no_kernels, self._tables.warning])),
+                "notes": answers.warnings,
                 "duration": duration,
                 "lanes": self.lanes,
                 "gpus": answers.gpus,
-                **{name: list(itertools.islice(rows, _MOST_TABLE_ROWS)) for name, rows in lists.items()},
+                **{name: rows[:_MOST_TABLE_ROWS] for name, rows in tables.items()},
+                "totals": {name: len(rows) for name, rows in tables.items()},
                 "window": self._window(0, duration, len(self._bars.start) if whole else _MOST_UNMERGED),
             }
         )

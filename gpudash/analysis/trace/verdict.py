@@ -15,8 +15,13 @@ class Shares(NamedTuple):
     unexplained: float
     """Idle before work whose launch is not in the trace."""
     only_communicating: float
+    only_copying: float
     computing: float
     span: float
+
+    @property
+    def lacks_launches(self) -> bool:
+        return self.unexplained > 0.2 * (1 - self.busy) + 0.05
 
 
 def judge(shares: Shares) -> tuple[Limit, str]:
@@ -39,4 +44,6 @@ def judge(shares: Shares) -> tuple[Limit, str]:
         return "unknown", f"The GPU was {busy}. The trace lacks the launches that would tell why it waited."
     if shares.busy < 0.5:
         return "unknown", f"Launching was not the limit: the GPU was {busy}, and mostly idle with work already queued."
-    return "gpu", f"The GPU was the limit: it was {busy}, and {waited}."
+    if shares.only_copying > shares.computing:
+        return "gpu", f"The GPU was the limit: it was {busy}, but only copying for {shares.only_copying:.0%}."
+    return "gpu", f"The GPU was the limit: it was {busy}{'' if shares.lacks_launches else f', and {waited}'}."

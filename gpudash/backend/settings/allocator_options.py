@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from gpudash.backend import memory, torch_access
 from gpudash.backend.allocation_history import allocation_history
+from gpudash.model.errors import first_line
 from gpudash.model.settings import Value
 from gpudash.model.units import MIB
 
@@ -132,6 +133,6 @@ def write(name: str, value: Value) -> None:
         torch_access.set_allocator_settings(after)
     except (RuntimeError, ValueError) as error:  # by now it has reset the others
         torch_access.set_allocator_settings(before)
-        raise RuntimeError(str(error).splitlines()[0]) from None
+        raise RuntimeError(first_line(error)) from None
     finally:
         _read_from_torch()

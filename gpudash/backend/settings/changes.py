@@ -12,7 +12,7 @@ from gpudash.backend import torch_access
 from gpudash.backend.settings import allocator_options, values
 from gpudash.backend.settings.spec import Restore, Values
 from gpudash.backend.settings.table import PRESETS, SPECS
-from gpudash.model.errors import InvalidArgumentError, UnavailableError
+from gpudash.model.errors import InvalidArgumentError, UnavailableError, first_line
 from gpudash.model.result import Results
 from gpudash.model.settings import SettingChange, Value
 
@@ -40,7 +40,7 @@ def _write(key: str, value: Value) -> None:
     try:
         SPECS[key].access.write(torch_access.load(), value)
     except RuntimeError as error:
-        raise UnavailableError(f"torch refused to set {key}: {str(error).splitlines()[0]}") from error
+        raise UnavailableError(f"torch refused to set {key}: {first_line(error)}") from error
     if (actual := values.read(key)) != value:
         raise UnavailableError(f"{key} cannot be {value!r}: torch made it {actual!r}. Nothing was changed.")
 

@@ -7,7 +7,7 @@
  * @param {ArrayLike<number>} column
  * @param {number} value
  */
-export function indexAfter(column, value) {
+function indexAfter(column, value) {
   let [low, high] = [0, column.length];
   while (low < high) {
     const middle = (low + high) >> 1;

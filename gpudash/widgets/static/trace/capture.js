@@ -19,7 +19,7 @@ export function captureControls({ store, link, view }) {
     view.redraw();
   }
 
-  const steps = make("input", { type: "number", min: "1", max: "100", value: "3", "aria-label": "Optimizer steps" });
+  const steps = make("input", { type: "number", min: "1", value: "3", "aria-label": "Optimizer steps" });
   const ofSteps = button("Capture steps", () => order({ do: "capture", steps: Number(steps.value) }));
   const ofCell = button("Capture next cell", () => order({ do: "capture", steps: null }));
   const cancel = button("Cancel", () => order({ do: "cancel_capture" }));
@@ -41,6 +41,7 @@ export function captureControls({ store, link, view }) {
       const capture = store.parts.get("kernel_capture");
       const [isOffered, isIdle] = [link.accepts("capture") && Boolean(capture), capture?.state === "idle"];
       ofSteps.hidden = steps.hidden = !isOffered || !isIdle;
+      steps.max = String(capture?.most_steps ?? "");
       ofCell.hidden = ofSteps.hidden || !capture?.has_cells;
       ofSteps.disabled = ofCell.disabled = isAsking;
       cancel.hidden = !isOffered || isIdle;

@@ -42,13 +42,16 @@ export function kernelLanes({ traceKinds }, lens) {
     tip.style.bottom = `${frame.clientHeight - lane * lanePitch(lanes.length) + 4}px`;
   }
 
+  let steppedLane = 0;
+
   /** @param {1 | -1} direction */
   function step(direction) {
     const [stretch, { marked, range }] = [lens.stretch(columns()), lens];
     const isInView = marked && marked[1] >= range[0] && marked[0] <= range[1];
-    const row = neighbour(stretch, isInView ? marked[0] : range[direction > 0 ? 0 : 1], direction);
+    const row = neighbour(stretch, isInView ? marked[0] : range[direction > 0 ? 0 : 1], steppedLane, direction);
     if (row < 0) return;
     const { start, length, lane } = stretch.bars;
+    steppedLane = lane[row];
     lens.reveal([start[row], start[row] + length[row]]);
     tell(describeBar(stretch, row, kinds), LABEL_PIXELS + columns() / 3, lane[row]);
   }

@@ -31,7 +31,7 @@ export function eachBarIn({ bars: { start, length } }, [from, to], visit) {
  * @param {number} columns
  * @param {number} kindCount
  */
-export function rasterize(stretch, range, columns, kindCount) {
+function rasterize(stretch, range, columns, kindCount) {
   const { lane, start, length, kind, count, idle } = stretch.bars;
   const scale = columns / (range[1] - range[0]);
   /** @type {number[]} */

@@ -8,6 +8,7 @@ import { eachBarIn } from "./paint.js";
 /** @import {Stretch} from "./types" */
 
 const LONGEST_NAME = 900;
+const LANES_PER_NANOSECOND = 2 ** 14; // more than a trace can have
 
 /**
  * @param {Stretch} stretch
@@ -60,15 +61,16 @@ export function describePlace(stretch, lane, time, slack, kinds) {
 }
 
 /**
- * The single bar that starts next after a time, or last before it, in any lane.
+ * The single bar that starts next after a place, or last before it. Those that start together go by their lanes.
  * @param {Stretch} stretch
  * @param {number} time
+ * @param {number} fromLane
  * @param {1 | -1} direction
  */
-export function neighbour({ bars: { start, count } }, time, direction) {
+export function neighbour({ bars: { start, count, lane } }, time, fromLane, direction) {
   let [found, distance] = [-1, Infinity];
   for (let row = 0; row < start.length; row++) {
-    const ahead = direction * (start[row] - time);
+    const ahead = direction * (start[row] - time + (lane[row] - fromLane) / LANES_PER_NANOSECOND);
     if (count[row] === 1 && ahead > 0 && ahead < distance) [found, distance] = [row, ahead];
   }
   return found;

@@ -99,7 +99,9 @@ function table(title, lens) {
     const head = "at" in row ? make("button", attributes, shown(row, first)) : shown(row, first);
     return [head, ...rest.map((field) => shown(row, field))];
   };
-  return longTable(title, Object.keys(columns), rows, cellsOf, rows.length ? null : ifEmpty);
+  const total = lens.scene.totals[list];
+  const cut = total > rows.length ? `These are the first ${rows.length} of ${total.toLocaleString("en")}.` : null;
+  return longTable(title, Object.keys(columns), rows, cellsOf, total ? cut : ifEmpty);
 }
 
 /**

@@ -72,6 +72,7 @@ export function traces(context) {
       if (wanted !== traceId) {
         [traceId, inner, isLoading] = [wanted, null, false];
         body.replaceChildren();
+        setText(error, null);
         if (wanted !== undefined) void load();
       }
       controls.draw();

@@ -25,5 +25,7 @@ export interface TraceScene {
   gaps: Result[];
   syncs: Result[];
   copies: Result[];
+  /** How many rows each list had before it was cut. */
+  totals: Record<string, number>;
   window: Stretch;
 }

@@ -1,12 +1,11 @@
 """Keeps the snapshots that a dashboard's pages explore, so that they outlast a reload and the process they are of."""
 
-import os
 import threading
 import time
 from typing import TYPE_CHECKING, NamedTuple
 
-from gpudash.model.errors import InvalidArgumentError, ReadOnlyError, UnavailableError
-from gpudash.model.feed import Command, Cursor, Origin, Source, Update
+from gpudash.model.errors import InvalidArgumentError, UnavailableError
+from gpudash.model.feed import Command, Cursor, Source, Update
 
 if TYPE_CHECKING:
     from gpudash.analysis.snapshot.contents import Contents
@@ -19,24 +18,7 @@ class _Kept(NamedTuple):
     earlier: "Contents | None"
 
 
-class Still:
-    """The source behind a snapshot or a trace that was opened by itself."""
-
-    def __init__(self, name: str) -> None:
-        origin = Origin(state="replay", description=name)
-        self._update = Update(os.urandom(4).hex(), 0, 1, time.time(), {"origin": origin}, {}, {}, [])
-
-    def update_since(self, _cursor: Cursor | None) -> Update:
-        return self._update
-
-    def run(self, _command: Command) -> None:
-        raise ReadOnlyError("This is not a running process, so nothing in it can be changed.")
-
-    def close(self) -> None:
-        pass
-
-
-class Explorer:
+class SnapshotViewer:
     """Turns a source's `snapshot` into a scene, and adds `scene`, which repeats the last, and `save_snapshot`."""
 
     def __init__(self, source: Source, opened: "Contents | None" = None) -> None:
@@ -96,7 +78,7 @@ class Explorer:
             raise UnavailableError("Another page has replaced this snapshot. Take a new one.")
         if file_format not in ("pickle", "html"):
             raise InvalidArgumentError(f"A snapshot is saved as pickle or html, not {file_format!r}.")
-        return to_pickle(kept.latest.tables) if file_format == "pickle" else offline.page(*kept)
+        return to_pickle(kept.latest.tables) if file_format == "pickle" else offline.snapshot_page(*kept)
 
     def close(self) -> None:
         self._kept.clear()
