@@ -27,9 +27,13 @@ format: .venv/installed-dev node_modules
 	npm run --silent format
 
 # On the simulator's two GPUs. `make bench SIMULATED=` uses this machine's.
-bench: .venv/installed-dev .venv/has-chromium
+bench: .venv/installed-dev .venv/has-chromium .peers/installed
 	$(SIMULATED) $(BIN)/python -m benchmarks.sampler
+	$(SIMULATED) .peers/bin/python -m benchmarks.peers.monitors
 	$(SIMULATED) $(BIN)/python -m benchmarks.dashboard
+	CUDASIM_DEVICES=8 $(SIMULATED) $(BIN)/python -m benchmarks.dashboard
+	$(SIMULATED) $(BIN)/python -m benchmarks.gil
+	$(SIMULATED) $(BIN)/python -m benchmarks.long_run
 	$(SIMULATED) $(BIN)/python -m benchmarks.published 2
 	CUDASIM_DEVICES=8 $(SIMULATED) $(BIN)/python -m benchmarks.published 1
 	$(BIN)/python -m benchmarks.day_recording

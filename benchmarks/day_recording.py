@@ -9,13 +9,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.full_day import DAY_SECONDS, SERIES
+from benchmarks.long_run import SERIES
 from gpudash.api.sampling import open_recording
 from gpudash.demo.source import RECORDING
 from gpudash.live.history import History
 from gpudash.live.recorder import Scribe
 from gpudash.widgets.wire import pack
 
+DAY_SECONDS = 24 * 60 * 60
 noise = random.Random(0)
 
 

@@ -10,16 +10,14 @@ import tempfile
 from pathlib import Path
 
 import gpudash
-from benchmarks.training import core_shares, make_step, steps_per_second
+from benchmarks.training import cpu_report, make_step, steps_per_second
 from gpudash.remote import sockets
 
 VIEWER = "import gpudash, sys; gpudash.show(source=int(sys.argv[1])); print(flush=True); sys.stdin.read()"
 
 
 def report(title, step):
-    shares = core_shares(lambda: steps_per_second(step, 30))
-    print(f"{title}: {sum(shares.values()):.2%} of a core (budget 1%)")
-    print("  " + ", ".join(f"{name} {share:.2%}" for name, share in shares.items()))
+    print(f"{title}: {cpu_report(step)}")
 
 
 def main():

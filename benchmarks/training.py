@@ -1,11 +1,16 @@
 """The launch-bound training loop that the benchmarks watch, and a meter for the threads that watch it."""
 
+import statistics
 import threading
 import time
 
 import torch
 
-CPU_ROUNDS, CPU_SECONDS = 3, 12
+CPU_ROUNDS, CPU_SECONDS = 3, 10
+
+
+def machine():
+    return f"{torch.cuda.device_count()} x {torch.cuda.get_device_name(0)}, torch {torch.__version__}"
 
 
 def make_step(gpu_count=2):
@@ -46,3 +51,11 @@ def core_shares(work, prefixes=("gpudash",)):
     work()
     elapsed = time.perf_counter() - start
     return {thread.name: (seconds - before.get(thread, 0)) / elapsed for thread, seconds in read().items()}
+
+
+def cpu_report(step, prefixes=("gpudash",)):
+    rounds = [core_shares(lambda: steps_per_second(step, CPU_SECONDS), prefixes) for _ in range(CPU_ROUNDS)]
+    totals = [sum(shares.values()) for shares in rounds]
+    middle = rounds[totals.index(statistics.median_low(totals))]
+    threads = ", ".join(f"{name} {share:.2%}" for name, share in middle.items() if share >= 0.00005)
+    return f"{sum(middle.values()):.2%} of a core ({min(totals):.2%} to {max(totals):.2%}): {threads}"

@@ -23,6 +23,8 @@ _REQUEST_SECONDS = 5.0
 
 _lock = threading.RLock()
 _sampler: Sampler | None = None
+_unstopped: Sampler | None = None
+"""From before it starts until after it has stopped, so that what Ctrl-C cuts short can be finished later."""
 _holders: dict[object, Callable[[], None] | None] = {}
 _followers: dict[object, Callable[[], None]] = {}
 _exiting = threading.Event()
@@ -57,9 +59,11 @@ def require() -> Sampler:
 
 def hold(holder: object, on_stop: Callable[[], None] | None = None, *, sample_streams: bool | None = None) -> Sampler:
     """Starts the sampler if need be. `on_stop` is called if it is stopped while still held."""
-    global _sampler  # noqa: PLW0603
+    global _sampler, _unstopped  # noqa: PLW0603
     with _lock:
-        sampler = _sampler or Sampler()
+        if _unstopped is not _sampler:
+            _stop_sampler()
+        sampler = _unstopped = _sampler or Sampler()
         if sample_streams is not None:
             sampler.streams.set_sampling(on=sample_streams)
         if _sampler is None:
@@ -95,14 +99,14 @@ def stop() -> None:
 
 
 def _stop_sampler() -> None:
-    global _sampler
+    global _sampler, _unstopped  # noqa: PLW0603
     with _lock:
-        sampler, _sampler = _sampler, None
-        callbacks = list(filter(None, _holders.values()))
-        _holders.clear()
-        if sampler:
-            sampler.stop()
+        _sampler = None
+        if _unstopped:
+            _unstopped.stop()
         worker.dismiss_all()
+        _unstopped, callbacks = None, list(filter(None, _holders.values()))
+        _holders.clear()
     for callback in callbacks:
         with contextlib.suppress(OSError):  # a script can close our descriptors; the other holders must still end
             callback()
@@ -110,8 +114,8 @@ def _stop_sampler() -> None:
 
 def _forget_in_child() -> None:
     """A forked child has none of our threads, and the parent's recordings are not its to finish."""
-    global _lock, _sampler
-    _lock, _sampler = threading.RLock(), None
+    global _lock, _sampler, _unstopped
+    _lock, _sampler, _unstopped = threading.RLock(), None, None
     _holders.clear()
     _followers.clear()
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from gpudash.backend import devices, diagnosis, nvml, torch_access, worker
+from gpudash.backend import devices, diagnosis, nvml, torch_access
 from gpudash.backend.allocation_history import allocation_history
 from gpudash.backend.capture_gate import gate
 from gpudash.backend.oom_observer import observer
@@ -97,6 +97,8 @@ class Sampler:
         self._ran_at = self.history.clock()
         self._sampling = threading.Lock()
         self._running = threading.Lock()  # released to stop; cheaper to wait on than an Event
+        self._running.acquire()
+        self._is_stopping = False
         self._thread = threading.Thread(target=self._loop, name="gpudash-sampler", daemon=True)
 
     def start(self) -> None:
@@ -106,12 +108,15 @@ class Sampler:
         self.switchboard.poll()
         self.captures.publish()
         self.ooms.start()
-        self._running.acquire()
         self._thread.start()
 
     def stop(self) -> None:
-        self._running.release()
-        self._thread.join(_STOP_SECONDS)
+        """It can be called again, and after a start that was cut short."""
+        if not self._is_stopping:
+            self._is_stopping = True
+            self._running.release()
+        if self._thread.is_alive():
+            self._thread.join(_STOP_SECONDS)
         while self.on_stop:
             self.on_stop.pop()()
         self.captures.close()
@@ -119,7 +124,6 @@ class Sampler:
         self.allocator.close()
         self.ooms.close()
         gate.uninstall()
-        worker.dismiss_all()
         end = self.history.clock()
         self.history.clock = lambda: end
         self.history.put("origin", Origin(state="ended", description=f"pid {os.getpid()}, until gpudash stopped"))

@@ -45,6 +45,7 @@ class Dashboard(anywidget.AnyWidget):
             _assets=wire.assets() if carries_assets else b"",
             _backlog=self._channel.backlog(),
         )
+        self._own_layout = self.layout  # a widget too, which ipywidgets would keep for ever
         if carries_assets:
             for older in list(Dashboard._carriers):
                 older._assets = b""
@@ -79,6 +80,7 @@ class Dashboard(anywidget.AnyWidget):
             self._early_display.settle()
         source.close()
         super().close()
+        self._own_layout.close()
 
     def __repr__(self) -> str:
         return "<gpudash dashboard, closed>" if self._source is None else "<gpudash dashboard: run the cell to see it>"

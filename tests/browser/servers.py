@@ -71,7 +71,7 @@ class Server:
                 survivor.kill()
 
 
-def start_lab(folder, environment):
+def start_lab(folder, environment, program="jupyterlab"):
     overrides = {
         "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
         "@jupyterlab/apputils-extension/themes": {"adaptive-theme": True},
@@ -83,7 +83,8 @@ def start_lab(folder, environment):
         path.write_text(json.dumps(settings))
     options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port={port}", f"--IdentityProvider.token={TOKEN}"]
     options += ["--LabApp.expose_app_in_browser=True", "--LabApp.extension_manager=readonly"]
-    return Server([sys.executable, "-m", "jupyterlab", *options], folder, environment)
+    options += ["--JupyterNotebookApp.expose_app_in_browser=True"]
+    return Server([sys.executable, "-m", program, *options], folder, environment)
 
 
 def start_serve(folder, environment, *arguments, program=(sys.executable, "-m", "gpudash")):
@@ -115,7 +116,7 @@ class Tab:
     def updates_received(self):
         return sum(b'"heard"' in frame for frame in self.frames)
 
-    def open_notebook(self, lab, *cells):
+    def open_notebook(self, lab, *cells, page="lab/workspaces/{name}/tree/{name}.ipynb"):
         name = f"n{len(list(lab.folder.glob('*.ipynb')))}"
         kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
         notebook = nbformat.v4.new_notebook(
@@ -123,7 +124,7 @@ class Tab:
         )
         self.path = lab.folder / f"{name}.ipynb"
         nbformat.write(notebook, self.path)
-        self.page.goto(f"{lab.url}/lab/workspaces/{name}/tree/{name}.ipynb?token={TOKEN}")
+        self.page.goto(f"{lab.url}/{page.format(name=name)}?token={TOKEN}")
         self.page.wait_for_function(
             "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
         )

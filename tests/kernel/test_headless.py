@@ -64,6 +64,52 @@ before = state()
     assert [printed(cell) for cell in notebook.cells[2:]] == ["[False, False, False] set()", "True", "True"]
 
 
+ROUNDS_OF_SHOW_AND_CLOSE = """
+import collections, gc, threading, time, tracemalloc, gpudash, torch
+from IPython.display import clear_output
+from ipywidgets.widgets.widget import _instances
+from torch.optim.optimizer import _global_optimizer_post_hooks
+
+attach, observers = torch._C._cuda_attach_out_of_memory_observer, []
+torch._C._cuda_attach_out_of_memory_observer = lambda observer: observers.append(observer) or attach(observer)
+kept = torch.ones(8, device="cuda")
+
+def after_rounds(count):
+    for _ in range(count):
+        gpudash.show().close()
+        clear_output()
+    time.sleep(1)
+    gc.collect()
+    shell = get_ipython()
+    return {
+        "threads": {each.name for each in threading.enumerate() if not type(each).__module__.startswith("zmq")},
+        "hooks": [*map(len, shell.events.callbacks.values()), len(_global_optimizer_post_hooks)],
+        "wrapped": (torch.cuda.CUDAGraph.capture_begin, shell.kernel.shell_stream._recv_callback),
+        "widgets": (len(_instances), len(shell.kernel.comm_manager.comms)),
+    }
+
+def our_objects():
+    return collections.Counter(type(each) for each in gc.get_objects() if "gpudash" in str(type(each).__module__))
+
+before = after_rounds(0)
+after_rounds(3)
+objects = our_objects()
+tracemalloc.start()
+after = after_rounds(200)
+assert after == before, {key: (before[key], now) for key, now in after.items() if now != before[key]}
+assert not our_objects() - objects, our_objects() - objects
+for _ in range(30):  # ipykernel keeps a pipe for each ended thread, for up to ten seconds
+    if tracemalloc.get_traced_memory()[0] > 200_000:
+        after_rounds(0)
+assert tracemalloc.get_traced_memory()[0] < 200_000, tracemalloc.take_snapshot().statistics("lineno")[:5]
+print(len(observers))
+"""
+
+
+def test_200_rounds_of_show_and_close_leave_only_the_oom_observer():
+    assert printed(run_cells(ROUNDS_OF_SHOW_AND_CLOSE).cells[0]) == "1"
+
+
 @pytest.mark.parametrize(
     "surprise",
     [

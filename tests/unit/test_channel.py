@@ -1,4 +1,5 @@
 import json
+import random
 import threading
 import zlib
 
@@ -6,7 +7,9 @@ import pytest
 
 from gpudash.model.errors import InvalidArgumentError
 from gpudash.model.feed import TICK_SECONDS
+from gpudash.model.result import to_json
 from gpudash.widgets.channel import LEASE_SECONDS, Channel
+from tests.mutation import mutated
 from tests.support import eventually
 
 
@@ -95,3 +98,15 @@ def test_updates_go_on_during_a_slow_command_and_its_answer_follows(wire):
 def test_a_malformed_message_is_ignored(wire, message):
     wire.channel.receive(message)
     assert wire.sent == wire.commands == []
+
+
+def test_no_message_from_a_page_raises_or_silences_another_page(wire):
+    wire.say("watch")
+    luck = random.Random(0)
+    for do in ("watch", "hide", "leave", "good", "snapshot"):
+        for _ in range(200):
+            message = {"page": "broken", "id": 1, "do": do, "cursor": ["timeline", 1], "behind": True}
+            wire.channel.receive((mutated([message], luck) or [None])[0])
+    eventually(lambda: not wire.channel._working)
+    assert wire.tick()
+    assert all("failure" not in content and to_json(content) for content, _ in wire.sent)

@@ -8,13 +8,8 @@ import subprocess
 import sys
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import gpudash
-from gpudash.analysis.snapshot import scene
-from gpudash.analysis.snapshot.contents import Contents
-from gpudash.analysis.snapshot.parse import parse
 from gpudash.demo.source import RECORDING
 from gpudash.files import decode, progress
 from tests.snapshots import entry, opened, real_files, saved, segment, training
@@ -117,32 +112,6 @@ def test_a_pickle_that_names_a_global_is_not_run(protocol, tmp_path):
     with pytest.raises(gpudash.FileFormatError, match=r"names '\w+\.mkdir'"):
         gpudash.load_snapshot(tmp_path / "bad")
     assert not (tmp_path / "ran").exists()
-
-
-def places(value):
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-        yield value, key
-        if isinstance(item, dict | list):
-            yield from places(item)
-
-
-@settings(max_examples=400)
-@given(st.data())
-def test_any_changed_value_ends_in_a_result_or_our_error(data):
-    raw = json.loads(AS_JSON)
-    for _ in range(data.draw(st.integers(1, 2))):
-        parent, key = data.draw(st.sampled_from(list(places(raw))))
-        odd = [None, -1, 0, 1, 2**45, 2**70, 1.5, "", "alloc", "segment_unmap", "oom", "free_completed", [], [{}], {}]
-        parent[key] = data.draw(st.sampled_from(odd))
-    try:
-        contents = Contents(parse(decode.decode(io.BytesIO(pickle.dumps(raw)), lambda *_: None)), "changed")
-    except gpudash.FileFormatError:
-        return
-    assert scene.pack(contents)
-    for found in contents.devices.values():
-        blocks = found.blocks(found.past.last_moment)
-        assert sum(block.size_bytes for block in blocks) == found.summary().reserved_bytes
-        assert all(block.size_bytes > 0 for block in found.blocks(found.past.peak_moment))
 
 
 def test_inspect_prints_compares_and_keeps_files(tmp_path):

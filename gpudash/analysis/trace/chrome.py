@@ -56,5 +56,5 @@ def from_value(value: object) -> ChromeTrace | None:
         return value if isinstance(value, ChromeTrace) else None
     try:
         return msgspec.convert(value, ChromeTrace)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeError) as error:
         raise FileFormatError(f"it is a damaged trace ({error!s:.200})") from None

@@ -1,0 +1,65 @@
+"""A notebook in real JupyterLab and Chromium, for the benchmarks that need a page."""
+
+import contextlib
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+from playwright.sync_api import sync_playwright
+
+from tests.browser.servers import Tab, launch_chromium, start_lab
+from tests.support import ROOT
+
+_EXECUTE = """code => {
+    const request = jupyterapp.shell.currentWidget.sessionContext.session.kernel.requestExecute({code});
+    let text = "";
+    request.onIOPub = ({content}) => void (text += content.name === "stdout" ? content.text : "");
+    return request.done.then(({content}) => [text, content.traceback]);
+}"""
+
+
+class Notebook(Tab):
+    def execute(self, code):
+        """As a cell would. Gives what it printed."""
+        printed, traceback = self.page.evaluate(_EXECUTE, code)
+        assert not traceback, "\n".join(traceback)
+        return printed.strip()
+
+    def show(self):
+        """Gives the Unix time at which the first chart had been painted."""
+        self.run_cell(0)
+        self.page.wait_for_function("document.querySelector('[data-chart=overview] .xtick')")
+        return self.page.evaluate("new Promise(done => requestAnimationFrame(() => done(Date.now() / 1000)))")
+
+    def open_view(self, name):
+        """A tab, or one of the Memory tab's views."""
+        is_tab = name in ("Overview", "Streams", "Settings", "System")
+        self.open_tab(name if is_tab else "Memory")
+        if not is_tab:
+            self.page.get_by_role("button", name=name, exact=True).click()
+
+    def heap_bytes(self):
+        session = self.context.new_cdp_session(self.page)
+        session.send("HeapProfiler.collectGarbage")
+        return session.send("Runtime.getHeapUsage")["usedSize"]
+
+    def browser_share(self, code):
+        """The share of a core that all of Chromium's processes took while that ran, and what it printed."""
+        processes = [each for each in psutil.Process().children(recursive=True) if "chrom" in each.name()]
+        before, start = sum(sum(each.cpu_times()[:2]) for each in processes), time.monotonic()
+        printed = self.execute(code)
+        used = sum(sum(each.cpu_times()[:2]) for each in processes if each.is_running()) - before
+        return used / (time.monotonic() - start), printed
+
+
+@contextlib.contextmanager
+def notebook():
+    """Its one cell shows the dashboard, and notes the time before it does in `shown_at`."""
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+        browser = launch_chromium(playwright)
+        with start_lab(Path(folder), os.environ | {"PYTHONPATH": str(ROOT)}) as lab:
+            opened = Notebook(browser)
+            opened.open_notebook(lab, "import time\nshown_at = time.time()\nimport gpudash\ngpudash.show()")
+            yield opened

@@ -1,0 +1,51 @@
+"""How much slower a step runs while it is watched, from short rounds that take turns with gpudash frozen."""
+
+import contextlib
+import random
+import threading
+import time
+from unittest import mock
+
+from benchmarks.training import steps_per_second
+from gpudash.analysis import noise
+from gpudash.live import lifecycle, sampler
+from gpudash.notebook import pump
+
+BLOCKS, PAIRS_PER_BLOCK, ROUND_SECONDS = 20, 20, 0.2
+
+
+class FreezingClock:
+    """It stands still while frozen, so that the work of that time is not made up for afterwards."""
+
+    def __init__(self):
+        self._thawed = threading.Lock()
+        self._lost_seconds = 0.0
+
+    def monotonic(self):
+        with self._thawed:
+            return time.monotonic() - self._lost_seconds
+
+    @contextlib.contextmanager
+    def frozen(self):
+        with lifecycle.require()._sampling, self._thawed:
+            start = time.monotonic()
+            yield
+            self._lost_seconds += time.monotonic() - start
+
+
+def block_speeds(step, clock, luck):
+    """Watched and alone. They are sums, since a median of short rounds would miss what runs once a second."""
+    speeds = {True: 0.0, False: 0.0}
+    for _ in range(PAIRS_PER_BLOCK):
+        for is_watched in luck.sample([True, False], 2):
+            with contextlib.nullcontext() if is_watched else clock.frozen():
+                speeds[is_watched] += steps_per_second(step, ROUND_SECONDS)
+    return speeds[True], speeds[False]
+
+
+def slowdown_report(step):
+    clock, luck = FreezingClock(), random.Random(0)
+    with mock.patch.object(sampler, "time", clock), mock.patch.object(pump, "time", clock):
+        watched, alone = zip(*(block_speeds(step, clock, luck) for _ in range(BLOCKS)), strict=True)
+    median, low, high = (each - 1 for each in noise.ratio(alone, watched))
+    return f"a step's time, watched against alone: {median:+.2%} (budget +1%), 99% interval {low:+.2%} to {high:+.2%}"

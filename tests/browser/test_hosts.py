@@ -1,0 +1,71 @@
+"""Other arrangements than one dashboard in one JupyterLab page."""
+
+from playwright.sync_api import expect
+
+from tests.browser.servers import TOKEN, Tab, start_lab
+from tests.browser.training import Training
+from tests.support import eventually, on_simulator
+
+BENCHMARK = '[data-setting="cudnn.benchmark"]'
+
+
+def assert_moves(tab):
+    first = tab.trace("memory", "Allocated", "trace.y.at(-1) > 0")["x"][-1]
+    tab.trace("memory", "Allocated", f"trace.x.at(-1) > {first} + 1000")
+
+
+def test_two_dashboards_and_two_browsers_share_one_busy_kernel(browser, tab, lab, tmp_path):
+    training = Training(tmp_path)
+    cells = "import gpudash\nswitches = gpudash.show('settings')\ngpudash.show('memory')", training.code
+    tab.page.set_viewport_size({"width": 1280, "height": 4000})
+    tab.open_notebook(lab, *cells)
+    tab.run_cell(0)
+    expect(tab.page.locator(".gpudash")).to_have_count(2)
+    tab.page.evaluate("jupyterapp.commands.execute('docmanager:save')")
+    tab.run_cell(1)
+    assert not training.sees("cudnn.benchmark")
+
+    other = Tab(browser, viewport={"width": 1280, "height": 4000})
+    other.page.goto(f"{lab.url}/lab/workspaces/other/tree/{tab.path.name}?token={TOKEN}")
+    other.page.locator(BENCHMARK).click()
+    eventually(lambda: training.sees("cudnn.benchmark"))
+    expect(tab.page.locator(BENCHMARK)).to_be_checked()
+    assert_moves(other)
+    assert other.faults == []
+    other.context.close()
+    training.execute("switches.close()")
+    expect(tab.page.locator(".gpudash")).to_have_count(1)
+    assert_moves(tab)
+    training.stop()
+
+
+def test_after_an_interrupt_it_goes_on_and_after_a_restart_it_says_so(tab, lab, tmp_path):
+    tab.open_notebook(lab, "import gpudash\ngpudash.show('memory')\n" + Training(tmp_path).code)
+    tab.run_cell(0)
+    assert_moves(tab)
+    tab.page.evaluate("jupyterapp.commands.execute('notebook:interrupt-kernel')")
+    expect(tab.page.locator(".jp-OutputArea")).to_contain_text(["KeyboardInterrupt"])
+    assert_moves(tab)
+    logged = lab.log.stat().st_size
+    tab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    expect(tab.page.locator(".gd-state").filter(has_text="live")).to_have_count(0)
+    assert "gpudash" not in lab.log.read_text()[logged:]
+    tab.run_cell(0)
+    expect(tab.page.locator(".gd-state")).to_have_text("live")
+    assert_moves(tab)
+
+
+def test_notebook_7_draws_and_takes_clicks_during_a_cell(tab, tmp_path):
+    training = Training(tmp_path)
+    with start_lab(tmp_path, on_simulator(), program="notebook") as server:
+        tab.open_notebook(server, "import gpudash\ngpudash.show()\n" + training.code, page="notebooks/{name}.ipynb")
+        tab.run_cell(0)
+        tab.open_tab("Memory")
+        assert_moves(tab)
+        tab.open_tab("Settings")
+        tab.page.locator(BENCHMARK).click()
+        eventually(lambda: training.sees("cudnn.benchmark"))
+        training.stop()
+        tab.page.close()
+    # Notebook 7.7 logs this on every page, with or without gpudash.
+    tab.faults[:] = [fault for fault in tab.faults if "reading 'schema'" not in fault]

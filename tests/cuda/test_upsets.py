@@ -1,0 +1,183 @@
+"""What can happen to a process while it is watched."""
+
+import contextlib
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+
+import gpudash
+from gpudash.live import lifecycle
+from gpudash.live.local import LocalSource
+from tests.cuda.helpers import block, let_every_job_run, part, succeeds_in_a_fork
+from tests.mutation import mutated
+from tests.support import MIB, eventually
+
+SYMPTOMS = {
+    "lost": lambda reading: "lost" in reading["missing"].get("power_watts", ""),
+    "unsupported": lambda reading: "not supported" in reading["missing"].get("used_bytes", ""),
+    "hung": lambda reading: reading["missing"].get("power_watts") == "NVML is not answering",
+    "throttled": lambda reading: "power cap" in reading["throttle_reasons"],
+    "hostpid": lambda reading: reading["processes"][0]["pid"] != os.getpid(),
+}
+WATCHED_SCRIPT = """
+import os, sys, time, gpudash, torch
+gpudash.record(sys.argv[1]), gpudash.publish()
+kept = torch.ones(8, device="cuda")
+while "power_watts" not in gpudash.history().curves:
+    time.sleep(0.05)
+os.environ["CUDASIM_NVML"] = sys.argv[2]
+time.sleep(1.2)
+print(flush=True)
+while sys.argv[3] == "loop":
+    kept * 2
+"""
+
+
+def shown():
+    reading = part(f"telemetry/{gpudash.devices()[0].key}")
+    return reading and reading.to_dict()
+
+
+def is_healthy():
+    reading = shown()
+    has_figures = reading and not reading["missing"] and reading["processes"]
+    return has_figures and not any(symptom(reading) for symptom in SYMPTOMS.values())
+
+
+@pytest.mark.simulator
+def test_every_nvml_fault_can_start_and_end_in_mid_run(capfd):
+    gpudash.start()
+    kept = [block(10)]
+    eventually(is_healthy)
+    listed = gpudash.devices()
+    for fault in (*SYMPTOMS, "slow", "mismatch", "badname"):
+        os.environ["CUDASIM_NVML"] = fault
+        if symptom := SYMPTOMS.get(fault):
+            eventually(lambda symptom=symptom: symptom(shown()))
+        else:
+            let_every_job_run()
+        kept.append(block(10))
+        eventually(lambda: gpudash.history().curves["allocated_bytes"].maximum[-1] == 10 * MIB * len(kept))
+        os.environ["CUDASIM_NVML"] = ""
+        eventually(is_healthy)
+    assert [each.key for each in gpudash.devices()] == [each.key for each in listed]
+    assert 0 not in gpudash.history().curves["used_bytes"].minimum[-20:]
+    assert (part("notices"), capfd.readouterr()) == ([], ("", ""))
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("fault", ["mismatch", "lost", "unsupported", "hung", "badname"])
+def test_a_fault_that_was_there_from_the_start_can_end(fault):
+    os.environ["CUDASIM_NVML"] = fault
+    gpudash.start()
+    kept = block(10)
+    key = eventually(lambda: part("devices"))[0].key
+    os.environ["CUDASIM_NVML"] = ""
+    eventually(lambda: part("devices")[0].name and is_healthy() and not part("notices"), seconds=45)
+    assert part("devices")[0].key == key
+    assert gpudash.history().curves["allocated_bytes"].maximum[-1] == kept.numel()
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize(("fault", "ending"), [("", "exit"), ("hung", "exit"), ("slow", "exit"), ("", "loop")])
+def test_an_exit_or_an_interrupt_is_silent_and_closes_the_recording(fault, ending, tmp_path, sockets_folder):
+    command = [sys.executable, "-X", "dev", "-c", WATCHED_SCRIPT, tmp_path / "run", fault, ending]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as script:
+        script.stdout.readline()
+        if ending == "loop":
+            script.send_signal(signal.SIGINT)
+        printed, complaints = script.communicate(timeout=60)
+    if ending == "loop":
+        assert complaints.strip().endswith("KeyboardInterrupt")
+        assert "gpudash" not in complaints
+    else:
+        assert (script.returncode, complaints) == (0, "")
+    assert (printed, list(sockets_folder.iterdir())) == ("", [])
+    assert gpudash.history(source=tmp_path / "run").note is None
+
+
+def test_an_interrupt_inside_any_call_leaves_gpudash_usable():
+    """Each round raises KeyboardInterrupt at another of the calls that gpudash makes."""
+    import torch
+
+    block(1)
+    threads, begin = set(threading.enumerate()), torch.cuda.CUDAGraph.capture_begin
+
+    def use():
+        gpudash.start()
+        with gpudash.settings.override(cudnn_benchmark=True), gpudash.mark("region"), gpudash.record_allocations():
+            gpudash.streams(refresh=True)
+        gpudash.history()
+        gpudash.stop()
+
+    def calls_until_interrupt(wanted):
+        calls = 0
+
+        def count(frame, event, _):
+            nonlocal calls
+            calls += event == "call" and frame.f_globals["__name__"].startswith("gpudash.live")
+            if calls == wanted:
+                raise KeyboardInterrupt  # which also ends the profiling
+
+        sys.setprofile(count)
+        with contextlib.suppress(KeyboardInterrupt):
+            use()
+        sys.setprofile(None)
+        return calls
+
+    use()
+    total = calls_until_interrupt(None)
+    assert total > 100
+    for wanted in {*range(1, total, total // 60), *range(total - 30, total)}:
+        calls_until_interrupt(wanted)
+        gpudash.stop()
+        eventually(lambda: set(threading.enumerate()) == threads, seconds=10)
+        assert torch.cuda.CUDAGraph.capture_begin is begin
+    gpudash.start()
+    let_every_job_run()
+
+
+def test_forks_at_any_moment_leave_both_sides_working(tmp_path):
+    gpudash.record(tmp_path / "run")
+    gpudash.publish()
+    block(1)
+
+    def in_child():
+        signal.alarm(30)
+        assert lifecycle.current() is None
+        with gpudash.mark("in a worker"):
+            gpudash.devices()
+        gpudash.stop()
+
+    assert all(succeeds_in_a_fork(in_child) for _ in range(100))
+    let_every_job_run()
+    assert [job.pid for job in gpudash.jobs()] == [os.getpid()]
+    gpudash.stop()
+    assert gpudash.history(source=tmp_path / "run").note is None
+
+
+def test_a_malformed_command_is_refused_with_our_own_error(capfd):
+    source, luck = LocalSource(), random.Random(0)
+    block(1)
+    fields = {"device": 0, "on": True, "max_entries": 1000, "refresh": True, "known": 1, "time": 1.0, "steps": 1}
+    fields |= {"key": "cudnn.benchmark_limit", "value": 3, "values": {"matmul.precision": "high"}, "confirmed": False}
+    fields |= {"preset": "fastest", "what": "outputs"}
+    refusals = 0
+    for name in source.commands:
+        for _ in range(3 if name in ("holders", "system") else 60):
+            command = fields
+            for _ in range(4):
+                command = mutated(command, luck)
+            try:
+                source.run(json.loads(json.dumps(command)) | {"do": name})
+            except gpudash.GpudashError:
+                refusals += 1
+    assert refusals > 100
+    let_every_job_run()
+    assert capfd.readouterr() == ("", "")
