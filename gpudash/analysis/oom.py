@@ -10,6 +10,7 @@ from gpudash.model.units import GIB
 from gpudash.model.units import format_bytes as size_of
 
 _LARGEST_CONTEXT_BYTES = 1.5 * GIB  # with its libraries; what is outside the allocator beyond that is likely others'
+_FULL_SHARE = 0.9  # gaps under a tenth are normal, and a step that got this far would soon have failed anyway
 
 
 class Circumstances(NamedTuple):
@@ -40,12 +41,18 @@ class Failure:
         return self.driver.free if isinstance(self.driver.free, int) else 0
 
 
-def _fragmentation(failure: Failure, room: int) -> str:
+def _fragmentation(failure: Failure, room: int) -> tuple[Cause, str]:
     usage = failure.usage
+    if (in_use := usage.reserved - usage.unused) > _FULL_SHARE * (usage.reserved + room):
+        cause: Cause = "memory_fraction" if failure.requested <= failure.free and failure.limit else "capacity"
+        return cause, (
+            f"{size_of(in_use)} was in use, {in_use / (usage.reserved + room):.0%} of all that could be had. "
+            f"The other {size_of(usage.unused + room)} was in pieces that it could not use."
+        )
     where = f", {size_of(usage.private_free)} of it in private pools," if usage.private_free else ""
     is_elsewhere = (usage.largest_free or 0) >= failure.requested
     why = "what was large enough belongs to another stream or pool" if is_elsewhere else "no one piece was large enough"
-    return (
+    return "fragmentation", (
         f"{size_of(usage.unused)} was cached and unused{where} and {size_of(room)} more could be had. "
         f"That is enough, but {why}."
     )
@@ -57,7 +64,7 @@ def _cause(failure: Failure) -> tuple[Cause, str]:
     if asked <= free and limit is None and isinstance(failure.driver.total, str):
         return "memory_fraction", f"The GPU had {size_of(free)} free, so probably a memory fraction was set."
     if room < asked <= room + usage.unused:
-        return "fragmentation", _fragmentation(failure, room)
+        return _fragmentation(failure, room)
     if limit is not None and room < asked <= free + usage.unused:
         allowed = f"The memory fraction allows {size_of(limit)}, of which {size_of(usage.reserved)} was reserved"
         return "memory_fraction", f"{allowed}, while the GPU had {size_of(free)} free."

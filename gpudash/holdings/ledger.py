@@ -91,6 +91,7 @@ class Ledger:
         (name, kind, _, own_bytes), use = self._claims[index], self._uses[index][block]
         is_its_own = use is Use.STATE or (kind is Kind.MODULE and use is not Use.TENSORS)
         is_vague = name.text == ANY_TRACEBACK or (name.kind == "output" and not name.text.startswith("Out["))
+        is_vague |= name.is_in_a_library
         kind_rank = _KINDS.index(name.kind)
         is_indirect = use is Use.GRAPH or (kind is Kind.OPTIMIZER and not is_its_own)
         return (
@@ -131,7 +132,8 @@ class Ledger:
         others = dict.fromkeys(_text(self._claims[each].name) for each in sorted(sharers) if self._is_other(name, each))
         if any(text.startswith(f"{ANY_TRACEBACK}:") for text in others):
             others.pop(ANY_TRACEBACK, None)
-        in_graphs = "Keep a loss as .item() or .detach(), not with its graph." if by_use[Use.GRAPH] > MIB else None
+        keeps_graphs = by_use[Use.GRAPH] > MIB and name.kind != "traceback" and not name.is_in_a_library
+        in_graphs = "Keep a loss as .item() or .detach(), not with its graph." if keeps_graphs else None
         return Holder(
             name=_text(name),
             size_bytes=by_use.total(),
@@ -139,7 +141,7 @@ class Ledger:
             bytes_by_use=dict((+by_use).most_common()),
             shared_with=tuple(others),
             shared_bytes=shared,
-            release=_release(names),
+            release=_release(names) or None,
             note=self._view_note(blocks) or in_graphs,
         )
 

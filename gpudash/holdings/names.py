@@ -33,6 +33,10 @@ class Name(NamedTuple):
     around: frozenset[int] = frozenset()
     """The containers that it was found in. What is reached only back through them is not this name's."""
 
+    @property
+    def is_in_a_library(self) -> bool:
+        return self.kind == "local" and not self.place
+
 
 def _modules() -> dict[str, dict[str, Any]]:
     modules = [(name, module) for name, module in list(sys.modules.items()) if derives(type(module), types.ModuleType)]
@@ -43,8 +47,12 @@ def stops() -> set[int]:
     return {*map(id, _modules().values()), *map(id, ipython_access.own_objects())}
 
 
+def _package(frame: types.FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
 def _owner(frame: types.FrameType) -> Owner:
-    if str(frame.f_globals.get("__name__")).partition(".")[0] == "gpudash":
+    if _package(frame) == "gpudash":
         return Owner.LAUNCHER
     return owner_of(Frame(frame.f_code.co_name, frame.f_code.co_filename, frame.f_lineno or 1))
 
@@ -53,9 +61,12 @@ def _running_locals() -> Iterator[Name]:
     frames = list(sys._current_frames().values())
     while frames:
         frame = frames.pop()
-        if _owner(frame) <= Owner.LIBRARY:
-            for name, value in inside.locals_of(frame).items():
-                yield Name(name, "local", value, name, f" in {frame.f_code.co_name}()")
+        owner, function = _owner(frame), f"{frame.f_code.co_name}()"
+        for name, value in inside.locals_of(frame).items() if owner <= Owner.LIBRARY else ():
+            if owner == Owner.USER:
+                yield Name(name, "local", value, name, f" in {function}")
+            else:  # a library's are many, and not the user's to delete
+                yield Name(f"{_package(frame)}: locals of {function}", "local", value)
         frames += [frame.f_back] if frame.f_back else []
         del frame  # it can be this very one, and the cycle would keep the last value alive
 

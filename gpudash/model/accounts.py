@@ -13,6 +13,8 @@ from gpudash.model.units import format_bytes, format_field, printable
 
 Cause = Literal["capacity", "fragmentation", "other_processes", "memory_fraction"]
 
+_SHARERS_SHOWN = 4
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Part(Row):
@@ -68,13 +70,14 @@ class Holder(Row):
 
     def shown_fields(self) -> dict[str, str]:
         uses = [f"{use} {format_bytes(size)}" for use, size in self.bytes_by_use.items()]
+        unshown = len(self.shared_with) - _SHARERS_SHOWN
         holds = ", ".join(uses if len(uses) > 1 else self.bytes_by_use)
         return {
             "name": self.name,
             "size_bytes": format_bytes(self.size_bytes),
             "holds": holds,
-            "shared_with": ", ".join(self.shared_with),
-            "release": self.release or "",
+            "shared_with": ", ".join(self.shared_with[:_SHARERS_SHOWN]) + f" and {unshown} more" * (unshown > 0),
+            "release": (self.release or "").replace("\n", " | "),
             "note": self.note or "",
         }
 
