@@ -21,9 +21,8 @@ from gpudash.model.errors import (
 from gpudash.model.version import __version__
 
 if TYPE_CHECKING:
-    from gpudash import runtime
+    from gpudash import results, runtime
     from gpudash.api.accounts import (
-        OomReport,
         breakdown,
         findings,
         holders,
@@ -32,8 +31,8 @@ if TYPE_CHECKING:
         release_outputs,
         release_tracebacks,
     )
-    from gpudash.api.allocations import AllocationRecorder, record_allocations
-    from gpudash.api.comparison import Comparison, compare
+    from gpudash.api.allocations import record_allocations
+    from gpudash.api.comparison import compare
     from gpudash.api.dashboard import show
     from gpudash.api.gpus import devices, memory, streams, telemetry
     from gpudash.api.jobs import jobs, publish, serve_metrics
@@ -43,94 +42,45 @@ if TYPE_CHECKING:
     from gpudash.api.sampling import History, history, record, start, stop
     from gpudash.api.snapshot import Snapshot
     from gpudash.api.snapshots import load_snapshot, snapshot
-    from gpudash.api.stream_names import StreamName, name_stream
-    from gpudash.api.switches import Plan, settings
+    from gpudash.api.stream_names import name_stream
+    from gpudash.api.switches import settings
     from gpudash.api.system import system
     from gpudash.api.trace import Trace, load_trace
     from gpudash.live.recorder import Recorder
-    from gpudash.model.accounts import Advice, Breakdown, Finding, Holder, Part, Pin
-    from gpudash.model.comparison import Trial
-    from gpudash.model.feed import Mark, Span
+    from gpudash.model.feed import Mark
     from gpudash.model.gpu import Device, Memory, Process, Stream, Telemetry
     from gpudash.model.job import Job
-    from gpudash.model.settings import Setting, SettingChange
-    from gpudash.model.snapshot import (
-        Allocation,
-        Block,
-        CallSite,
-        Category,
-        Event,
-        Frame,
-        Growth,
-        LeakSuspect,
-        Pool,
-        SnapshotSummary,
-    )
-    from gpudash.model.system import Fact, System
+    from gpudash.model.settings import Setting
     from gpudash.model.timeline import Curve
-    from gpudash.model.trace import Gap, GpuActivity, HostSync, Kernel, PageableCopy, StreamActivity, Work
     from gpudash.widgets.dashboard import Dashboard
 
 __all__ = [
-    "Advice",
-    "Allocation",
-    "AllocationRecorder",
-    "Block",
-    "Breakdown",
-    "CallSite",
-    "Category",
-    "Comparison",
     "Curve",
     "Dashboard",
     "Device",
-    "Event",
     "ExistingFileError",
-    "Fact",
     "FileAccessError",
     "FileFormatError",
-    "Finding",
-    "Frame",
-    "Gap",
-    "GpuActivity",
     "GpudashError",
-    "Growth",
     "History",
-    "Holder",
-    "HostSync",
     "InvalidArgumentError",
     "Job",
-    "Kernel",
-    "LeakSuspect",
     "Mark",
     "Memory",
     "MissingFileError",
-    "OomReport",
-    "PageableCopy",
-    "Part",
-    "Pin",
-    "Plan",
-    "Pool",
     "Process",
     "ReadOnlyError",
     "Recorder",
     "SamplerNotRunningError",
     "Setting",
-    "SettingChange",
     "Snapshot",
-    "SnapshotSummary",
-    "Span",
     "Stream",
-    "StreamActivity",
-    "StreamName",
-    "System",
     "Telemetry",
     "Trace",
-    "Trial",
     "UnavailableError",
     "UnknownDeviceError",
     "UnknownJobError",
     "UnknownSettingError",
-    "Work",
     "__version__",
     "breakdown",
     "compare",
@@ -155,6 +105,7 @@ __all__ = [
     "release_cublas_workspaces",
     "release_outputs",
     "release_tracebacks",
+    "results",
     "runtime",
     "serve_metrics",
     "settings",
@@ -169,26 +120,7 @@ __all__ = [
 ]
 
 _NAMES_BY_MODULE = {
-    "api.allocations": ("AllocationRecorder", "record_allocations"),
-    "api.snapshot": ("Snapshot",),
-    "api.snapshots": ("load_snapshot", "snapshot"),
-    "model.snapshot": (
-        "Allocation",
-        "Block",
-        "CallSite",
-        "Category",
-        "Event",
-        "Frame",
-        "Growth",
-        "LeakSuspect",
-        "Pool",
-        "SnapshotSummary",
-    ),
-    "api.dashboard": ("show",),
-    "api.magics": ("load_ipython_extension",),
-    "api.regions": ("mark", "spans"),
-    "api.accounts": (
-        "OomReport",
+    "api.accounts": [
         "breakdown",
         "findings",
         "holders",
@@ -196,34 +128,36 @@ _NAMES_BY_MODULE = {
         "release_cublas_workspaces",
         "release_outputs",
         "release_tracebacks",
-    ),
-    "model.accounts": ("Advice", "Breakdown", "Finding", "Holder", "Part", "Pin"),
-    "api.gpus": ("devices", "memory", "streams", "telemetry"),
-    "api.jobs": ("jobs", "publish", "serve_metrics"),
-    "model.job": ("Job",),
-    "api.sampling": ("History", "history", "record", "start", "stop"),
-    "api.switches": ("Plan", "settings"),
-    "api.comparison": ("Comparison", "compare"),
-    "model.comparison": ("Trial",),
-    "api.trace": ("Trace", "load_trace"),
-    "api.profiling": ("last_trace", "profile", "profile_steps"),
-    "api.stream_names": ("StreamName", "name_stream"),
-    "model.trace": ("Gap", "GpuActivity", "HostSync", "Kernel", "PageableCopy", "StreamActivity", "Work"),
-    "api.system": ("system",),
-    "model.system": ("Fact", "System"),
-    "live.recorder": ("Recorder",),
-    "model.feed": ("Mark", "Span"),
-    "model.gpu": ("Device", "Memory", "Process", "Stream", "Telemetry"),
-    "model.settings": ("Setting", "SettingChange"),
-    "model.timeline": ("Curve",),
-    "widgets.dashboard": ("Dashboard",),
+    ],
+    "api.allocations": ["record_allocations"],
+    "api.comparison": ["compare"],
+    "api.dashboard": ["show"],
+    "api.gpus": ["devices", "memory", "streams", "telemetry"],
+    "api.jobs": ["jobs", "publish", "serve_metrics"],
+    "api.magics": ["load_ipython_extension"],
+    "api.profiling": ["last_trace", "profile", "profile_steps"],
+    "api.regions": ["mark", "spans"],
+    "api.sampling": ["History", "history", "record", "start", "stop"],
+    "api.snapshot": ["Snapshot"],
+    "api.snapshots": ["load_snapshot", "snapshot"],
+    "api.stream_names": ["name_stream"],
+    "api.switches": ["settings"],
+    "api.system": ["system"],
+    "api.trace": ["Trace", "load_trace"],
+    "live.recorder": ["Recorder"],
+    "model.feed": ["Mark"],
+    "model.gpu": ["Device", "Memory", "Process", "Stream", "Telemetry"],
+    "model.job": ["Job"],
+    "model.settings": ["Setting"],
+    "model.timeline": ["Curve"],
+    "widgets.dashboard": ["Dashboard"],
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
 
     def __getattr__(name: str) -> object:
-        if name == "runtime":
-            return importlib.import_module("gpudash.runtime")
+        if name in ("results", "runtime"):
+            return importlib.import_module(f"gpudash.{name}")
         for module, names in _NAMES_BY_MODULE.items():
             if name in names:
                 value = globals()[name] = getattr(importlib.import_module(f"gpudash.{module}"), name)

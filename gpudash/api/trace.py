@@ -139,7 +139,7 @@ class Trace:
             self._answers.work(self._index(device), *self._range(at), str(search or "")), "Nothing matches."
         )
 
-    def plot_timeline(self, at: tuple[float, float] | None = None) -> "Figure":
+    def plot_timeline(self, *, at: tuple[float, float] | None = None) -> "Figure":
         """A lane for each stream and host thread. Dense stretches are merged, so pass `at` to see into one."""
         from gpudash.figures.trace import timeline  # noqa: PLC0415
 

@@ -1,1 +1,1 @@
-"""IPython: the magic, cell hooks, and the channel into a busy kernel."""
+"""IPython: cell hooks, and the channel into a busy kernel."""

@@ -10,9 +10,10 @@ from tests import settings_manual
 from tests.support import ROOT
 
 
-def test_every_public_name_exists_and_is_documented():
-    manual = (ROOT / "docs/api.md").read_text()
-    assert [name for name in gpudash.__all__ if getattr(gpudash, name) is None or name not in manual] == []
+@pytest.mark.parametrize(("module", "page"), [(gpudash, "api"), (gpudash.results, "api"), (gpudash.runtime, "runtime")])
+def test_every_public_name_exists_and_is_documented(module, page):
+    manual = (ROOT / f"docs/{page}.md").read_text()
+    assert [name for name in module.__all__ if getattr(module, name) is None or name not in manual] == []
 
 
 def test_importing_loads_no_dependency():

@@ -1,0 +1,83 @@
+"""The types of what gpudash's calls give, for annotations. A program never needs to make one."""
+
+from gpudash.api.accounts import OomReport
+from gpudash.api.allocations import AllocationRecorder
+from gpudash.api.comparison import Comparison
+from gpudash.api.sampling import History
+from gpudash.api.snapshot import Snapshot
+from gpudash.api.stream_names import StreamName
+from gpudash.api.switches import Plan
+from gpudash.api.trace import Trace
+from gpudash.live.recorder import Recorder
+from gpudash.model.accounts import Advice, Breakdown, Finding, Holder, Part, Pin
+from gpudash.model.comparison import Trial
+from gpudash.model.feed import Mark, Span
+from gpudash.model.gpu import Device, Memory, Process, Stream, Telemetry
+from gpudash.model.job import Job
+from gpudash.model.result import Results
+from gpudash.model.settings import Setting, SettingChange
+from gpudash.model.snapshot import (
+    Allocation,
+    Block,
+    CallSite,
+    Category,
+    Event,
+    Frame,
+    Growth,
+    LeakSuspect,
+    Pool,
+    SnapshotSummary,
+)
+from gpudash.model.system import Fact, System
+from gpudash.model.timeline import Curve
+from gpudash.model.trace import Gap, GpuActivity, HostSync, Kernel, PageableCopy, StreamActivity, Work
+
+__all__ = [
+    "Advice",
+    "Allocation",
+    "AllocationRecorder",
+    "Block",
+    "Breakdown",
+    "CallSite",
+    "Category",
+    "Comparison",
+    "Curve",
+    "Device",
+    "Event",
+    "Fact",
+    "Finding",
+    "Frame",
+    "Gap",
+    "GpuActivity",
+    "Growth",
+    "History",
+    "Holder",
+    "HostSync",
+    "Job",
+    "Kernel",
+    "LeakSuspect",
+    "Mark",
+    "Memory",
+    "OomReport",
+    "PageableCopy",
+    "Part",
+    "Pin",
+    "Plan",
+    "Pool",
+    "Process",
+    "Recorder",
+    "Results",
+    "Setting",
+    "SettingChange",
+    "Snapshot",
+    "SnapshotSummary",
+    "Span",
+    "Stream",
+    "StreamActivity",
+    "StreamName",
+    "System",
+    "Telemetry",
+    "Trace",
+    "Trial",
+    "Work",
+]
