@@ -8,6 +8,7 @@ from gpudash.demo.runner import Runner
 from gpudash.live import recording
 from gpudash.live.local import LocalSource
 from gpudash.live.replay import Loop
+from gpudash.live.settings_desk import SettingsDesk
 from gpudash.model.errors import UnavailableError
 from gpudash.model.feed import Command, Cursor, Update
 
@@ -21,6 +22,7 @@ class DemoSource(LocalSource):
         self._runner = Runner(self.sampler.history)
         self._loop: Loop | None = None
         self._local_cursor: Cursor | None = None
+        self._commands_without_gpu = {"import_torch", "start_demo", *SettingsDesk(self.sampler.switchboard).commands}
         if offers_workload:
             self._commands |= {"start_demo": self._start_demo, "stop_demo": lambda _: self._runner.stop()}
 
@@ -36,10 +38,9 @@ class DemoSource(LocalSource):
                 self._loop.history.put(name, value)
             elif name == "origin":
                 description = f"the demo workload, recorded on {self._loop.recorded_on}"
-                is_live = value.state == "live"
-                self._loop.history.put(
-                    name, replace(value, state="replay", description=description) if is_live else value
-                )
+                commands = tuple(each for each in value.commands if each in self._commands_without_gpu)
+                replayed = replace(value, state="replay", description=description, commands=commands)
+                self._loop.history.put(name, replayed if value.state == "live" else value)
         self._loop.advance()
         return self._loop.history.update_since(cursor)
 

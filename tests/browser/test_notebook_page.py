@@ -127,3 +127,11 @@ def test_a_notebook_with_twenty_dashboards_saves_small(tab, lab):
         return tab.path.stat().st_size
 
     eventually(lambda: saved_size() < 1_000_000)
+
+
+def test_each_cell_gets_its_label_once_it_is_long_enough(tab, lab):
+    tab.open_notebook(lab, "import time, gpudash\ngpudash.show()", *["1", "time.sleep(5)"] * 3)
+    tab.page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
+    eventually(lambda: tab.page.locator(".jp-InputPrompt").last.inner_text() == "[7]:", seconds=90)
+    tab.page.locator(".gpudash").scroll_into_view_if_needed()
+    expect(tab.page.locator(".textpoint").filter(has_text="time")).to_contain_text(["In[3]", "In[5]", "In[7]"])

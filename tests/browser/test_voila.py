@@ -54,6 +54,8 @@ def test_plain_voila_with_no_gpu_plays_the_recording_and_has_live_settings(tab, 
         tab.open_tab("Memory")
         shown = tab.trace("memory", "Allocated", "trace.x.length > 100")
         tab.trace("memory", "Allocated", f"trace.x.at(-1) > {shown['x'][-1]}")
+        page.get_by_role("button", name="Where it went").click()
+        expect(page.get_by_text("Only a running process has a breakdown.")).to_be_visible()
         tab.open_tab("Settings")
         page.locator('[data-setting="cudnn.benchmark"]').click()
         expect(page.locator(".gd-changed")).to_contain_text("cudnn.benchmark")

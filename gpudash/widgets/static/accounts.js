@@ -41,7 +41,8 @@ export function accounts(context) {
       }
       const canAsk = link.accepts("breakdown");
       if (canAsk && !view.isPaused && performance.now() >= dueAt) void ask(device);
-      const whyEmpty = canAsk ? "Reading, or waiting for the cell to end…" : "Only a running process has a breakdown.";
+      const unread = view.isPaused ? "Resume to read it." : "Reading, or waiting for the cell to end…";
+      const whyEmpty = canAsk ? unread : "Only a running process has a breakdown.";
       setText(empty, parts.children.length ? null : whyEmpty);
       names.draw();
     },

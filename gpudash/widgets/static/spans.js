@@ -8,6 +8,7 @@ import { Table } from "./table.js";
 
 const PIXELS_PER_CHARACTER = 6.5;
 const MOST_ROWS = 8;
+const NO_LABEL = " "; // a point whose text was once empty never gets any from Plotly.react
 
 /**
  * Oldest first. One that is running has no duration.
@@ -35,11 +36,11 @@ export function spanLines(spans, [from, to], width) {
   return shown.flatMap(({ start_time, time, text }) => {
     const [start, end] = [Math.max(from, start_time), Math.min(to, time)];
     const room = Math.floor((width * (end - start)) / (to - from) / PIXELS_PER_CHARACTER);
-    const label = room < 4 ? "" : text.length > room ? `${text.slice(0, room - 1)}…` : text;
+    const label = room < 4 ? NO_LABEL : text.length > room ? `${text.slice(0, room - 1)}…` : text;
     return [
       { time: start, label, text },
-      { time: end, label: "", text },
-      { time: null, label: "", text: "" },
+      { time: end, label: NO_LABEL, text },
+      { time: null, label: NO_LABEL, text: "" },
     ];
   });
 }

@@ -109,7 +109,8 @@ export function liveBlocks({ assets, store, link, view }) {
       const past = latest?.scene.devices.get(device?.index);
       emptyCache.hidden = !link.accepts("empty_cache") || !view.part(`memory/${device?.key}`)?.reserved_bytes;
       ifFocus([past], () => (focus = latest && past ? new Focus(latest.scene, past, assets, showStack) : null));
-      const unread = canAsk ? "The blocks have not been read." : "Only a running process has a block map.";
+      const notYet = view.isPaused ? "Resume to read the blocks." : "The blocks have not been read.";
+      const unread = canAsk ? notYet : "Only a running process has a block map.";
       setText(empty, focus ? null : latest ? "This process holds no memory on this GPU." : unread);
       const streams = view.part(`streams/${device?.key}`)?.items ?? [];
       const names = new Map(streams.map((/** @type {Result} */ { handle, name }) => [handle, name]));
