@@ -73,6 +73,7 @@ def test_keyboard_theme_and_width(tab, lab):
     page.keyboard.press("ArrowRight")
     expect(page.get_by_text("No allocator figures: torch is not imported yet")).to_be_visible()
     page.keyboard.press("End")
+    page.keyboard.press("ArrowLeft")
     expect(page.get_by_role("button", name="Import torch now")).to_be_visible()
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
@@ -90,7 +91,7 @@ def test_keyboard_theme_and_width(tab, lab):
     expect(root).to_have_attribute("data-theme", "light")
     for width in (1600, 800):
         page.set_viewport_size({"width": width, "height": 1100})
-        for name in ("Overview", "Memory", "Streams", "Settings"):
+        for name in ("Overview", "Memory", "Streams", "Settings", "System"):
             tab.open_tab(name)
             eventually(lambda: root.evaluate("root => root.scrollWidth <= root.clientWidth"))
         assert root.bounding_box()["width"] > width - 300

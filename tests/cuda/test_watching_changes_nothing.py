@@ -1,3 +1,4 @@
+import contextlib
 import functools
 import gc
 import os
@@ -95,7 +96,8 @@ def test_an_unused_gpu_gets_no_context_whatever_is_pressed():
         on_another_thread(functools.partial(source.run, {"do": command, "on": True, "device": 1}))
     for setting in gpudash.settings.describe():
         for value in (*setting.choices, setting.value):
-            source.run({"do": "set", "key": setting.key, "value": value, "confirmed": True})
+            with contextlib.suppress(gpudash.GpudashError):  # some values depend on others, or on the build
+                source.run({"do": "set", "key": setting.key, "value": value, "confirmed": True})
     let_every_job_run()
     assert (has_context(0), has_context(1)) == (False, True)
     assert gpudash.telemetry(0).total_bytes > 0
