@@ -4,21 +4,23 @@ import time
 
 from benchmarks.lab import notebook
 
-VIEWS = ("Overview", "Graph", "Block map", "Streams", "Settings")
+VIEWS = ("Overview", "Graph", "Block map", "Settings", "Streams")
 COUNT_REDRAWS = """() => {
     window.redraws = 0;
-    document.querySelector("[data-chart=overview]").on("plotly_react", () => window.redraws++);
+    const chart = document.querySelector("[data-chart=overview]");
+    const observer = new MutationObserver(() => window.redraws++);
+    observer.observe(chart.querySelector(".scatterlayer"), {attributeFilter: ["style"]});
 }"""
 
 
 def main():
     with notebook() as page:
         page.frames.clear()
-        seconds = page.show() - float(page.execute("print(shown_at)"))
+        painted = page.show()
         size = sum(map(len, page.frames))
         page.execute("from benchmarks.training import *\nstep = make_step(8)\nsteps_per_second(step, 10)")
         print(page.execute("print(machine())"))
-        print(f"first paint: {seconds:.2f} s (budget 2), with {size / 1e6:.2f} MB (budget 2.5)")
+        print(f"first paint (budget 2 s): {painted}, with {size / 1e6:.2f} MB (budget 2.5)")
 
         def report(title):
             page.execute("steps_per_second(step, 3)")
@@ -30,12 +32,13 @@ def main():
         start = time.monotonic()
         page.execute("steps_per_second(step, 10)")
         elapsed, size = time.monotonic() - start, sum(map(len, page.frames))
-        print(f"{size / elapsed / 1000:.1f} kB/s, {page.page.evaluate('redraws') / elapsed:.1f} redraws a second")
+        print(f"{size / elapsed / 1000:.1f} kB/s, {page.page.evaluate('redraws') / elapsed:.1f} moves a second")
         print(page.execute("from benchmarks.slowdown import slowdown_report\nprint(slowdown_report(step))"))
         for view in VIEWS:
             page.open_view(view)
             report(view)
         page.page.evaluate("document.querySelector('.gpudash').style.display = 'none'")
+        page.execute("steps_per_second(step, 15)")  # until close sampling has lapsed
         report("hidden")
         page.execute("gpudash.stop()")
         print(f"stopped: browser {page.browser_share('steps_per_second(step, 20)')[0]:.1%} of a core")

@@ -2,6 +2,9 @@
 
 import time
 
+from benchmarks.training import core_shares
+from gpudash.live import lifecycle
+
 SECONDS = 20
 LOADS = {
     "a small model": "from benchmarks.training import *\nstep = make_step()\nsteps_per_second(step, 3)",
@@ -31,9 +34,9 @@ def longest_hold(seconds):
 
 
 def hold_report():
-    from benchmarks.training import core_shares
-
-    holds = []
+    """Costly snapshots are spaced far apart, so it makes them due."""
+    sampler, holds = lifecycle.require(), []
+    sampler.streams._next_snapshot = sampler.allocator._taken_at = 0
     share = sum(core_shares(lambda: holds.append(longest_hold(SECONDS))).values())
     return f"{1000 * holds[0]:.1f} ms, {share:.2%} of a core"
 
@@ -45,8 +48,8 @@ def main():
         page.show()
         page.execute("from benchmarks.gil import hold_report")
         for view in VIEWS:  # the first look imports numpy and more
-            page.execute(LOADS["a small model"])
             page.open_view(view)
+            page.execute(LOADS["a small model"])
         for load, code in LOADS.items():
             page.execute(code)
             for view in VIEWS:

@@ -18,6 +18,16 @@ _EXECUTE = """code => {
     request.onIOPub = ({content}) => void (text += content.name === "stdout" ? content.text : "");
     return request.done.then(({content}) => [text, content.traceback]);
 }"""
+_WATCH_PAINTS = """() => {
+    window.paints = {};
+    const afterFrame = (run) => requestAnimationFrame(() => setTimeout(run));
+    const observer = new MutationObserver(() => {
+        for (const [name, selector] of Object.entries({cards: ".gd-card", chart: ".gd-chart .xtick"}))
+            if (document.querySelector(selector)) afterFrame(() => (paints[name] ??= Date.now() / 1000));
+        if (paints.chart) observer.disconnect();
+    });
+    observer.observe(document.body, {subtree: true, childList: true});
+}"""
 
 
 class Notebook(Tab):
@@ -28,10 +38,12 @@ class Notebook(Tab):
         return printed.strip()
 
     def show(self):
-        """Gives the Unix time at which the first chart had been painted."""
+        """Says how long it took until the GPUs' cards were painted, and until the chart was."""
+        self.page.evaluate(_WATCH_PAINTS)
         self.run_cell(0)
-        self.page.wait_for_function("document.querySelector('[data-chart=overview] .xtick')")
-        return self.page.evaluate("new Promise(done => requestAnimationFrame(() => done(Date.now() / 1000)))")
+        paints = self.page.wait_for_function("paints.chart && paints").json_value()
+        shown_at = float(self.execute("print(shown_at)"))
+        return ", ".join(f"{name} {moment - shown_at:.2f} s" for name, moment in paints.items())
 
     def open_view(self, name):
         """A tab, or one of the Memory tab's views."""

@@ -66,8 +66,7 @@ def main():
         print(f"  browser, with all of it in view: {page.browser_share('[clock.run(0) for _ in range(5)]')[0]:.1%}")
         page.frames.clear()
         page.page.evaluate("jupyterapp.commands.execute('notebook:clear-all-cell-outputs')")
-        seconds = page.show() - float(page.execute("print(shown_at)"))
-        print(f"  a new dashboard then: {seconds:.2f} s, with {sum(map(len, page.frames)) / 1e6:.2f} MB")
+        print(f"  a new dashboard then: {page.show()}, with {sum(map(len, page.frames)) / 1e6:.2f} MB")
         page.execute("gpudash.live.lifecycle.require()._sampling.release()")
 
 

@@ -11,7 +11,7 @@ from gpudash.analysis import noise
 from gpudash.live import lifecycle, sampler
 from gpudash.notebook import pump
 
-BLOCKS, PAIRS_PER_BLOCK, ROUND_SECONDS = 20, 20, 0.2
+BLOCKS, PAIRS_PER_BLOCK, ROUND_SECONDS = 20, 80, 0.05
 
 
 class FreezingClock:

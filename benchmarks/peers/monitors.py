@@ -1,6 +1,7 @@
 """What Stormlog and nvitop take from the same training loop, at their default rates."""
 
 import importlib.metadata
+import logging
 import threading
 
 import nvitop
@@ -16,6 +17,7 @@ def report(package, title, step):
 
 
 def main():
+    logging.disable()  # nvitop logs a traceback for each NVML function that the simulator lacks
     step, tracker = make_step(), MemoryTracker(device=0)
     tracker.start_tracking()
     report("stormlog", "MemoryTracker on one GPU", step)

@@ -1,4 +1,4 @@
-"""The few things that are surely worth a look, judged from one reading a second."""
+"""The few things that are surely worth a look, judged from a reading every two seconds."""
 
 import itertools
 import math
@@ -16,7 +16,7 @@ _CLIMB_SPANS = 8
 _LEAST_CLIMB_BYTES = 32 * MIB
 _LEAST_RISE_SHARE = 0.2  # of the mean rise, in every span
 _RETRY_SECONDS, _FEWEST_RETRIES = 60, 3
-_LASTING_SECONDS = 5
+_LASTING_SECONDS = 6
 _LEAST_STRANDED_BYTES, _LEAST_STRANDED_SHARE = 256 * MIB, 0.05
 _ALWAYS_TROUBLE = ("hardware slowdown", "too hot", "power brake")
 _CAPPED_CLOCK_SHARE = 0.5  # a busy GPU normally runs at its power cap, a little under its top clock
@@ -43,7 +43,7 @@ class _Climb:
 
     def add(self, time: float, lowest: float) -> None:
         self._floor, self._end = min(self._floor, lowest), self._end or time + self.seconds
-        if time >= self._end - 0.5:  # readings are a second apart, give or take
+        if time >= self._end - 0.5:  # readings are two seconds apart, give or take
             if len(self._floors) == _CLIMB_SPANS:
                 self._highest_before = max(self._highest_before, self._floors[0])
             self._floors.append(self._floor)
@@ -82,7 +82,7 @@ class Examiner:
             for climb in self._climbs:
                 climb.add(reading.time, reading.lowest_allocated)
         lasting: list[Reading] = []
-        if self._readings[0].time <= reading.time - _LASTING_SECONDS:
+        if self._readings[0].time <= reading.time - _LASTING_SECONDS + 0.5:
             lasting = [each for each in self._readings if each.time > reading.time - _LASTING_SECONDS - 0.5]
         found = (self._climbing(), self._retries(), self._stranded(lasting), self._throttled(lasting))
         return [finding for finding in found if finding]

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gpudash.backend import devices, memory, torch_access
+from gpudash.backend import collector, devices, memory, torch_access
 from gpudash.backend.allocation_history import allocation_history
 from gpudash.backend.stream_probe import StreamProbe
 from gpudash.model.gpu import Device, Stream
@@ -85,6 +85,7 @@ class Ownership(NamedTuple):
     by_device: Mapping[int, Mapping[int, Owned]]
 
 
+@collector.paused()
 def read_ownership() -> Ownership | None:
     if memory.why_no_snapshot():
         return None

@@ -11,6 +11,9 @@ from gpudash.model.units import GIB
 
 Spec = dict[str, Any]
 
+# Otherwise Plotly measures every label at every redraw, and each measurement makes the browser lay out the page.
+_UNMEASURED = {"ticklabeloverflow": "allow", "tickangle": 0}
+
 
 def escape(text: str) -> str:
     """Plotly reads some HTML in labels, links included."""
@@ -66,7 +69,7 @@ def _spans(kind: str, name: str, color: str, level: float) -> Spec:
 
 def _value_axis(title: str, suffix: str, **more: Any) -> Spec:
     axis = {"rangemode": "tozero", "fixedrange": True, "zeroline": False, "nticks": 5}
-    return {"title": {"text": title, "standoff": 6}, "ticksuffix": suffix, **axis, **more}
+    return {"title": {"text": title}, "ticksuffix": suffix, **_UNMEASURED, **axis, **more}
 
 
 def _layout(height: int, time_axis: Spec | None = None, **more: Any) -> Spec:
@@ -76,7 +79,10 @@ def _layout(height: int, time_axis: Spec | None = None, **more: Any) -> Spec:
         "margin": {"l": 76, "r": 12, "t": 34, "b": 42},
         "hovermode": "x unified",
         "legend": {"orientation": "h", "x": 0, "y": 1.015, "yanchor": "bottom", "traceorder": "normal"},
-        "xaxis": {"type": "date", "ticklabelstandoff": 5, "hoverformat": "%H:%M:%S.%L", **spike, **(time_axis or {})},
+        "xaxis": {"type": "date", "ticklabelstandoff": 5, "hoverformat": "%H:%M:%S.%L"}
+        | _UNMEASURED
+        | spike
+        | (time_axis or {}),
         **more,
     }
 

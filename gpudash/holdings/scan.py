@@ -1,13 +1,12 @@
 """One search for a device's holders."""
 
-import gc
 import threading
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from gpudash.backend import allocator, cublas, devices, main_thread, memory
+from gpudash.backend import allocator, collector, cublas, devices, main_thread, memory
 from gpudash.backend.tensors import Kind, Reader
 from gpudash.holdings import inside, names
 from gpudash.holdings.heap import Deadline, Heap, OutOfTimeError, rows_of_types
@@ -78,20 +77,17 @@ class _Search:
 
     def run(self) -> bool:
         """Gives whether it finished in time."""
-        was_collecting = gc.isenabled()
-        gc.disable()  # a collection would run the user's finalizers, and change what is being counted
-        try:
-            with self._reader.quietly():
+        # A collection would run the user's finalizers, and change what is being counted.
+        with collector.paused(), self._reader.quietly():
+            try:
                 self._heap.fill(self._seeds, names.stops(), names.running_values(), self._deadline)
                 garbage = self._heap.garbage()
                 self._claim_names()
                 self._claim_garbage(garbage)
-        except OutOfTimeError:
-            return False
-        finally:
-            self._heap.clear()
-            if was_collecting:
-                gc.enable()
+            except OutOfTimeError:
+                return False
+            finally:
+                self._heap.clear()
         return True
 
 

@@ -1,13 +1,14 @@
 """Takes a GPU's breakdown, from the allocator and the driver at nearly one moment."""
 
 from gpudash.analysis import breakdown
-from gpudash.backend import allocator, devices, memory, telemetry, torch_access
+from gpudash.backend import allocator, collector, devices, memory, telemetry, torch_access
 from gpudash.model.accounts import Breakdown
 from gpudash.model.gpu import Device
 
 _ATTEMPTS = 3
 
 
+@collector.paused()
 def _usage(device: Device, why_not: str | None) -> breakdown.Usage:
     if devices.why_unused(device):
         return breakdown.NOTHING

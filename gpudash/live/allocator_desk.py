@@ -4,7 +4,7 @@ import threading
 import time
 import zlib
 
-from gpudash.backend import allocator, devices, memory
+from gpudash.backend import allocator, collector, devices, memory
 from gpudash.backend.allocation_history import DEFAULT_ENTRIES, allocation_history, check_entries, cost_of
 from gpudash.live.history import History
 from gpudash.model.errors import InvalidArgumentError, ReadOnlyError, UnavailableError
@@ -29,6 +29,7 @@ def check_harmless(command: Command) -> None:
         raise ReadOnlyError(f"This is read-only, but {HELD_BACK}.")
 
 
+@collector.paused()
 def _packed_block_map() -> bytes:
     from gpudash.analysis.snapshot import contents, parse, scene  # noqa: PLC0415
 

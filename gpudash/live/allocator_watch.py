@@ -13,23 +13,24 @@ class AllocatorWatch:
         """`counts_from_zero` if watching began before CUDA did, so that every peak and OOM is news."""
         self._history = history
         self.device = device
-        self._stats: memory.Stats | str | None = None
+        self._has_worked = False
         self._sampled_at = history.clock()
         self._names = {level: f"{device.key}/{level}" for level in _LEVELS}
         self._peaks = dict.fromkeys(_LEVELS, 0) if counts_from_zero else {}
         self._oom_count = 0 if counts_from_zero else None
 
-    def sample(self, now: float) -> None:
-        previous = self._stats
-        stats = memory.read_stats(self.device, has_worked=isinstance(previous, dict))
-        self._stats = stats
+    def sample(self, now: float, *, in_full: bool = False) -> None:
+        """`in_full` publishes the other counters too. None is kept: freeing them later, cold, would cost far more."""
+        stats = memory.read_stats(self.device, has_worked=self._has_worked)
         if isinstance(stats, dict):
             self._add_levels(now, stats)
-            self._mark_ooms(now, stats["num_ooms"])
-        elif isinstance(previous, dict):
+            in_full |= self._mark_ooms(now, stats["num_ooms"])
+        elif self._has_worked:
             for name in self._names.values():
                 self._history.add(name, now, None)
-        self._sampled_at = now
+        self._has_worked, self._sampled_at = isinstance(stats, dict), now
+        if in_full:
+            self._publish(now, stats)
 
     def _add_levels(self, now: float, stats: memory.Stats) -> None:
         for level, name in self._names.items():
@@ -42,17 +43,15 @@ class AllocatorWatch:
             self._peaks[level] = peak
             self._history.add(name, now, current)
 
-    def _mark_ooms(self, now: float, count: int) -> None:
-        if self._oom_count is not None and (new := count - self._oom_count) > 0:
+    def _mark_ooms(self, now: float, count: int) -> bool:
+        new, self._oom_count = 0 if self._oom_count is None else count - self._oom_count, count
+        if new > 0:
             text = "Out of memory" + (f", {new} times" if new > 1 else "")
             self._history.mark(Mark(time=now, kind="oom", text=text, device_key=self.device.key))
-            self.publish(now)
-        self._oom_count = count
+        return new > 0
 
-    def publish(self, now: float) -> None:
-        if self._stats is None:
-            return
-        summary = memory.summarize(self._stats)
+    def _publish(self, now: float, stats: memory.Stats | str) -> None:
+        summary = memory.summarize(stats)
         self._history.put(f"memory/{self.device.key}", summary)
-        if isinstance(self._stats, dict):
+        if isinstance(stats, dict):
             self._history.add(f"{self.device.key}/peak_allocated_bytes", now, summary.peak_allocated_bytes)

@@ -1,6 +1,7 @@
 """The thread that reads the backend on a schedule and fills a history."""
 
 import contextlib
+import math
 import os
 import random
 import threading
@@ -26,7 +27,9 @@ from gpudash.live.telemetry_watch import TelemetryWatch
 from gpudash.model.feed import Notice, Origin
 from gpudash.model.gpu import Device
 
-_ALLOCATOR_SECONDS = 0.1
+_SLOTS_PER_SECOND = 10
+_ALLOCATOR_SECONDS = 1 / _SLOTS_PER_SECOND
+_ALLOCATORS_PER_SLOT = 2
 _CLOSE_POLL_SECONDS = 0.01  # 500 samples of a share give a standard error of at most 2.2 points
 _DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 _STALL_SECONDS = 2.0
@@ -81,7 +84,6 @@ class Sampler:
             _Job("idle allocators", lambda now: self._look_at_allocators(now, self._unused), 3.0),
             _Job("stream lanes", self.streams.close_interval, INTERVAL_SECONDS),
             _Job("the stream pool", self.streams.sweep, 1.0),
-            _Job("allocator counters", self._publish_used_allocators, 1.0),
             _Job("settings", lambda _: self.switchboard.glance(), 1.0),
             _Job("memory by stream", lambda _: self.streams.publish(self.devices, self._used), 2.0),
             _Job("the allocation history", lambda _: self.allocator.publish(), 2.0),
@@ -90,10 +92,10 @@ class Sampler:
             _Job("cells and regions", lambda _: self.publish_spans(), 1.0),
             _Job("NVML", lambda _: driver.ask(self._used, self._unused), 1.0, due=0.1),
             _Job("telemetry", driver.collect, 1.0, due=0.5),
-            _Job("findings", lambda now: findings.examine(now, self._used or self.devices), 1.0, due=1.5),
+            _Job("findings", lambda now: findings.examine(now, self._used or self.devices), 2.0, due=2.0),
             _Job("the set-up", self._publish_notices, 2.0, due=0.5),
         ]
-        self._next_chore = 0.0
+        self._slots, self._next_chore = 0, 0.0
         self._ran_at = self.history.clock()
         self._sampling = threading.Lock()
         self._running = threading.Lock()  # released to stop; cheaper to wait on than an Event
@@ -207,17 +209,16 @@ class Sampler:
             observer.arm()
             self._survey()
             now = self.history.clock()
-        for device in self._used:
-            self._allocators[device.key].sample(now)
-
-    def _publish_used_allocators(self, now: float) -> None:
-        for device in self._used:
-            self._allocators[device.key].publish(now)
+        # More GPUs than that take turns, and each has its other counters published once a second.
+        slots = math.ceil(len(self._used) / _ALLOCATORS_PER_SLOT) or 1
+        turn, in_full = self._slots % slots, self._slots % _SLOTS_PER_SECOND < slots
+        self._slots += 1
+        for device in self._used[turn::slots]:
+            self._allocators[device.key].sample(now, in_full=in_full)
 
     def _look_at_allocators(self, now: float, chosen: list[Device]) -> None:
         for device in chosen:
-            self._allocators[device.key].sample(now)
-            self._allocators[device.key].publish(now)
+            self._allocators[device.key].sample(now, in_full=True)
 
     def _publish_notices(self, _now: float) -> None:
         failures = [Notice(level="warning", text=f"Reading {job} failed: {why}") for job, why in self._failures.items()]

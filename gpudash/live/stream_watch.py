@@ -15,7 +15,7 @@ from gpudash.model.result import Results
 
 _PUBLICATIONS_PER_IDLE_ONE = 2
 _SNAPSHOT_SHARE_OF_A_CORE = 0.0005  # a snapshot's cost grows with the live blocks, so costly ones are spaced out
-_ATTENTION_SECONDS = 60.0
+_ATTENTION_SECONDS = 15.0
 _SPARE_CORE_SHARE = 0.5
 
 

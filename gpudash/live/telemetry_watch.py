@@ -1,8 +1,6 @@
 """Charts the driver's figures. Asking and collecting are separate steps, so that neither waits for NVML."""
 
-import math
 import time
-from collections import deque
 from collections.abc import Sequence
 
 from gpudash.backend import telemetry
@@ -18,6 +16,7 @@ _CHARTED = (
     "temperature_celsius",
 )
 _ROUNDS_PER_TURN = 3
+_MOST_WITHOUT_TURNS = 4
 
 
 class TelemetryWatch:
@@ -25,15 +24,16 @@ class TelemetryWatch:
         self._history = history
         self._asked: list[Device] = []
         self._charted_at: dict[str, float] = {}
-        self._turn = 0
+        self._round = 0
 
     def ask(self, used: Sequence[Device], others: Sequence[Device]) -> None:
-        """A rank that uses one GPU of eight cannot afford them all, so there the others take turns."""
-        waiting = deque(others)
-        count = max(1, math.ceil(len(others) / _ROUNDS_PER_TURN)) if used else len(others)
-        waiting.rotate(-self._turn)
-        self._turn += count
-        self._asked = [*used, *list(waiting)[:count]]
+        """A training process cannot afford eight GPUs every second, so they take turns, the unused ones longer."""
+        self._round += 1
+        used_rounds, other_rounds = 1 + (len(used) > _MOST_WITHOUT_TURNS), _ROUNDS_PER_TURN if used else 1
+        self._asked = [
+            *used[self._round % used_rounds :: used_rounds],
+            *others[self._round % other_rounds :: other_rounds],
+        ]
         for device in self._asked:
             telemetry.request(device)
 

@@ -14,7 +14,7 @@ AT_ITS_CAP = Telemetry(
 
 def times_of_findings(level_mib, seconds):
     examiner = Examiner("gpu")
-    readings = (Reading(second, MIB * level_mib(second), Memory(), AT_ITS_CAP, {}) for second in range(1, seconds))
+    readings = (Reading(second, MIB * level_mib(second), Memory(), AT_ITS_CAP, {}) for second in range(1, seconds, 2))
     return [reading.time for reading in readings if examiner.examine(reading)]
 
 

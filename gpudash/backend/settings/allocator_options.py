@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import ClassVar
 
-from gpudash.backend import memory, torch_access
+from gpudash.backend import collector, memory, torch_access
 from gpudash.backend.allocation_history import allocation_history
 from gpudash.model.errors import first_line
 from gpudash.model.settings import Value
@@ -47,7 +47,8 @@ def from_environment() -> dict[str, str]:
 
 def _read_from_torch() -> None:
     started = time.thread_time()
-    found = torch_access.memory_snapshot(with_history=False)["allocator_settings"]
+    with collector.paused():
+        found = torch_access.memory_snapshot(with_history=False)["allocator_settings"]
     divisions = set(found["roundup_power2_divisions"].values())
     _LastRead.text = found["PYTORCH_CUDA_ALLOC_CONF"]
     _LastRead.values.update(

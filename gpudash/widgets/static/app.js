@@ -56,7 +56,12 @@ function mount(host, shared) {
   /** @type {Panel[]} */
   const sections = builders.map((build) => build(context));
   const elements = sections.map(({ element }) => element);
-  surface.open(host, assets, elements, () => sections.forEach((section) => section.draw(context.view.device)));
+  const withCharts = sections[sections.length - 1];
+  surface.open(host, assets, elements, () => {
+    withCharts.element.hidden = !assets.Plotly;
+    for (const section of sections) if (assets.Plotly || section !== withCharts) section.draw(context.view.device);
+  });
+  assets.plotlyLoaded.then(surface.redraw, (error) => (host.textContent = `gpudash could not start: ${error}`));
   link.listeners.add(surface.redrawIfSeen);
   const unwatch = watchVisibility(surface.root, (seen) => {
     surface.isSeen = seen;

@@ -10,6 +10,8 @@ import { columnEdges, grounded, thinLane, thinLine } from "./thin.js";
 
 const PIXELS_PER_COLUMN = 2;
 const PIXELS_PER_LANE_COLUMN = 3;
+const SCROLLING = ".scatterlayer, .heatmaplayer, .xaxislayer-above, .gridlayer > .x";
+const SPARE_SECONDS = 0.75;
 export const CONFIG = { displayModeBar: false, doubleClick: false, showTips: false, showAxisRangeEntryBoxes: false };
 
 /**
@@ -44,7 +46,7 @@ export class Chart {
   #context;
   #spec;
   #isDragging = false;
-  #hasPlot = false;
+  #plotted = { looks: "", end: 0 };
   #endDrag = () => void (this.#isDragging = false);
 
   /**
@@ -57,6 +59,7 @@ export class Chart {
     this.element.dataset.chart = name;
     this.element.ariaLabel = `${name} chart, sampled over time; the tables below have the present values`;
     this.element.addEventListener("pointerdown", () => (this.#isDragging = true), { capture: true });
+    this.element.addEventListener("pointerenter", context.view.redraw);
     for (const event of ["pointerup", "pointercancel"]) addEventListener(event, this.#endDrag, { capture: true });
   }
 
@@ -67,14 +70,51 @@ export class Chart {
   draw(device, lanes) {
     const width = this.element.clientWidth;
     if (this.#isDragging || !width) return; // a redraw would drop the zoom box
-    const { range } = this.#context.view;
-    const data = this.#spec.data.map((spec) => ({
+    const { store, view } = this.#context;
+    const [start, end] = view.range;
+    const theme = this.element.closest(".gpudash")?.getAttribute("data-theme");
+    const scale = Math.round(100 * Math.log(end - start));
+    const looks = [
+      store.cursor,
+      device.key,
+      width,
+      theme,
+      scale,
+      view.zoom,
+      view.isPaused,
+      ...this.hiddenSeries,
+    ].join();
+    // Plotting takes some 50 ms, so between two updates the picture is only moved. A pointer needs it exact.
+    const ahead = end - this.#plotted.end;
+    if (looks !== this.#plotted.looks || ahead < 0 || ahead > SPARE_SECONDS || this.element.matches(":hover")) {
+      this.#plot(device, lanes, [start, end], width);
+      this.#plotted = { looks, end };
+    }
+    const { l, r } = this.#spec.layout.margin;
+    const pixels = ((this.#plotted.end - end) * (width - l - r)) / (end - start);
+    for (const layer of /** @type {NodeListOf<SVGElement>} */ (this.element.querySelectorAll(SCROLLING))) {
+      layer.style.translate = pixels ? `${pixels.toFixed(1)}px` : "";
+    }
+  }
+
+  /**
+   * @param {Result} device
+   * @param {Result[] | undefined} lanes
+   * @param {Range} range
+   * @param {number} width
+   */
+  #plot(device, lanes, range, width) {
+    const covered = /** @type {Range} */ ([range[0], range[1] + Math.min(SPARE_SECONDS, range[1] - range[0])]);
+    const filled = this.#spec.data.map((spec, index) => ({
       ...structuredClone(spec),
-      ...(lanes ? this.#lanes(device, lanes, range, width) : this.#trace(spec.meta, device, range, width)),
+      uid: `trace${index}`,
+      ...(lanes ? this.#lanes(device, lanes, covered, width) : this.#trace(spec.meta, device, covered, range, width)),
     }));
+    const data = filled.filter(({ meta, x }) => x.length || !(meta.marks || meta.spans)); // an empty one costs too
     const layout = { ...structuredClone(this.#spec.layout), width, template: plotlyTemplate(this.element) };
     layout.xaxis.range = range.map((seconds) => 1000 * seconds);
-    if (layout.yaxis8 && !data.some(({ meta, x }) => meta.spans && x.length)) {
+    if (!data.some(({ meta }) => meta.marks)) delete layout.yaxis9;
+    if (layout.yaxis8 && !data.some(({ meta }) => meta.spans)) {
       // With no span to show, the other axes share their band.
       const [axes, top] = [[layout.yaxis, layout.yaxis2, layout.yaxis3].filter(Boolean), layout.yaxis.domain[1]];
       for (const axis of axes) axis.domain = axis.domain.map((/** @type {number} */ edge) => edge / top);
@@ -86,13 +126,12 @@ export class Chart {
       Object.assign(layout.yaxis, { tickvals: data[0].y, ticktext });
     }
     this.#context.assets.Plotly.react(this.element, data, layout, CONFIG);
-    if (!this.#hasPlot) this.#listen();
-    this.#hasPlot = true;
+    if (!this.#plotted.looks) this.#listen();
   }
 
   close() {
     for (const event of ["pointerup", "pointercancel"]) removeEventListener(event, this.#endDrag, { capture: true });
-    if (this.#hasPlot) this.#context.assets.Plotly.purge(this.element);
+    if (this.#plotted.looks) this.#context.assets.Plotly.purge(this.element);
   }
 
   #listen() {
@@ -114,14 +153,15 @@ export class Chart {
   /**
    * @param {{series?: string, divisor: number, is_shade: boolean, marks?: string, spans?: string, level: number}} meta
    * @param {Result} device
+   * @param {Range} covered a little more than is in view
    * @param {Range} range
    * @param {number} width
    */
-  #trace({ series, divisor, is_shade, marks, spans, level }, device, range, width) {
+  #trace({ series, divisor, is_shade, marks, spans, level }, device, covered, range, width) {
     const { store } = this.#context;
     if (series) {
       const rows = this.hiddenSeries.has(series) ? [] : store.rows(`${device.key}/${series}`);
-      const line = thinLine(rows, range, width / PIXELS_PER_COLUMN);
+      const line = thinLine(rows, covered, width / PIXELS_PER_COLUMN);
       const points = is_shade ? grounded(line) : line;
       return {
         text: is_shade ? null : points.map(([, value]) => formatField({ [series]: value }, series)),

@@ -13,6 +13,16 @@ async function unpack(packed) {
 /** @param {string} source */
 const urlOf = (source) => URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
 
+/** @param {string} source */
+async function importPlotly(source) {
+  const hostsPlotly = host.Plotly;
+  const loaded = await import(
+    urlOf(`const module={exports:{}},define=undefined;\n${source}\nexport default module.exports;`)
+  );
+  host.Plotly = hostsPlotly;
+  return loaded.default;
+}
+
 /** @param {DataView | Uint8Array} packed */
 async function start(packed) {
   const { plotly, modules, css, ...assets } = await unpack(packed);
@@ -27,11 +37,10 @@ async function start(packed) {
         (/** @type {string[]} */ ...match) => `from "${link(match[1])}";`,
       ),
     ));
-  const hostsPlotly = host.Plotly;
-  const shim = `const module={exports:{}},define=undefined;\n${plotly}\nexport default module.exports;`;
-  const Plotly = (await import(urlOf(shim))).default;
-  host.Plotly = hostsPlotly;
-  return { ...(await import(link("app.js"))), assets: { ...assets, Plotly, unpack } };
+  const app = import(link("app.js"));
+  // Plotly takes over a second to start, so what needs no chart is shown first.
+  assets.plotlyLoaded = importPlotly(plotly).then((Plotly) => void (assets.Plotly = Plotly));
+  return { ...(await app), assets: Object.assign(assets, { unpack }) };
 }
 
 /**
@@ -44,6 +53,7 @@ export async function showOffline(kind) {
     return new Uint8Array(text.length).map((_, index) => text.charCodeAt(index));
   });
   const app = await start(assets);
+  await app.assets.plotlyLoaded;
   await app.mountOffline(document.querySelector("main"), app.assets, kind, scene);
 }
 

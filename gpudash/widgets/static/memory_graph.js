@@ -19,7 +19,7 @@ const COUNTERS = {
   Backend: "backend",
 };
 const CAPTION =
-  "Sampled 10 times a second. A spike between samples shows if it raises torch's peak counter; others can be missed.";
+  "Sampled up to 10 times a second. A spike in between shows if it raises torch's peak counter; others can be missed.";
 
 /**
  * @param {Context} context

@@ -27,7 +27,7 @@ export function overview(context) {
   const chart = new Chart(context, "overview");
   const sensors = new Table("Now");
   const processes = new Table("Processes", ["Command", "PID", "User", "Memory"]);
-  const caption = make("p", { class: "gd-caption" }, "Sampled once a second. Drag to zoom; double-click to return.");
+  const caption = make("p", { class: "gd-caption" }, "Sampled every 1 to 3 s. Drag to zoom; double-click to return.");
   const findings = make("div", { class: "gd-findings", role: "group", "aria-label": "Findings" });
   const tables = make("div", { class: "gd-columns" }, processes.element, sensors.element);
   return {

@@ -19,7 +19,7 @@ const COLUMNS = {
 };
 const CAPTION = "Sampled: the stronger the colour, the more samples found work queued. Waiting on an event counts.";
 const FRESH_SECONDS = 3;
-const ATTEND_MS = 20_000;
+const ATTEND_MS = 5000;
 
 /**
  * @param {Context} context

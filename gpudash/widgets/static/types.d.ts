@@ -13,7 +13,9 @@ export interface Inbox {
 
 /** From `widgets/wire.py`. */
 export interface Assets {
+  /** Absent until `plotlyLoaded`. */
   Plotly: any;
+  plotlyLoaded: Promise<void>;
   unpack(packed: DataView): Promise<any>;
   charts: Record<string, { data: any[]; layout: any }>;
   colors: Record<string, string>;
