@@ -5,6 +5,7 @@ import time
 from benchmarks.lab import notebook
 
 VIEWS = ("Overview", "Graph", "Block map", "Settings", "Streams")
+THREADS = ("gpudash", "IOPub", "Shell channel")  # the last two are the kernel's, and carry our messages
 COUNT_REDRAWS = """() => {
     window.redraws = 0;
     const chart = document.querySelector("[data-chart=overview]");
@@ -24,7 +25,7 @@ def main():
 
         def report(title):
             page.execute("steps_per_second(step, 3)")
-            browser, kernel = page.browser_share("print(cpu_report(step))")
+            browser, kernel = page.browser_share(f"print(cpu_report(step, {THREADS}))")
             print(f"{title}: browser {browser:.1%} of a core; kernel {kernel}")
 
         page.page.evaluate(COUNT_REDRAWS)

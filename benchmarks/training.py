@@ -1,8 +1,10 @@
 """The launch-bound training loop that the benchmarks watch, and a meter for the threads that watch it."""
 
+import collections
 import statistics
 import threading
 import time
+from unittest import mock
 
 import torch
 
@@ -41,16 +43,24 @@ def steps_per_second(step, seconds):
 
 
 def core_shares(work, prefixes=("gpudash",)):
-    """The share of a core that each thread with such a name used while `work` ran."""
+    """The share of a core that the threads of each such name used while `work` ran, short-lived ones included."""
+    seconds, run = collections.Counter(), threading.Thread.run
+
+    def run_and_count(thread):
+        run(thread)
+        seconds[thread.name] += time.thread_time() * thread.name.startswith(prefixes)
 
     def read():
-        threads = [thread for thread in threading.enumerate() if thread.name.startswith(prefixes)]
+        threads = [thread for thread in threading.enumerate() if thread.name.startswith(prefixes) and thread.ident]
         return {thread: time.clock_gettime(time.pthread_getcpuclockid(thread.ident)) for thread in threads}
 
     before, start = read(), time.perf_counter()
-    work()
+    with mock.patch.object(threading.Thread, "run", run_and_count):
+        work()
     elapsed = time.perf_counter() - start
-    return {thread.name: (seconds - before.get(thread, 0)) / elapsed for thread, seconds in read().items()}
+    for thread, used in read().items():
+        seconds[thread.name] += used - before.get(thread, 0)
+    return {name: used / elapsed for name, used in seconds.items()}
 
 
 def cpu_report(step, prefixes=("gpudash",)):

@@ -1,22 +1,39 @@
 """Takes a GPU's breakdown, from the allocator and the driver at nearly one moment."""
 
+import time
+from typing import TYPE_CHECKING
+
 from gpudash.analysis import breakdown
 from gpudash.backend import allocator, collector, devices, memory, telemetry, torch_access
 from gpudash.model.accounts import Breakdown
 from gpudash.model.gpu import Device
 
+if TYPE_CHECKING:
+    from gpudash.analysis.snapshot.contents import Contents
+
 _ATTEMPTS = 3
 
 
 @collector.paused()
+def present_blocks() -> "Contents":
+    """Pages poll this, so it hands over the GIL after each stage."""
+    from gpudash.analysis.snapshot import contents, parse  # noqa: PLC0415 - watching alone needs no numpy
+
+    tables = parse.parse(allocator.take_snapshot(with_history=False))
+    time.sleep(0)
+    found = contents.Contents(tables, "now")
+    time.sleep(0)
+    return found
+
+
 def _usage(device: Device, why_not: str | None) -> breakdown.Usage:
     if devices.why_unused(device):
         return breakdown.NOTHING
     if why_not := why_not or memory.why_not_native():
         return breakdown.usage_from_counters(memory.read(device), why_not)
-    from gpudash.analysis.snapshot import contents, parse, usage  # noqa: PLC0415 - watching alone needs no numpy
+    from gpudash.analysis.snapshot import usage  # noqa: PLC0415
 
-    found = contents.Contents(parse.parse(allocator.take_snapshot(with_history=False)), "").devices.get(device.index)  # type: ignore[arg-type]
+    found = present_blocks().devices.get(device.index)  # type: ignore[arg-type]
     return usage.usage_at(found, 0) if found else breakdown.NOTHING
 
 

@@ -4,8 +4,9 @@ import threading
 import time
 import zlib
 
-from gpudash.backend import allocator, collector, devices, memory
+from gpudash.backend import allocator, devices, memory
 from gpudash.backend.allocation_history import DEFAULT_ENTRIES, allocation_history, check_entries, cost_of
+from gpudash.live.accounting import present_blocks
 from gpudash.live.history import History
 from gpudash.model.errors import InvalidArgumentError, ReadOnlyError, UnavailableError
 from gpudash.model.feed import Command, Mark
@@ -29,11 +30,10 @@ def check_harmless(command: Command) -> None:
         raise ReadOnlyError(f"This is read-only, but {HELD_BACK}.")
 
 
-@collector.paused()
 def _packed_block_map() -> bytes:
-    from gpudash.analysis.snapshot import contents, parse, scene  # noqa: PLC0415
+    from gpudash.analysis.snapshot import scene  # noqa: PLC0415
 
-    return scene.pack(contents.Contents(parse.parse(allocator.take_snapshot(with_history=False)), "now"))
+    return scene.pack(present_blocks())
 
 
 class AllocatorDesk:
