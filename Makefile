@@ -2,9 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The Voila template is installed as a copy, so a change to it needs a new install.
 PACKAGING := pyproject.toml $(wildcard voila_templates/gpudash/*)
+CPU_TORCH ?= $(error Set CPU_TORCH to what installs a CPU build: a wheel, or pip's arguments)
 SIMULATED := $(BIN)/python -m tests.cudasim
 
-.PHONY: run simulate test lint format bench against-hta
+.PHONY: run simulate test test-oldest test-cpu lint format bench against-hta
 
 run: .venv/installed
 	$(BIN)/gpudash serve $(ARGS)
@@ -14,6 +15,13 @@ simulate: .venv/installed-dev
 
 test: .venv/installed-dev .venv/has-chromium
 	$(BIN)/python -m pytest $(ARGS)
+
+test-oldest: .venv-oldest/installed .venv/has-chromium
+	.venv-oldest/bin/python -m pytest -m "not ipykernel7" $(ARGS)
+
+# The simulator needs a CUDA build, so the tests that use it are skipped.
+test-cpu: .venv-cpu/installed
+	CI= .venv-cpu/bin/python -m pytest $(ARGS)
 
 lint: .venv/installed-dev node_modules
 	$(BIN)/ruff check .
@@ -30,7 +38,7 @@ format: .venv/installed-dev node_modules
 bench: .venv/installed-dev .venv/has-chromium .peers/installed
 	$(SIMULATED) $(BIN)/python -m benchmarks.sampler
 	$(SIMULATED) .peers/bin/python -m benchmarks.peers.monitors
-	$(SIMULATED) $(BIN)/python -m benchmarks.dashboard
+	$(SIMULATED) $(BIN)/python -m benchmarks.dashboard --slowdown
 	CUDASIM_DEVICES=8 $(SIMULATED) $(BIN)/python -m benchmarks.dashboard
 	$(SIMULATED) $(BIN)/python -m benchmarks.gil
 	$(SIMULATED) $(BIN)/python -m benchmarks.long_run
@@ -49,6 +57,13 @@ against-hta: .venv/installed .peers/installed
 .peers/installed: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv .peers
 	.peers/bin/python -m pip install --quiet --requirement $<
+	touch $@
+
+.venv-oldest/installed: REQUIREMENTS := 'torch==2.11.*' 'ipykernel==6.*'
+.venv-cpu/installed: REQUIREMENTS = $(CPU_TORCH)
+.venv-%/installed: $(PACKAGING)
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet $(REQUIREMENTS) --editable '.[dev]'
 	touch $@
 
 $(BIN)/python:

@@ -41,14 +41,20 @@ class Failure:
         return self.driver.free if isinstance(self.driver.free, int) else 0
 
 
+def _nearly_full(failure: Failure, room: int) -> tuple[Cause, str]:
+    usage, in_use = failure.usage, failure.usage.reserved - failure.usage.unused
+    is_capped = failure.limit is not None and failure.requested <= failure.free
+    cause, why = _shortage(failure, failure.requested - room)
+    if cause == "other_processes" and not is_capped:
+        return cause, why
+    return "memory_fraction" if is_capped else "capacity", (
+        f"{size_of(in_use)} was in use, {in_use / (usage.reserved + room):.0%} of all that could be had. "
+        f"The other {size_of(usage.unused + room)} was in pieces that it could not use."
+    )
+
+
 def _fragmentation(failure: Failure, room: int) -> tuple[Cause, str]:
     usage = failure.usage
-    if (in_use := usage.reserved - usage.unused) > _FULL_SHARE * (usage.reserved + room):
-        cause: Cause = "memory_fraction" if failure.requested <= failure.free and failure.limit else "capacity"
-        return cause, (
-            f"{size_of(in_use)} was in use, {in_use / (usage.reserved + room):.0%} of all that could be had. "
-            f"The other {size_of(usage.unused + room)} was in pieces that it could not use."
-        )
     where = f", {size_of(usage.private_free)} of it in private pools," if usage.private_free else ""
     is_elsewhere = (usage.largest_free or 0) >= failure.requested
     why = "what was large enough belongs to another stream or pool" if is_elsewhere else "no one piece was large enough"
@@ -64,7 +70,8 @@ def _cause(failure: Failure) -> tuple[Cause, str]:
     if asked <= free and limit is None and isinstance(failure.driver.total, str):
         return "memory_fraction", f"The GPU had {size_of(free)} free, so probably a memory fraction was set."
     if room < asked <= room + usage.unused:
-        return _fragmentation(failure, room)
+        is_nearly_full = usage.reserved - usage.unused > _FULL_SHARE * (usage.reserved + room)
+        return (_nearly_full if is_nearly_full else _fragmentation)(failure, room)
     if limit is not None and room < asked <= free + usage.unused:
         allowed = f"The memory fraction allows {size_of(limit)}, of which {size_of(usage.reserved)} was reserved"
         return "memory_fraction", f"{allowed}, while the GPU had {size_of(free)} free."
@@ -98,6 +105,12 @@ def _shortage(failure: Failure, short: int) -> tuple[Cause, str]:
     return "capacity", f"{facts}, so it lacked {size_of(short)}. What other processes held is not known."
 
 
+def _expand(failure: Failure, purpose: str) -> list[Advice]:
+    text = f"{purpose}, turn on expandable segments. The segments that exist now stay as they are."
+    advice = Advice(text=text, setting="allocator.expandable_segments", value=True)
+    return [] if failure.circumstances.is_expandable else [advice]
+
+
 def _for_fragmentation(failure: Failure) -> list[Advice]:
     usage, texts = failure.usage, []
     if usage.private_free * 2 >= usage.unused:
@@ -108,11 +121,8 @@ def _for_fragmentation(failure: Failure) -> list[Advice]:
         )
     if (usage.largest_free or 0) >= failure.requested:
         texts.append("A stream reuses only its own cache. Make large tensors on one stream.")
-    advice = [Advice(text=text) for text in texts]
-    if not failure.circumstances.is_expandable:
-        text = "To keep it from recurring, turn on expandable segments. The segments that exist now stay as they are."
-        advice.append(Advice(text=text, setting="allocator.expandable_segments", value=True))
-    return [*advice, Advice(text="Allocate long-lived tensors first, and keep sizes alike from step to step.")]
+    order = Advice(text="Allocate long-lived tensors first, and keep sizes alike from step to step.")
+    return [*(Advice(text=text) for text in texts), *_expand(failure, "To keep it from recurring"), order]
 
 
 def _for_capacity(failure: Failure) -> list[Advice]:
@@ -127,7 +137,8 @@ def _for_capacity(failure: Failure) -> list[Advice]:
         return [held, Advice(text=text + "with less state, or sharding it.")]
     means = ["a smaller batch"] + ["mixed precision"] * (not state.is_autocast)
     means += ["activation checkpointing", "torch.inference_mode() if this is not training"] * state.records_gradients
-    return [held, Advice(text=f"Use {', or '.join(means)}.")]
+    gaps = _expand(failure, f"To gain up to {size_of(usage.unused)}") if usage.unused >= failure.requested else []
+    return [held, Advice(text=f"Use {', or '.join(means)}."), *gaps]
 
 
 def _advice(cause: Cause, failure: Failure) -> list[Advice]:

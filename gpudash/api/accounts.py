@@ -123,4 +123,4 @@ def findings(*, source: PathLike | int | None = None) -> Results[Finding]:
         found = lifecycle.require().history.parts().get("findings", [])
     else:
         found = list(checked(tuple[Finding, ...], _part(source, "findings") or []))
-    return Results(found, None if found else "Nothing looks wrong. A finding takes at least 5 s of watching.")
+    return Results(found, None if found else "Nothing looks wrong. A finding takes at least 8 s of watching.")

@@ -1,6 +1,7 @@
 """Holds off Python's garbage collector.
 
 A snapshot's many short-lived dicts would set off a full collection, which holds the GIL ten times as long as they do.
+It goes by the threshold, so that a `gc.disable()` on another thread meanwhile is not undone.
 """
 
 import contextlib
@@ -10,8 +11,13 @@ import threading
 from collections.abc import Iterator
 
 _lock = threading.RLock()
-_pauses: set[object] = set()
-"""Empty if the program itself has turned the collector off."""
+_pauses: dict[object, int] = {}
+"""Each with the threshold that the first of them found."""
+
+
+def _restore(threshold: int) -> None:
+    if gc.get_threshold()[0] == 0:  # otherwise the program has set its own
+        gc.set_threshold(threshold)
 
 
 @contextlib.contextmanager
@@ -20,23 +26,21 @@ def paused() -> Iterator[None]:
     pause = object()
     try:
         with _lock:
-            if _pauses or gc.isenabled():
-                _pauses.add(pause)
-                gc.disable()
+            _pauses[pause] = next(iter(_pauses.values()), gc.get_threshold()[0])
+            gc.set_threshold(0)
         yield
     finally:
         with _lock:
-            if _pauses == {pause}:
-                gc.enable()
-            _pauses.discard(pause)
+            if list(_pauses) == [pause]:
+                _restore(_pauses[pause])
+            _pauses.pop(pause, None)
 
 
 def _resume_in_child() -> None:
     global _lock  # noqa: PLW0603
     _lock = threading.RLock()
-    if _pauses:
-        _pauses.clear()
-        gc.enable()
+    while _pauses:
+        _restore(_pauses.popitem()[1])
 
 
 if hasattr(os, "register_at_fork"):

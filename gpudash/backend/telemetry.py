@@ -110,12 +110,15 @@ class _Reader:
         self.worker = Worker(f"gpudash-nvml-{card.index}", self._read_all)
         self._answers: dict[tuple[str, ...], _Answer] = {}
         self.wants_all = False
+        self._slow_ones_due = 0.0
 
     def _read_all(self) -> None:
-        wants_all, self.wants_all, recently = self.wants_all, False, time.monotonic() - _SLOW_SECONDS
+        wants_all, self.wants_all = self.wants_all or time.monotonic() >= self._slow_ones_due, False
+        if wants_all:
+            self._slow_ones_due = time.monotonic() + _SLOW_SECONDS
         for names, read in _READS.items():
             last = None if wants_all or names not in _SLOW else self._answers.get(names)
-            if last and last.time > recently and not last.failure:
+            if last and not last.failure:
                 continue
             try:
                 values = read(self.card, self.device)

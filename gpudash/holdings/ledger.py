@@ -61,7 +61,8 @@ def _line(names: list[Name]) -> str:
 def _release(names: list[Name]) -> str:
     by_place: dict[str, list[Name]] = defaultdict(list)
     for name in names:
-        by_place[name.place] += [name] * bool(name.deletable)
+        if name.deletable:
+            by_place[name.place].append(name)
     calls = dict.fromkeys(_CALLS[name.kind] for name in names if name.kind in _CALLS)
     calls = calls or dict.fromkeys(_CALLS["cycle"] for name in names if name.is_cyclic)
     here = "; ".join(filter(None, [_line(by_place.pop("", [])), *calls]))
@@ -91,7 +92,7 @@ class Ledger:
         (name, kind, _, own_bytes), use = self._claims[index], self._uses[index][block]
         is_its_own = use is Use.STATE or (kind is Kind.MODULE and use is not Use.TENSORS)
         is_vague = name.text == ANY_TRACEBACK or (name.kind == "output" and not name.text.startswith("Out["))
-        is_vague |= name.is_in_a_library
+        is_vague |= name.is_library_local
         kind_rank = _KINDS.index(name.kind)
         is_indirect = use is Use.GRAPH or (kind is Kind.OPTIMIZER and not is_its_own)
         return (
@@ -132,7 +133,8 @@ class Ledger:
         others = dict.fromkeys(_text(self._claims[each].name) for each in sorted(sharers) if self._is_other(name, each))
         if any(text.startswith(f"{ANY_TRACEBACK}:") for text in others):
             others.pop(ANY_TRACEBACK, None)
-        keeps_graphs = by_use[Use.GRAPH] > MIB and name.kind != "traceback" and not name.is_in_a_library
+        is_passing = name.is_library_local and self._claims[index].target_kind is Kind.TENSOR
+        keeps_graphs = by_use[Use.GRAPH] > MIB and name.kind != "traceback" and not is_passing
         in_graphs = "Keep a loss as .item() or .detach(), not with its graph." if keeps_graphs else None
         return Holder(
             name=_text(name),

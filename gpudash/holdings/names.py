@@ -34,8 +34,8 @@ class Name(NamedTuple):
     """The containers that it was found in. What is reached only back through them is not this name's."""
 
     @property
-    def is_in_a_library(self) -> bool:
-        return self.kind == "local" and not self.place
+    def is_library_local(self) -> bool:
+        return self.kind == "local" and not self.deletable
 
 
 def _modules() -> dict[str, dict[str, Any]]:
@@ -65,8 +65,8 @@ def _running_locals() -> Iterator[Name]:
         for name, value in inside.locals_of(frame).items() if owner <= Owner.LIBRARY else ():
             if owner == Owner.USER:
                 yield Name(name, "local", value, name, f" in {function}")
-            else:  # a library's are many, and not the user's to delete
-                yield Name(f"{_package(frame)}: locals of {function}", "local", value)
+            else:  # not the user's to delete, and so named whole
+                yield Name(name, "local", value, place=f" in {function} of {_package(frame)}")
         frames += [frame.f_back] if frame.f_back else []
         del frame  # it can be this very one, and the cycle would keep the last value alive
 

@@ -46,11 +46,7 @@ class _Search:
 
     def _claim_names(self) -> None:
         reached: dict[tuple[int, frozenset[int]], dict[int, Use]] = {}
-        pooled: dict[names.Name, list[int]] = {}
         for name in names.find(self._heap, self._reader):
-            if name.is_in_a_library:
-                pooled.setdefault(name._replace(target=None), []).append(id(name.target))
-                continue
             if (key := (id(name.target), name.around)) not in reached:
                 reached[key] = self.reach.of([id(name.target)], name.around)
             kind = self._reader.kind_of(type(name.target))
@@ -62,7 +58,6 @@ class _Search:
                     self.reach.bytes_of(key[0]),
                 )
             )
-        self.claims += [Claim(name, None, self.reach.of(keys)) for name, keys in pooled.items()]
 
     def _claim_garbage(self, groups: list[list[int]]) -> None:
         alike: dict[names.Name, list[int]] = {}

@@ -22,6 +22,7 @@ def present_blocks() -> "Contents":
     tables = parse.parse(allocator.take_snapshot(with_history=False))
     time.sleep(0)
     found = contents.Contents(tables, "now")
+    _ = found.devices  # which works them out
     time.sleep(0)
     return found
 

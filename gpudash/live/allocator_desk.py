@@ -4,7 +4,7 @@ import threading
 import time
 import zlib
 
-from gpudash.backend import allocator, devices, memory
+from gpudash.backend import allocator, collector, devices, memory
 from gpudash.backend.allocation_history import DEFAULT_ENTRIES, allocation_history, check_entries, cost_of
 from gpudash.live.accounting import present_blocks
 from gpudash.live.history import History
@@ -19,6 +19,7 @@ _BOUNDS_ON_OFFER = (10_000, DEFAULT_ENTRIES, 1_000_000)
 HELD_BACK = "the program is recording its own history, and every reading would add an entry to it"
 
 
+@collector.paused()
 def packed_snapshot() -> bytes:
     from gpudash.analysis.snapshot.parse import parse  # noqa: PLC0415 - watching alone needs no numpy
 

@@ -1,11 +1,23 @@
 """Samples one device's allocator, and catches from torch's counters what fell between two samples."""
 
+import math
+
 from gpudash.backend import memory
 from gpudash.live.history import History
 from gpudash.model.feed import Mark
 from gpudash.model.gpu import Device
 
+SLOT_SECONDS = 0.1
+DEVICES_PER_SLOT = 2
+"""More GPUs than that take turns."""
+
 _LEVELS = ("allocated_bytes", "reserved_bytes")
+_COUNTERS_SECONDS = 0.95
+
+
+def period_seconds(device_count: int) -> float:
+    """The mean time between two samples of one device."""
+    return SLOT_SECONDS * max(1, math.ceil(device_count / DEVICES_PER_SLOT))
 
 
 class AllocatorWatch:
@@ -14,13 +26,16 @@ class AllocatorWatch:
         self._history = history
         self.device = device
         self._has_worked = False
-        self._sampled_at = history.clock()
+        self._sampled_at = self._published_at = history.clock()
         self._names = {level: f"{device.key}/{level}" for level in _LEVELS}
         self._peaks = dict.fromkeys(_LEVELS, 0) if counts_from_zero else {}
         self._oom_count = 0 if counts_from_zero else None
 
     def sample(self, now: float, *, in_full: bool = False) -> None:
-        """`in_full` publishes the other counters too. None is kept: freeing them later, cold, would cost far more."""
+        """The other counters are published once a second, or now if `in_full`.
+
+        Torch's dict is dropped at once: freeing it at the next sample, with cold caches, costs more.
+        """
         stats = memory.read_stats(self.device, has_worked=self._has_worked)
         if isinstance(stats, dict):
             self._add_levels(now, stats)
@@ -29,7 +44,8 @@ class AllocatorWatch:
             for name in self._names.values():
                 self._history.add(name, now, None)
         self._has_worked, self._sampled_at = isinstance(stats, dict), now
-        if in_full:
+        if in_full or now - self._published_at >= _COUNTERS_SECONDS:
+            self._published_at = now
             self._publish(now, stats)
 
     def _add_levels(self, now: float, stats: memory.Stats) -> None:

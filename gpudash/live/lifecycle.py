@@ -2,7 +2,6 @@
 
 import abc
 import atexit
-import contextlib
 import os
 import sys
 import textwrap
@@ -27,6 +26,8 @@ _unstopped: Sampler | None = None
 """From before it starts until after it has stopped, so that what Ctrl-C cuts short can be finished later."""
 _holders: dict[object, Callable[[], None] | None] = {}
 _followers: dict[object, Callable[[], None]] = {}
+_farewells: list[Callable[[], None]] = []
+"""The `on_stop` of each holder that has yet to be told."""
 _exiting = threading.Event()
 
 
@@ -105,11 +106,18 @@ def _stop_sampler() -> None:
         if _unstopped:
             _unstopped.stop()
         worker.dismiss_all()
-        _unstopped, callbacks = None, list(filter(None, _holders.values()))
+        _unstopped = None
+        _farewells.extend(filter(None, _holders.values()))
         _holders.clear()
-    for callback in callbacks:
-        with contextlib.suppress(OSError):  # a script can close our descriptors; the other holders must still end
-            callback()
+    while _farewells:
+        farewell = _farewells.pop(0)
+        try:
+            farewell()
+        except OSError:  # a script can close our descriptors; the other holders must still end
+            continue
+        except KeyboardInterrupt:
+            _farewells.append(farewell)
+            raise
 
 
 def _forget_in_child() -> None:
@@ -118,6 +126,7 @@ def _forget_in_child() -> None:
     _lock, _sampler, _unstopped = threading.RLock(), None, None
     _holders.clear()
     _followers.clear()
+    _farewells.clear()
 
 
 def _at_exit() -> None:

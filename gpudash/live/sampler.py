@@ -1,7 +1,6 @@
 """The thread that reads the backend on a schedule and fills a history."""
 
 import contextlib
-import math
 import os
 import random
 import threading
@@ -14,7 +13,7 @@ from gpudash.backend.allocation_history import allocation_history
 from gpudash.backend.capture_gate import gate
 from gpudash.backend.oom_observer import observer
 from gpudash.live.allocator_desk import AllocatorDesk
-from gpudash.live.allocator_watch import AllocatorWatch
+from gpudash.live.allocator_watch import DEVICES_PER_SLOT, SLOT_SECONDS, AllocatorWatch
 from gpudash.live.capture_desk import CaptureDesk
 from gpudash.live.finding_watch import FindingWatch
 from gpudash.live.history import History, steady_clock
@@ -27,31 +26,29 @@ from gpudash.live.telemetry_watch import TelemetryWatch
 from gpudash.model.feed import Notice, Origin
 from gpudash.model.gpu import Device
 
-_SLOTS_PER_SECOND = 10
-_ALLOCATOR_SECONDS = 1 / _SLOTS_PER_SECOND
-_ALLOCATORS_PER_SLOT = 2
 _CLOSE_POLL_SECONDS = 0.01  # 500 samples of a share give a standard error of at most 2.2 points
 _DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 _STALL_SECONDS = 2.0
 _STOP_SECONDS = 2.0
+
+_luck = random.Random()  # the user's random state is not ours to advance
 
 
 @dataclass
 class _Job:
     name: str
     run: Callable[[float], object]
-    period_seconds: float = _ALLOCATOR_SECONDS
+    period_seconds: float = SLOT_SECONDS
     due: float = 0.0
     """In seconds from the sampler's start."""
 
 
 def _moments(width: float) -> Iterator[tuple[float, float]]:
     """Each slot's start and a random moment in it, so that no periodic workload can hide between two samples."""
-    jitter = random.Random()  # the user's random state is not ours to advance
     slot = time.monotonic()
     while True:
         slot = max(slot + width, time.monotonic() - width)
-        yield slot, slot + width * jitter.random()
+        yield slot, slot + width * _luck.random()
 
 
 class Sampler:
@@ -74,6 +71,7 @@ class Sampler:
         self._used: list[Device] = []
         """Those on which the process has a context."""
         self._unused: list[Device] = []
+        self._turns: list[Device] = []
         driver = TelemetryWatch(self.history)
         self._surveyed: tuple[object, ...] = ()
         self._failures: dict[str, str] = {}
@@ -95,7 +93,7 @@ class Sampler:
             _Job("findings", lambda now: findings.examine(now, self._used or self.devices), 2.0, due=2.0),
             _Job("the set-up", self._publish_notices, 2.0, due=0.5),
         ]
-        self._slots, self._next_chore = 0, 0.0
+        self._next_chore = 0.0
         self._ran_at = self.history.clock()
         self._sampling = threading.Lock()
         self._running = threading.Lock()  # released to stop; cheaper to wait on than an Event
@@ -132,7 +130,7 @@ class Sampler:
 
     def _loop(self) -> None:
         started = slot = time.monotonic()
-        samples, close_polls = _moments(_ALLOCATOR_SECONDS), _moments(_CLOSE_POLL_SECONDS)
+        samples, close_polls = _moments(SLOT_SECONDS), _moments(_CLOSE_POLL_SECONDS)
         close_poll = started
         while True:
             with self._sampling:
@@ -209,12 +207,13 @@ class Sampler:
             observer.arm()
             self._survey()
             now = self.history.clock()
-        # More GPUs than that take turns, and each has its other counters published once a second.
-        slots = math.ceil(len(self._used) / _ALLOCATORS_PER_SLOT) or 1
-        turn, in_full = self._slots % slots, self._slots % _SLOTS_PER_SECOND < slots
-        self._slots += 1
-        for device in self._used[turn::slots]:
-            self._allocators[device.key].sample(now, in_full=in_full)
+        if not self._turns:
+            self._turns = list(self._used)
+            if len(self._turns) > DEVICES_PER_SLOT:  # in a fixed order, each would see one phase of a periodic step
+                _luck.shuffle(self._turns)
+        for device in self._turns[:DEVICES_PER_SLOT]:
+            self._allocators[device.key].sample(now)
+        del self._turns[:DEVICES_PER_SLOT]
 
     def _look_at_allocators(self, now: float, chosen: list[Device]) -> None:
         for device in chosen:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from gpudash.backend import devices, memory, torch_access
+from gpudash.live import allocator_watch
 from gpudash.live.history import History
 from gpudash.model.feed import Span
 
@@ -103,9 +104,10 @@ class SpanWatch:
         )
 
     def _note_samples(self, span: OpenSpan, keys: list[str], now: float) -> None:
+        # Not those of its first moments: a peak between two samples is put halfway, and may be from before it.
+        seconds = min(_LOOK_BACK_SECONDS, now - span.start - allocator_watch.period_seconds(len(keys)))
         for key in keys:
-            # Not those of its first moments: a peak between two samples is put halfway, and may be from before it.
-            recent = self._history.recent(f"{key}/allocated_bytes", min(_LOOK_BACK_SECONDS, now - span.start - 0.1))
+            recent = self._history.recent(f"{key}/allocated_bytes", seconds)
             span.sampled[key] = max(span.sampled[key], *recent, 0)
 
     def publish(self, used_keys: list[str]) -> None:

@@ -14,7 +14,7 @@ class Tier(NamedTuple):
 
 
 TICK_SECONDS = 0.9
-"""How often watchers are sent an update. Each costs a millisecond, so a page scrolls through it in two steps."""
+"""How often watchers are sent an update. Each costs a millisecond, so a page scrolls through it in steps."""
 DETAIL_SECONDS = 5 * 60
 """How long a history keeps every sample. After that it has only buckets."""
 TIERS = (Tier(5, 60 * 60), Tier(60, 24 * 60 * 60))

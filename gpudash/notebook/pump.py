@@ -12,6 +12,7 @@ from gpudash.model.feed import TICK_SECONDS
 from gpudash.notebook.cells import cells
 from gpudash.notebook.tap import Job, Receiver, Tap
 
+_LONG_CELL_SECONDS = 10.0
 _STOP_SECONDS = 2.0
 
 
@@ -86,11 +87,14 @@ class Pump:
                 endpoint.tick(deaf=deaf)
 
     def _loop(self, inbox: "queue.SimpleQueue[Job | None]") -> None:
-        due = time.monotonic()
+        due = idle_at = time.monotonic()
         while True:
             if (now := time.monotonic()) >= due:
                 self._tick()
-                due = now + TICK_SECONDS
+                idle_at = idle_at if cells.are_running() else now
+                # Training has the better use for the CPU. A deaf kernel keeps its pace, since it repeats lost updates.
+                is_training = self.hears_during_cells and now - idle_at > _LONG_CELL_SECONDS
+                due = now + TICK_SECONDS * (2 if is_training else 1)
             with contextlib.suppress(Exception):  # queue.Empty, or a job's own trouble
                 job = inbox.get(timeout=max(0.0, due - time.monotonic()))
                 if job is None:

@@ -269,11 +269,11 @@ def test_the_release_line_deletes_an_aliased_item_once():
     assert (main.first, listed()) == ([None, "precious"], {})
 
 
-def test_the_locals_of_a_librarys_function_go_by_one_name():
+def test_the_locals_of_a_librarys_function_are_named_whole_and_get_no_line():
     library = {"__name__": "trainer.loop", "block": block, "gpudash": gpudash}
     code = "def fit(batch):\n    first, rest = block(4), [block(6), block(8)]\n    return gpudash.holders()"
     exec(compile(code, "/venv/lib/python3.11/site-packages/trainer/loop.py", "exec"), library)
     mine = block(2)
     found = [(each.name, each.size_bytes // MIB, each.release) for each in library["fit"](mine)]
-    assert found[0] == ("trainer: locals of fit()", 18, None)
-    assert found[1][0].startswith("mine in ")
+    assert found[:2] == [("rest in fit() of trainer", 14, None), ("first in fit() of trainer", 4, None)]
+    assert found[2][0].startswith("mine in ")

@@ -136,3 +136,26 @@ def test_every_kind_of_part_adds_up_to_the_drivers_figure():
     ]
     assert (known_sum(found), known_sum(found) - sizes["free"]) == (found.total_bytes, gpudash.telemetry().used_bytes)
     assert not ctypes.CDLL(None).cudasim_has_context(1)
+
+
+def cause_with_small_gaps(segments):
+    """Each segment is left with 20 MiB free."""
+    gpudash.start()
+    kept = []
+    for _ in range(segments):
+        block(700)
+        kept.append(block(680))
+    fail(segments * 20)
+    return gpudash.last_oom()
+
+
+@pytest.mark.simulator(CUDASIM_MEMORY_MIB=7420)
+def test_small_gaps_in_a_full_gpu_are_not_the_cause():
+    report = cause_with_small_gaps(10)
+    assert (report.cause, report.advice[-1].setting) == ("capacity", "allocator.expandable_segments")
+    assert "97% of all that could be had" in report.explanation
+
+
+@pytest.mark.simulator(CUDASIM_MEMORY_MIB=7420, CUDASIM_OTHERS_MIB=4200)
+def test_nor_do_they_hide_another_process():
+    assert cause_with_small_gaps(4).cause == "other_processes"

@@ -102,7 +102,7 @@ def test_an_exit_or_an_interrupt_is_silent_and_closes_the_recording(fault, endin
     assert gpudash.history(source=tmp_path / "run").note is None
 
 
-def test_an_interrupt_inside_any_call_leaves_gpudash_usable():
+def test_an_interrupt_inside_any_call_leaves_gpudash_usable(tmp_path):
     """Each round raises KeyboardInterrupt at another of the calls that gpudash makes."""
     import torch
 
@@ -110,7 +110,7 @@ def test_an_interrupt_inside_any_call_leaves_gpudash_usable():
     threads, begin = set(threading.enumerate()), torch.cuda.CUDAGraph.capture_begin
 
     def use():
-        gpudash.start()
+        gpudash.record(tmp_path / "run", overwrite=True)
         with gpudash.settings.override(cudnn_benchmark=True), gpudash.mark("region"), gpudash.record_allocations():
             gpudash.streams(refresh=True)
         gpudash.history()

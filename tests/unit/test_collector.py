@@ -4,21 +4,29 @@ from gpudash.backend import collector
 from tests.cuda.helpers import succeeds_in_a_fork
 
 
+def collects():
+    before = gc.get_stats()
+    kept = [[] for _ in range(50_000)]
+    return bool(kept) and gc.get_stats() != before
+
+
 def test_it_is_off_until_the_last_pause_ends_and_on_in_a_forked_child():
-    first, second = collector.paused(), collector.paused()
+    first, second, thresholds = collector.paused(), collector.paused(), gc.get_threshold()
     first.__enter__(), second.__enter__()
     first.__exit__(None, None, None)
-    assert not gc.isenabled()
-    assert succeeds_in_a_fork(lambda: 1 / gc.isenabled())
+    assert not collects()
+    assert succeeds_in_a_fork(lambda: 1 / collects())
     second.__exit__(None, None, None)
-    assert gc.isenabled()
+    assert (collects(), gc.get_threshold()) == (True, thresholds)
 
 
-def test_a_program_that_turned_it_off_keeps_it_off():
-    gc.disable()
+def test_what_the_program_does_meanwhile_stands():
+    thresholds = gc.get_threshold()
     try:
         with collector.paused():
-            pass
-        assert not gc.isenabled()
+            gc.disable()
+            gc.set_threshold(1234)
+        assert (gc.isenabled(), gc.get_threshold()[0]) == (False, 1234)
     finally:
         gc.enable()
+        gc.set_threshold(*thresholds)

@@ -56,12 +56,12 @@ function mount(host, shared) {
   /** @type {Panel[]} */
   const sections = builders.map((build) => build(context));
   const elements = sections.map(({ element }) => element);
-  const withCharts = sections[sections.length - 1];
+  const withCharts = showsGpus ? sections.at(-1) : null;
   surface.open(host, assets, elements, () => {
-    withCharts.element.hidden = !assets.Plotly;
+    if (withCharts) withCharts.element.hidden = !assets.Plotly;
     for (const section of sections) if (assets.Plotly || section !== withCharts) section.draw(context.view.device);
   });
-  assets.plotlyLoaded.then(surface.redraw, (error) => (host.textContent = `gpudash could not start: ${error}`));
+  assets.plotlyLoaded.then(surface.redraw, (error) => host.append(`The charts could not start: ${error}`));
   link.listeners.add(surface.redrawIfSeen);
   const unwatch = watchVisibility(surface.root, (seen) => {
     surface.isSeen = seen;

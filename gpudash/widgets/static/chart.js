@@ -11,7 +11,7 @@ import { columnEdges, grounded, thinLane, thinLine } from "./thin.js";
 const PIXELS_PER_COLUMN = 2;
 const PIXELS_PER_LANE_COLUMN = 3;
 const SCROLLING = ".scatterlayer, .heatmaplayer, .xaxislayer-above, .gridlayer > .x";
-const SPARE_SECONDS = 0.75;
+const SPARE_SECONDS = 1.6;
 export const CONFIG = { displayModeBar: false, doubleClick: false, showTips: false, showAxisRangeEntryBoxes: false };
 
 /**
@@ -74,8 +74,10 @@ export class Chart {
     const [start, end] = view.range;
     const theme = this.element.closest(".gpudash")?.getAttribute("data-theme");
     const scale = Math.round(100 * Math.log(end - start));
+    const marks = store.marks.findLastIndex(({ time }) => time <= end); // the last update may be the last ever
     const looks = [
       store.cursor,
+      marks,
       device.key,
       width,
       theme,

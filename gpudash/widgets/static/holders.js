@@ -11,7 +11,7 @@ const RELEASES = [
   ["Release outputs", "outputs", "Forgets Out, _ and _7. What the notebook shows stays."],
   ["Release cuBLAS workspaces", "cublas_workspaces", "Only between cells, and with no CUDA graph alive."],
 ];
-const UNASKED = "The search runs only when you ask. It pauses the program for up to a second.";
+const UNASKED = "The search runs only when you ask. It pauses the program for about a second.";
 
 /** @param {Result} holder */
 function cellsOf({ name, size_bytes, bytes_by_use, shared_with, release, note }) {

@@ -5,7 +5,8 @@
 
 const HEARTBEAT_MS = 3000;
 const SILENCE_MS = 5000;
-const REGULAR_UPDATE_SECONDS = [0.6, 1.5];
+const STEP_SECONDS = 0.45;
+const LONGEST_REGULAR_SECONDS = 2.2;
 
 export class Link {
   /** Called after every change. @type {Set<() => void>} */
@@ -16,7 +17,7 @@ export class Link {
   #lastId = 0;
   #unheardWatch = 0;
   #latestTime = 0;
-  #secondStep = 0;
+  #nextStep = 0;
   #lastUpdateAt = performance.now();
   /** @type {Map<number, (outcome: Outcome | null) => void>} */
   #requests = new Map();
@@ -163,20 +164,22 @@ export class Link {
   }
 
   /**
-   * Sending costs the kernel more than drawing twice costs us, so the charts scroll through each update in two steps.
+   * Sending costs the kernel more than scrolling costs us, so the charts scroll through each update in steps.
    * @param {Update} update
    */
   #apply(update) {
     const seconds = update.now - this.#latestTime;
     this.#latestTime = update.now;
-    clearTimeout(this.#secondStep);
+    clearTimeout(this.#nextStep);
     this.#store.apply(update);
-    if (!update.after || seconds < REGULAR_UPDATE_SECONDS[0] || seconds > REGULAR_UPDATE_SECONDS[1]) return;
-    this.#store.now -= seconds / 2;
-    this.#secondStep = setTimeout(() => {
-      this.#store.now = update.now;
-      this.#notify();
-    }, 500 * seconds);
+    if (!update.after || seconds > LONGEST_REGULAR_SECONDS) return;
+    const steps = Math.max(1, Math.round(seconds / STEP_SECONDS));
+    /** @param {number} left */
+    const step = (left) => {
+      this.#store.now = update.now - (left * seconds) / steps;
+      if (left) this.#nextStep = setTimeout(() => (step(left - 1), this.#notify()), (1000 * seconds) / steps);
+    };
+    step(steps - 1);
   }
 
   #notify() {
