@@ -17,7 +17,7 @@ from gpudash.live.accounting import take_breakdown
 from gpudash.live.local import LocalSource
 from gpudash.model import accounts
 from gpudash.model.accounts import Breakdown, Finding, Holder
-from gpudash.model.errors import UnavailableError
+from gpudash.model.errors import SamplerNotRunningError, UnavailableError
 from gpudash.model.gpu import Device
 from gpudash.model.result import Results
 from gpudash.remote.attachment import attach
@@ -92,7 +92,11 @@ def release_cublas_workspaces(*, source: int | None = None) -> int:
 
 
 def _last_oom_here() -> accounts.OomReport | None:
-    report = lifecycle.require().ooms.report_with_holders()
+    if (sampler := lifecycle.current()) is None:
+        raise SamplerNotRunningError(
+            "OOMs are noted only while the sampler runs. Call gpudash.start() or show(), and run the code again."
+        )
+    report = sampler.ooms.report_with_holders()
     if torch_access.cuda_started() and memory.why_not_native():
         raise UnavailableError(f"The {memory.backend_name()} allocator does not report its OOMs.")
     return report

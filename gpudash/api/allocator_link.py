@@ -7,7 +7,7 @@ from gpudash.api.paths import is_pid
 from gpudash.backend import torch_access
 from gpudash.backend.allocation_history import allocation_history
 from gpudash.live.allocator_desk import packed_snapshot
-from gpudash.model.errors import InvalidArgumentError
+from gpudash.model.errors import InvalidArgumentError, briefly
 from gpudash.model.snapshot import HistoryStatus
 from gpudash.remote.attachment import attach
 
@@ -60,6 +60,6 @@ def link_to(source: object) -> Link:
         return _Here()
     if not is_pid(source):
         raise InvalidArgumentError(
-            f"source= takes a published process's pid, not {source!r:.80}. A file opens with load_snapshot()."
+            f"source= takes a published process's pid, not {briefly(source)}. A file opens with load_snapshot()."
         )
     return _Attached(source)

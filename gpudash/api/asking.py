@@ -5,7 +5,7 @@ import json
 from typing import Any, TypeVar
 
 from gpudash.api.paths import is_pid
-from gpudash.model.errors import FileFormatError, InvalidArgumentError
+from gpudash.model.errors import FileFormatError, InvalidArgumentError, briefly
 from gpudash.model.feed import Command
 from gpudash.model.rebuild import rebuild
 from gpudash.remote.attachment import Attachment, attach
@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 def attached(source: object) -> contextlib.closing[Attachment]:
     if not is_pid(source):
-        raise InvalidArgumentError(f"source= takes a published process's pid, not {source!r:.80}.")
+        raise InvalidArgumentError(f"source= takes a published process's pid, not {briefly(source)}.")
     return contextlib.closing(attach(source, briefly=True))
 
 

@@ -8,7 +8,7 @@ from gpudash.api.sampling import open_recording
 from gpudash.live import recording
 from gpudash.live.read_only import ReadOnly
 from gpudash.live.still import Still
-from gpudash.model.errors import InvalidArgumentError
+from gpudash.model.errors import InvalidArgumentError, briefly
 from gpudash.model.feed import Source
 from gpudash.notebook.source import KernelSource
 from gpudash.remote.chooser import Chooser
@@ -66,8 +66,10 @@ def show(
     """
     for panel in panels:
         if panel not in PANELS:
-            hint = " Pass a file or a pid as source=." if "." in str(panel) or is_pid(panel) else ""
-            raise InvalidArgumentError(f"There is no panel {panel!r}. The panels are: {', '.join(PANELS)}.{hint}")
+            hint = "" if isinstance(panel, str) and "." not in panel else " Pass what to show as source=."
+            raise InvalidArgumentError(
+                f"There is no panel {briefly(panel)}. The panels are: {', '.join(PANELS)}.{hint}"
+            )
     if source is not None and (demo or jobs):
         raise InvalidArgumentError("demo= and jobs= start from this process, so they cannot be combined with a source.")
     if _is_still(source):

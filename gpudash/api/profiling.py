@@ -53,6 +53,13 @@ def _status(history: History) -> CaptureProgress:
     return checked(CaptureProgress, to_plain(history.parts().get("kernel_capture")))
 
 
+def _why_late(status: CaptureProgress, *, is_here: bool) -> str:
+    if status.state == "capturing":
+        return f"It was still at: {status.text} Ask for fewer, or raise timeout_seconds."
+    hint = " On this thread, use `with gpudash.profile()`."
+    return "Only a torch.optim optimizer whose step is not compiled counts." + hint * is_here
+
+
 def profile_steps(steps: int = 3, *, source: int | None = None, timeout_seconds: float = 120) -> Trace:
     """Captures the next optimizer steps of a loop that runs in the published process `source`, or on another thread."""
     checked_steps(steps)
@@ -64,10 +71,8 @@ def profile_steps(steps: int = 3, *, source: int | None = None, timeout_seconds:
         try:
             while (status := _status(history)).state != "idle":
                 if time.monotonic() > deadline:
-                    raise UnavailableError(
-                        f"The steps did not come within {timeout_seconds:g} s. Only a torch.optim optimizer whose "
-                        "step is not compiled counts. On this thread, use `with gpudash.profile()`."
-                    )
+                    why = _why_late(status, is_here=source is None)
+                    raise UnavailableError(f"The steps did not come within {timeout_seconds:g} s. {why}")
                 time.sleep(_POLL_SECONDS)
         except BaseException:
             with contextlib.suppress(GpudashError):

@@ -13,7 +13,7 @@ _LONGEST_NAME = 40
 
 
 class StreamName:
-    """As a `with` block, it is your promise that the stream lives until the block ends. The name ends with it."""
+    """As a `with` block, it is your promise that the stream lives until the block ends. The name lasts that long."""
 
     def __init__(self, index: int, handle: int, name: str | None) -> None:
         self._place, self._name = (index, handle), name
@@ -29,7 +29,7 @@ class StreamName:
     def __exit__(self, *_: object) -> None:
         with gate:  # waits for a query in progress, so that the next line may destroy the stream
             streams.vouched.remove(self._place)
-        _label(self._place, self._outer if self._place in streams.vouched else None)
+        _label(self._place, self._outer if streams.may_query(*self._place) else None)
 
     def __repr__(self) -> str:
         index, handle = self._place
@@ -47,6 +47,8 @@ def _label(place: tuple[int, int], name: str | None) -> None:
 def _place_of(stream: Any, device: object) -> tuple[int, int]:
     torch = torch_access.loaded()
     if torch and isinstance(stream, torch.Stream) and stream.device.type == "cuda":
+        if device is not None and devices.resolve_for_cuda(device).index != stream.device_index:
+            raise InvalidArgumentError(f"That stream is on {stream.device}, not on device={device!r:.40}.")
         ids = {name: getattr(stream, name) for name in ("stream_id", "device_index", "device_type")}
         return stream.device_index, torch.cuda.Stream(**ids).cuda_stream
     handle = stream.__cuda_stream__()[1] if hasattr(stream, "__cuda_stream__") else stream

@@ -175,15 +175,16 @@ class Trace:
         """Headings, each with a result."""
         found: list[tuple[str, Any]] = [(gpu.verdict, gpu) for gpu in self.gpus()]
         for name, rows in self._sections().items() if found else ():
-            more = f"… and {len(rows) - _PRINTED_ROWS:,} more in .{name}()" if len(rows) > _PRINTED_ROWS else rows.note
+            more = f"… and more in .{name}()" if len(rows) > _PRINTED_ROWS else rows.note
             found.append((name.replace("_", " ").capitalize(), Results(rows[:_PRINTED_ROWS], more)))
         return found
 
     def __repr__(self) -> str:
         if not (self._scene or self._captured):
             return self._failure or "<gpudash trace, still being captured>"
-        sections = (f"{printable(title)}\n{result!r}" for title, result in self._printed())
-        return "\n\n".join([printable(self.name), *self.warnings, *sections])
+        title = f"{printable(self.name)}, {self.duration_seconds:.3f} s long"
+        sections = (f"{printable(heading)}\n{result!r}" for heading, result in self._printed())
+        return "\n\n".join([title, *self.warnings, *sections])
 
     def _repr_html_(self) -> str:
         if not (self._scene or self._captured):

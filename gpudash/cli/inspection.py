@@ -86,6 +86,6 @@ def _print_recording(file: Path, *, as_json: bool) -> None:
     oom = last_oom(source=file) if "oom" in update.parts else None
     report["last_oom"] = to_plain(oom)
     heading = f"{printable(description)}, {recorded.end - recorded.start:,.0f} s long"
-    click.echo(
-        json.dumps(report, indent=2) if as_json else "\n\n".join([heading, *map(repr, [*found, *filter(None, [oom])])])
-    )
+    endings = [f"The process ended with {printable(mark.text)}" for mark in update.marks if mark.kind == "crash"]
+    sections = [heading, *endings, *map(repr, [*filter(None, [oom]), *found])]
+    click.echo(json.dumps(report, indent=2) if as_json else "\n\n".join(sections))

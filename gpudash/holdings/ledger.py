@@ -158,9 +158,7 @@ class Ledger:
         found = [self._holder(index, blocks) for index, blocks in owned.items()]
         unnamed = [sizes for block, sizes in self._blocks.all.items() if block not in self._owners]
         if workspaces := [size for size, requested in unnamed if requested in workspace_sizes]:
-            note = (
-                f"{len(workspaces)} of just that size. cuBLAS keeps one for each thread and stream that has multiplied."
-            )
+            note = f"{len(workspaces)} in all. cuBLAS keeps one for each thread and stream that has multiplied."
             release = "gpudash.release_cublas_workspaces()"
             found.append(
                 Holder(

@@ -57,6 +57,11 @@ def refusal_for(error: Exception) -> str:
     return str(error) if isinstance(error, GpudashError) else f"{type(error).__name__}: {error}"
 
 
+def briefly(value: object) -> str:
+    """For a message. Our own results print as tables, so they go by their type."""
+    return f"a {type(value).__name__}" if "\n" in (text := repr(value)) else text[:80]
+
+
 def first_line(error: Exception) -> str:
     """Torch's errors go on with advice and a C++ stack."""
     return str(error).strip().partition("\n")[0] or type(error).__name__

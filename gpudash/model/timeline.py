@@ -67,7 +67,8 @@ class Timeline(Result):
 
     def shown_fields(self) -> dict[str, str]:
         return {
-            "device": self.device.name or self.device.key,
+            "device": f"cuda:{self.device.index} " * (self.device.index is not None)
+            + (self.device.name or self.device.key),
             **{name: curve.summary(name) for name, curve in self.curves.items()},
             **{
                 f"{self.stream_names[handle]} busy": curve.summary("busy_share") for handle, curve in self.lanes.items()

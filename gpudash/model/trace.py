@@ -3,7 +3,7 @@
 import contextlib
 import json
 from dataclasses import dataclass
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from gpudash.model.errors import FileFormatError, InvalidArgumentError
 from gpudash.model.result import Result, Row
@@ -14,6 +14,17 @@ MOST_STEPS = 100
 Limit = Literal["gpu", "launching", "communication", "host", "unknown"]
 
 
+_WIDEST_CELL = 60
+
+
+def _shown(name: str, value: Any) -> str:
+    if value is not None and name.endswith("_seconds"):
+        return format_duration(value)
+    text = f"{value:.6f} s" if name == "at" else format_field(name, value)
+    is_cut = name in ("operator", "host_activity") and len(text) > _WIDEST_CELL
+    return f"…{text[1 - _WIDEST_CELL :]}" if is_cut else text  # the end is the innermost
+
+
 class _Finely:
     """Shows times down to microseconds."""
 
@@ -21,11 +32,7 @@ class _Finely:
 
     def shown_fields(self) -> dict[str, str]:
         return {
-            name: format_duration(value)
-            if name.endswith("_seconds") and value is not None
-            else format_field(name, value)
-            for name, value in vars(self).items()
-            if name not in ("missing", *self._hidden)
+            name: _shown(name, value) for name, value in vars(self).items() if name not in ("missing", *self._hidden)
         }
 
 

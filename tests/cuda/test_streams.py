@@ -148,6 +148,9 @@ def test_a_named_stream_has_a_lane_and_its_cache():
     eventually(lambda: listed(idle).busy_share == 0)
     found = listed(stream)
     assert (found.name, found.allocated_bytes, found.cached_bytes) == ("prefetch", kept.numel(), 60 * MIB)
+    with gpudash.name_stream(stream, "for a while"):
+        assert listed(stream).name == "for a while"
+    assert listed(stream).name == "prefetch"
     gpudash.name_stream(stream, None)
     assert listed(stream).name.startswith("stream ")
     for wrong in ((stream, ""), (stream, 3), ("default", "name")):

@@ -43,6 +43,7 @@ def test_twenty_dashboards_save_one_copy_of_plotly_and_closed_ones_are_collected
     assert base64_size < len(json.dumps(notebook)) < 1.5 * base64_size
 
 
+@pytest.mark.ipykernel7
 def test_an_open_dashboard_imports_no_torch_and_stop_leaves_the_kernel_as_it_was():
     state = """
 import sys, threading, time, gpudash
@@ -110,6 +111,7 @@ def test_200_rounds_of_show_and_close_leave_only_the_oom_observer():
     assert printed(run_cells(ROUNDS_OF_SHOW_AND_CLOSE).cells[0]) == "1"
 
 
+@pytest.mark.ipykernel7
 @pytest.mark.parametrize(
     "surprise",
     [

@@ -59,6 +59,7 @@ def test_the_answers_of_a_step():
     ("limit", "events"),
     [
         ("gpu", [*launched("a", 0, gpu("k", 10, 500)), *launched("b", 20, gpu("k", 511, 500))]),
+        ("gpu", [*launched("a", 0, gpu("k", 10, 500)), host("Trace", "PyTorch Profiler (0)", -9000, 9600)]),
         ("launching", crowded(50)),
         ("communication", [*launched("a", 0, gpu("k", 10, 50)), *launched("b", 20, gpu("ncclKernel", 60, 500))]),
         ("host", [*launched("a", 0, gpu("k", 10, 50)), host("cpu_op", "slow", 100, 900)]),

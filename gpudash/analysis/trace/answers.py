@@ -92,6 +92,12 @@ class TraceAnswers:
     def warnings(self) -> list[str]:
         return list(filter(None, [self.why_no_kernels, self.tables.warning]))
 
+    @functools.cached_property
+    def _recorded_span(self) -> int:
+        """Not the profiler's whole window, much of which can be its own starting and stopping."""
+        parts = [each for each in (self.tables.gpu, self.tables.host) if len(each.start)]
+        return max(1, int(max(each.end.max() for each in parts) - min(each.start.min() for each in parts)))
+
     def _idle(self, device: int) -> tuple[Ints, Ints, Ints]:
         """Each gap's start and end, and the row that ends it."""
         rows = self._rows_of(device)
@@ -118,7 +124,7 @@ class TraceAnswers:
         hidden_copies, hidden_collectives = overlap(copies, compute), overlap(collectives, compute)
         alone = (collectives.total - hidden_collectives, copies.total - hidden_copies)
         spent = (busy.total, late, unexplained, *alone, compute.total)
-        shares = Shares._make([*(each / span for each in spent), span / max(1, self.tables.duration)])
+        shares = Shares._make([*(each / span for each in spent), span / self._recorded_span])
         limit, verdict = judge(shares)
         name = self.tables.gpu_names.get(str(device))
         reasons = {
