@@ -69,7 +69,7 @@ def _spans(kind: str, name: str, color: str, level: float) -> Spec:
 
 def _value_axis(title: str, suffix: str, **more: Any) -> Spec:
     axis = {"rangemode": "tozero", "fixedrange": True, "zeroline": False, "nticks": 5}
-    return {"title": {"text": title}, "ticksuffix": suffix, **_UNMEASURED, **axis, **more}
+    return {"title": {"text": title, "standoff": 6}, "ticksuffix": suffix, **_UNMEASURED, **axis, **more}
 
 
 def _layout(height: int, time_axis: Spec | None = None, **more: Any) -> Spec:

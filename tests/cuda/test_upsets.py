@@ -74,9 +74,9 @@ def test_every_nvml_fault_can_start_and_end_in_mid_run(capfd):
 @pytest.mark.simulator
 @pytest.mark.parametrize("fault", ["mismatch", "lost", "unsupported", "hung", "badname"])
 def test_a_fault_that_was_there_from_the_start_can_end(fault):
+    kept = block(10)  # first, since torch can call NVML too
     os.environ["CUDASIM_NVML"] = fault
     gpudash.start()
-    kept = block(10)
     key = eventually(lambda: part("devices"))[0].key
     os.environ["CUDASIM_NVML"] = ""
     eventually(lambda: part("devices")[0].name and is_healthy() and not part("notices"), seconds=45)
