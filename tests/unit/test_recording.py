@@ -53,7 +53,8 @@ def test_a_killed_process_leaves_a_recording_that_opens(tmp_path):
 
     def allocated():
         try:
-            return gpudash.history(source=path).curves["allocated_bytes"].maximum[-1]
+            has_both = gpudash.history(0, source=path).curves["used_bytes"]
+            return has_both and gpudash.history(source=path).curves["allocated_bytes"].maximum[-1]
         except (gpudash.GpudashError, KeyError):
             return None
 
