@@ -16,8 +16,9 @@ simulate: .venv/installed-dev
 test: .venv/installed-dev .venv/has-chromium
 	$(BIN)/python -m pytest $(ARGS)
 
-test-oldest: .venv-oldest/installed .venv/has-chromium
-	.venv-oldest/bin/python -m pytest -m "not ipykernel7" $(ARGS)
+# The browser tests bring their own ipykernel 6, in `make test`.
+test-oldest: .venv-oldest/installed
+	.venv-oldest/bin/python -m pytest -m "not ipykernel7" --ignore tests/browser $(ARGS)
 
 # The simulator needs a CUDA build, so the tests that use it are skipped.
 test-cpu: .venv-cpu/installed
