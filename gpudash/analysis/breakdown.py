@@ -38,6 +38,10 @@ class Usage:
         private = 0 if isinstance(self.cache_parts, str) else self.cache_parts[2]
         return self.reserved - self.allocated - private + self.private_free
 
+    @property
+    def in_use(self) -> int:
+        return self.reserved - self.unused
+
 
 NOTHING = Usage(reserved=0, allocated=0, requested=0, cache_parts=(0, 0, 0), largest_free=0)
 

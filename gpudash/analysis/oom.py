@@ -40,15 +40,19 @@ class Failure:
     def free(self) -> int:
         return self.driver.free if isinstance(self.driver.free, int) else 0
 
+    @property
+    def is_capped(self) -> bool:
+        """Whether a memory fraction is set, and the GPU itself had room."""
+        return self.limit is not None and self.requested <= self.free
+
 
 def _nearly_full(failure: Failure, room: int) -> tuple[Cause, str]:
-    usage, in_use = failure.usage, failure.usage.reserved - failure.usage.unused
-    is_capped = failure.limit is not None and failure.requested <= failure.free
+    usage = failure.usage
     cause, why = _shortage(failure, failure.requested - room)
-    if cause == "other_processes" and not is_capped:
+    if cause == "other_processes" and not failure.is_capped:
         return cause, why
-    return "memory_fraction" if is_capped else "capacity", (
-        f"{size_of(in_use)} was in use, {in_use / (usage.reserved + room):.0%} of all that could be had. "
+    return "memory_fraction" if failure.is_capped else "capacity", (
+        f"{size_of(usage.in_use)} was in use, {usage.in_use / (usage.reserved + room):.0%} of all that could be had. "
         f"The other {size_of(usage.unused + room)} was in pieces that it could not use."
     )
 
@@ -70,16 +74,16 @@ def _cause(failure: Failure) -> tuple[Cause, str]:
     if asked <= free and limit is None and isinstance(failure.driver.total, str):
         return "memory_fraction", f"The GPU had {size_of(free)} free, so probably a memory fraction was set."
     if room < asked <= room + usage.unused:
-        is_nearly_full = usage.reserved - usage.unused > _FULL_SHARE * (usage.reserved + room)
+        is_nearly_full = usage.in_use > _FULL_SHARE * (usage.reserved + room)
         return (_nearly_full if is_nearly_full else _fragmentation)(failure, room)
     if limit is not None and room < asked <= free + usage.unused:
         allowed = f"The memory fraction allows {size_of(limit)}, of which {size_of(usage.reserved)} was reserved"
         return "memory_fraction", f"{allowed}, while the GPU had {size_of(free)} free."
-    if limit is not None and (in_use := usage.reserved - usage.unused) + asked > limit:
+    if limit is not None and usage.in_use + asked > limit:
         allowed = f"the {size_of(limit)} that the memory fraction allows"
         return (
             "capacity",
-            f"With {size_of(in_use)} in use, it fits neither {allowed} nor the {size_of(free)} that was free.",
+            f"With {size_of(usage.in_use)} in use, it fits neither {allowed} nor the {size_of(free)} that was free.",
         )
     if isinstance(failure.driver.free, str):
         return "capacity", "The cache was too small for it, and the snapshot does not say what the GPU had free."
@@ -93,7 +97,7 @@ def _shortage(failure: Failure, short: int) -> tuple[Cause, str]:
             f"The driver refused it, though {size_of(failure.free)} was free just afterwards. It keeps a margin, "
             "and another process may have had the memory for a moment."
         )
-    facts = f"{size_of(usage.reserved - usage.unused)} was in use here and the GPU had {size_of(failure.free)} free"
+    facts = f"{size_of(usage.in_use)} was in use here and the GPU had {size_of(failure.free)} free"
     split = split_outside(usage.reserved, driver)
     if not isinstance(split, str):
         if split[1] >= short:
@@ -147,9 +151,7 @@ def _advice(cause: Cause, failure: Failure) -> list[Advice]:
         case "memory_fraction":
             return [lift]
         case "fragmentation":
-            return _for_fragmentation(failure) + [lift] * (
-                failure.limit is not None and failure.requested <= failure.free
-            )
+            return _for_fragmentation(failure) + [lift] * failure.is_capped
         case "other_processes":
             text = "End the other processes, such as idle notebooks, or use another GPU. `gpudash status` lists them."
             return [Advice(text=text)]
