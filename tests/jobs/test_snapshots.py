@@ -11,6 +11,7 @@ from tests.jobs.running import SCRIPT, Running
 from tests.support import MIB, eventually
 
 IS_RECORDING = "torch._C._cuda_isHistoryEnabled()"
+SEGMENT_SIZES = "[segment['total_size'] for segment in torch.cuda.memory_snapshot()]"
 
 
 def test_a_job_is_recorded_snapshotted_and_emptied_from_outside(tmp_path):
@@ -25,11 +26,13 @@ def test_a_job_is_recorded_snapshotted_and_emptied_from_outside(tmp_path):
         ] == 32 * MIB
         eventually(lambda: not job.evaluate(IS_RECORDING))
 
-        job.execute("torch.empty(900 << 20, dtype=torch.uint8, device='cuda')")
+        # On a stream of its own, or the job's next step could move into the cached segment and pin it.
+        job.execute("with torch.cuda.stream(side): torch.empty(900 << 20, dtype=torch.uint8, device='cuda')")
+        assert 900 * MIB in job.evaluate(SEGMENT_SIZES)
         with contextlib.closing(attach(job.pid)) as attached:
             assert attached.run({"do": "block_map"})
             attached.run({"do": "empty_cache", "device": 0})
-        assert job.evaluate("torch.cuda.memory_reserved()") < 900 * MIB
+        assert 900 * MIB not in job.evaluate(SEGMENT_SIZES)
 
         with contextlib.closing(attach(job.pid)) as attached:
             job.execute("torch.cuda.empty_cache = lambda: time.sleep(3) or 1 / 0")
