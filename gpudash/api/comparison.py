@@ -12,7 +12,7 @@ from gpudash.backend import devices, measuring, outputs, torch_access
 from gpudash.backend.settings import changes, values
 from gpudash.files.progress import progress_bar
 from gpudash.model.comparison import Trial
-from gpudash.model.errors import InvalidArgumentError, UnavailableError
+from gpudash.model.errors import InvalidArgumentError, UnavailableError, briefly
 from gpudash.model.result import Results
 from gpudash.model.settings import Value
 
@@ -44,14 +44,14 @@ class Comparison(Results[Trial]):
 def _combinations(grid: object) -> list[Combination]:
     if not isinstance(grid, Mapping) or not grid:
         raise InvalidArgumentError(
-            f'The grid maps keys to values, as {{"matmul.precision": ["highest", "high"]}}, not {grid!r:.80}.'
+            f'The grid maps keys to values, as {{"matmul.precision": ["highest", "high"]}}, not {briefly(grid)}.'
         )
     options, count = {}, 1
     for key, given in grid.items():
         if values.spec_of(key).key in _REFUSED:
             raise InvalidArgumentError(f"{key} cannot be compared: {_REFUSED[key]}.")
         if isinstance(given, str | bytes) or not isinstance(given, Sequence) or not given:
-            raise InvalidArgumentError(f"{key} needs a list of the values to try, not {given!r:.80}.")
+            raise InvalidArgumentError(f"{key} needs a list of the values to try, not {briefly(given)}.")
         if (count := count * len(given)) > _MOST_COMBINATIONS:
             raise InvalidArgumentError(f"The grid has more than {_MOST_COMBINATIONS} combinations.")
         options[key] = list(dict.fromkeys(values.checked_value(key, value) for value in given))
@@ -60,7 +60,9 @@ def _combinations(grid: object) -> list[Combination]:
 
 def _check_count(name: str, count: object, least: int) -> None:
     if type(count) is not int or not least <= count <= _MOST_CALLS:
-        raise InvalidArgumentError(f"{name} takes a whole number from {least} to {_MOST_CALLS:,}, not {count!r:.40}.")
+        raise InvalidArgumentError(
+            f"{name} takes a whole number from {least} to {_MOST_CALLS:,}, not {briefly(count)}."
+        )
 
 
 class _Bench:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from gpudash.model.errors import InvalidArgumentError
+from gpudash.model.errors import InvalidArgumentError, briefly
 from gpudash.model.job import Job
 from gpudash.model.result import Results
 from gpudash.notebook.source import follow_cells
@@ -37,7 +37,7 @@ def serve_metrics(port: int, *, host: str = "127.0.0.1") -> "MetricsServer":
     """Serves Prometheus metrics on `port` plus this process's local rank. Needs prometheus-client."""
     if type(port) is not int or not isinstance(host, str) or not host:
         raise InvalidArgumentError(
-            f"Metrics need a port number and a host's name or address, not {port!r} and {host!r}."
+            f"Metrics need a port number and a host's name or address, not {briefly(port)} and {briefly(host)}."
         )
     from gpudash.remote import metrics  # noqa: PLC0415 - an optional dependency
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeGuard
 
-from gpudash.model.errors import InvalidArgumentError, file_error
+from gpudash.model.errors import InvalidArgumentError, briefly, file_error
 
 PathLike = str | os.PathLike[str]
 
@@ -18,7 +18,7 @@ def is_pid(source: object) -> TypeGuard[int]:
 
 def checked_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
-        raise InvalidArgumentError(f"{path!r:.80} is not a file's path.")
+        raise InvalidArgumentError(f"{briefly(path)} is not a file's path.")
     return Path(path).expanduser()
 
 

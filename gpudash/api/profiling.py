@@ -10,7 +10,7 @@ from gpudash.api.trace import Trace
 from gpudash.backend.profiler import Profiler
 from gpudash.live.history import History
 from gpudash.live.local import LocalSource
-from gpudash.model.errors import GpudashError, InvalidArgumentError, UnavailableError
+from gpudash.model.errors import GpudashError, InvalidArgumentError, UnavailableError, briefly
 from gpudash.model.feed import Source
 from gpudash.model.result import to_plain
 from gpudash.model.trace import Captured, CaptureProgress, checked_steps
@@ -64,7 +64,7 @@ def profile_steps(steps: int = 3, *, source: int | None = None, timeout_seconds:
     """Captures the next optimizer steps of a loop that runs in the published process `source`, or on another thread."""
     checked_steps(steps)
     if not (isinstance(timeout_seconds, numbers.Real) and timeout_seconds > 0):
-        raise InvalidArgumentError(f"timeout_seconds takes a number above 0, not {timeout_seconds!r:.40}.")
+        raise InvalidArgumentError(f"timeout_seconds takes a number above 0, not {briefly(timeout_seconds)}.")
     with _process(source) as (process, history):
         earlier = (process.run({"do": "capture", "steps": steps}) or b"").decode(errors="replace")
         deadline = time.monotonic() + timeout_seconds

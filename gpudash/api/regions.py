@@ -5,7 +5,7 @@ from gpudash.api.paths import PathLike
 from gpudash.api.sampling import history
 from gpudash.live import lifecycle
 from gpudash.live.span_watch import OpenSpan, SpanWatch
-from gpudash.model.errors import InvalidArgumentError
+from gpudash.model.errors import InvalidArgumentError, briefly
 from gpudash.model.feed import Span
 from gpudash.model.result import Results
 
@@ -35,7 +35,7 @@ class _Region(BlockOrDecorator):
 def mark(label: str) -> _Region:
     """Labels a region on the graphs, as a `with` block or a decorator. Without the sampler it does nothing."""
     if not isinstance(label, str) or not label:
-        raise InvalidArgumentError(f'A region needs a label, such as mark("eval"), not {label!r:.80}.')
+        raise InvalidArgumentError(f'A region needs a label, such as mark("eval"), not {briefly(label)}.')
     return _Region(label[:_LONGEST_LABEL])
 
 

@@ -12,7 +12,7 @@ from gpudash.figures.history import figure
 from gpudash.live import lifecycle, recording, timelines
 from gpudash.live.recorder import Recorder
 from gpudash.live.replay import ReplaySource
-from gpudash.model.errors import InvalidArgumentError, file_error
+from gpudash.model.errors import InvalidArgumentError, briefly, file_error
 from gpudash.model.timeline import Timeline
 from gpudash.notebook.pump import pump
 from gpudash.notebook.source import follow_cells
@@ -47,7 +47,7 @@ def start(*, sample_streams: bool | None = None) -> None:
     `sample_streams=False` stops it from querying streams, for code that captures CUDA graphs outside torch.
     """
     if not isinstance(sample_streams, bool | None):
-        raise InvalidArgumentError(f"sample_streams takes True or False, not {sample_streams!r}.")
+        raise InvalidArgumentError(f"sample_streams takes True or False, not {briefly(sample_streams)}.")
     follow_cells(lifecycle.hold(_BY_REQUEST, sample_streams=sample_streams))
 
 

@@ -11,7 +11,7 @@ from gpudash.api.paths import PathLike, checked_path, write_file
 from gpudash.backend.devices import cuda_index
 from gpudash.figures import snapshot as figures
 from gpudash.model.accounts import OomReport
-from gpudash.model.errors import InvalidArgumentError, UnavailableError, UnknownDeviceError
+from gpudash.model.errors import InvalidArgumentError, UnavailableError, UnknownDeviceError, briefly
 from gpudash.model.gpu import Device
 from gpudash.model.result import Results
 from gpudash.model.snapshot import (
@@ -39,7 +39,7 @@ def _moment(found: Answers, at: object) -> int:
     past = found.past
     is_number = isinstance(at, numbers.Real) and not isinstance(at, bool) and math.isfinite(at)
     if not is_number and not (isinstance(at, str) and at in ("start", "peak", "end")):
-        raise InvalidArgumentError(f'at= takes "start", "peak", "end", a number or a pair of them, not {at!r:.80}.')
+        raise InvalidArgumentError(f'at= takes "start", "peak", "end", a number or a pair of them, not {briefly(at)}.')
     if at != "end" and past.why_no_history:
         raise UnavailableError(f"Only the end of cuda:{past.device} is known, because {past.why_no_history}.")
     if isinstance(at, str):
@@ -65,7 +65,7 @@ def _highest(found: Answers, at: object) -> int:
 
 def _text(search: object) -> str:
     if not isinstance(search, str):
-        raise InvalidArgumentError(f"search= takes part of a file's or a function's name, not {search!r:.80}.")
+        raise InvalidArgumentError(f"search= takes part of a file's or a function's name, not {briefly(search)}.")
     return search
 
 
@@ -157,7 +157,7 @@ class Snapshot:
         """What grew from one place in the history to another, by call site."""
         if not isinstance(at, tuple | list):
             raise InvalidArgumentError(
-                f'Growth is between two places, such as at=("start", "peak"), not at={at!r:.80}.'
+                f'Growth is between two places, such as at=("start", "peak"), not at={briefly(at)}.'
             )
         found = self._of(device)
         return answers.growth(*(found.held(found.alive(each, each, _text(search))) for each in _moments(found, at)))
@@ -221,5 +221,5 @@ class _Brief(SnapshotSummary):
 
 def contents_of(snapshot: object) -> Contents:
     if not isinstance(snapshot, Snapshot):
-        raise InvalidArgumentError(f"{snapshot!r:.80} is not a Snapshot. Open a file with gpudash.load_snapshot().")
+        raise InvalidArgumentError(f"{briefly(snapshot)} is not a Snapshot. Open a file with gpudash.load_snapshot().")
     return snapshot._contents

@@ -6,7 +6,7 @@ from gpudash.backend import devices, streams, torch_access
 from gpudash.backend.capture_gate import gate
 from gpudash.backend.runtime.places import is_whole_number
 from gpudash.backend.runtime.queues import checked_handle
-from gpudash.model.errors import InvalidArgumentError, UnavailableError
+from gpudash.model.errors import InvalidArgumentError, UnavailableError, briefly
 from gpudash.model.units import printable
 
 _LONGEST_NAME = 40
@@ -48,12 +48,12 @@ def _place_of(stream: Any, device: object) -> tuple[int, int]:
     torch = torch_access.loaded()
     if torch and isinstance(stream, torch.Stream) and stream.device.type == "cuda":
         if device is not None and devices.resolve_for_cuda(device).index != stream.device_index:
-            raise InvalidArgumentError(f"That stream is on {stream.device}, not on device={device!r:.40}.")
+            raise InvalidArgumentError(f"That stream is on {stream.device}, not on device={briefly(device)}.")
         ids = {name: getattr(stream, name) for name in ("stream_id", "device_index", "device_type")}
         return stream.device_index, torch.cuda.Stream(**ids).cuda_stream
     handle = stream.__cuda_stream__()[1] if hasattr(stream, "__cuda_stream__") else stream
     if not is_whole_number(handle):
-        raise InvalidArgumentError(f"name_stream takes a CUDA stream or its handle, not {stream!r:.80}.")
+        raise InvalidArgumentError(f"name_stream takes a CUDA stream or its handle, not {briefly(stream)}.")
     found = devices.resolve_for_cuda(device)
     if found.index is None:
         raise UnavailableError(f"This GPU has no streams here: it is {found.missing['index']}.")
@@ -67,5 +67,5 @@ def name_stream(stream: object, name: str | None, *, device: object = None) -> S
     can crash, so one from outside torch is sampled only inside `with name_stream(...)`.
     """
     if name is not None and not (isinstance(name, str) and name.strip() and len(name) <= _LONGEST_NAME):
-        raise InvalidArgumentError(f"A stream's name is text of 1 to {_LONGEST_NAME} characters, not {name!r:.80}.")
+        raise InvalidArgumentError(f"A stream's name is text of 1 to {_LONGEST_NAME} characters, not {briefly(name)}.")
     return StreamName(*_place_of(stream, device), name and printable(name))

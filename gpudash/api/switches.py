@@ -10,7 +10,7 @@ from gpudash.backend import torch_access
 from gpudash.backend.settings import changes, per_gpu, values
 from gpudash.backend.settings.table import SPECS
 from gpudash.live import lifecycle
-from gpudash.model.errors import InvalidArgumentError
+from gpudash.model.errors import InvalidArgumentError, briefly
 from gpudash.model.result import Results
 from gpudash.model.settings import Setting, SettingChange, Value
 
@@ -34,7 +34,7 @@ Targets = Mapping[str, object] | Plan | None
 
 def _targets(given: Targets, keywords: Mapping[str, object]) -> dict[str, object]:
     if not isinstance(given, Mapping | Plan | None):
-        raise InvalidArgumentError(f"Settings are given as a mapping of keys to values, not {given!r:.80}.")
+        raise InvalidArgumentError(f"Settings are given as a mapping of keys to values, not {briefly(given)}.")
     named = given._targets if isinstance(given, Plan) else given or {}
     return {**named, **{_KEYS_BY_KEYWORD.get(name, name): value for name, value in keywords.items()}}
 

@@ -13,7 +13,7 @@ from gpudash.analysis.trace.tables import PER_SECOND, TraceTables
 from gpudash.api.opening import read
 from gpudash.api.paths import PathLike, checked_path, write_file
 from gpudash.files.captures import read_capture
-from gpudash.model.errors import InvalidArgumentError, UnavailableError, UnknownDeviceError
+from gpudash.model.errors import InvalidArgumentError, UnavailableError, UnknownDeviceError, briefly
 from gpudash.model.gpu import Device
 from gpudash.model.result import R, Results, to_plain
 from gpudash.model.trace import Captured, Gap, GpuActivity, HostSync, Kernel, PageableCopy, StreamActivity, Work
@@ -97,11 +97,13 @@ class Trace:
             case [numbers.Real() as start, numbers.Real() as end] if -math.inf < float(start) <= float(end):
                 if float(start) > self.duration_seconds or float(end) < 0:
                     raise InvalidArgumentError(
-                        f"at={at!r:.80} is outside the trace, which lasts {self.duration_seconds} s."
+                        f"at={briefly(at)} is outside the trace, which lasts {self.duration_seconds} s."
                     )
                 ends = (min(max(0.0, float(each)), self.duration_seconds) for each in (start, end))
                 return round(next(ends) * PER_SECOND), round(next(ends) * PER_SECOND)
-        raise InvalidArgumentError(f"at= takes a start and an end, in seconds from the trace's start, not {at!r:.80}.")
+        raise InvalidArgumentError(
+            f"at= takes a start and an end, in seconds from the trace's start, not {briefly(at)}."
+        )
 
     def _listed(self, rows: Iterable[R], if_none: str | None = None) -> Results[R]:
         found = Results(rows)
@@ -122,7 +124,7 @@ class Trace:
     def gaps(self, device: object = None, *, count: int = GAPS) -> Results[Gap]:
         """The longest times in which a GPU was idle, with what the host was doing."""
         if type(count) is not int or not 1 <= count <= _MOST_GAPS:
-            raise InvalidArgumentError(f"count takes a whole number from 1 to {_MOST_GAPS:,}, not {count!r:.40}.")
+            raise InvalidArgumentError(f"count takes a whole number from 1 to {_MOST_GAPS:,}, not {briefly(count)}.")
         return self._listed(self._answers.gaps(self._index(device), count), "The GPU was never idle.")
 
     def syncs(self) -> Results[HostSync]:

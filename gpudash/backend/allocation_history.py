@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 
 from gpudash.backend import memory, torch_access
-from gpudash.model.errors import InvalidArgumentError, UnavailableError
+from gpudash.model.errors import InvalidArgumentError, UnavailableError, briefly
 from gpudash.model.snapshot import HistoryStatus
 from gpudash.model.units import format_bytes
 
@@ -25,7 +25,9 @@ def cost_of(entries: int) -> str:
 
 def check_entries(entries: object) -> int:
     if type(entries) is not int or not 1 <= entries <= MAX_ENTRIES:
-        raise InvalidArgumentError(f"max_entries takes a whole number from 1 to {MAX_ENTRIES:,}, not {entries!r:.40}.")
+        raise InvalidArgumentError(
+            f"max_entries takes a whole number from 1 to {MAX_ENTRIES:,}, not {briefly(entries)}."
+        )
     return entries
 
 

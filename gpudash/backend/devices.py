@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gpudash.backend import nvml, torch_access, visibility
-from gpudash.model.errors import UnknownDeviceError
+from gpudash.model.errors import UnknownDeviceError, briefly
 from gpudash.model.gpu import Device
 
 
@@ -96,7 +96,7 @@ def cuda_index(argument: Any, takes: str = "an index, 'cuda:0', a torch.device, 
     is_name = isinstance(argument, str) or type(argument).__name__ == "device"
     if is_name and (name := re.fullmatch(r"cuda(?::(\d+))?", str(argument))):
         return int(name[1]) if name[1] else None
-    raise UnknownDeviceError(f"{argument!r:.80} is not a GPU. Pass {takes}.")
+    raise UnknownDeviceError(f"{briefly(argument)} is not a GPU. Pass {takes}.")
 
 
 def pick(argument: Any, known: Sequence[Device], current_index: Callable[[], int], why_none: str | None) -> Device:

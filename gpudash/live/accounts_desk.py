@@ -9,7 +9,7 @@ from gpudash.backend import devices, torch_access
 from gpudash.backend.allocation_history import allocation_history
 from gpudash.live.accounting import take_breakdown
 from gpudash.live.allocator_desk import HELD_BACK, check_harmless
-from gpudash.model.errors import InvalidArgumentError, UnavailableError
+from gpudash.model.errors import InvalidArgumentError, UnavailableError, briefly
 from gpudash.model.feed import Command
 from gpudash.model.gpu import Device
 from gpudash.model.result import to_json
@@ -70,7 +70,7 @@ class AccountsDesk:
                 return to_json(release.outputs())
             case "cublas_workspaces":
                 return to_json(release.cublas_workspaces(self._sampler.switchboard.user_code_is_running))
-        raise InvalidArgumentError(f"There is nothing to release that is called {command.get('what')!r:.80}.")
+        raise InvalidArgumentError(f"There is nothing to release that is called {briefly(command.get('what'))}.")
 
     def _oom(self, command: Command) -> bytes:
         ooms = self._sampler.ooms

@@ -8,7 +8,7 @@ from gpudash.backend import allocator, collector, devices, memory
 from gpudash.backend.allocation_history import DEFAULT_ENTRIES, allocation_history, check_entries, cost_of
 from gpudash.live.accounting import present_blocks
 from gpudash.live.history import History
-from gpudash.model.errors import InvalidArgumentError, ReadOnlyError, UnavailableError
+from gpudash.model.errors import InvalidArgumentError, ReadOnlyError, UnavailableError, briefly
 from gpudash.model.feed import Command, Mark
 from gpudash.model.units import format_bytes
 
@@ -55,7 +55,7 @@ class AllocatorDesk:
         """With no `holder` it is the switch that all pages share."""
         holder = holder or self
         if not isinstance(on := command.get("on"), bool):
-            raise InvalidArgumentError(f"Recording is turned on with true or off with false, not {on!r}.")
+            raise InvalidArgumentError(f"Recording is turned on with true or off with false, not {briefly(on)}.")
         if on:
             allocation_history.hold(holder, check_entries(command.get("max_entries", DEFAULT_ENTRIES)))
         else:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from gpudash.live import lifecycle
 from gpudash.live.accounts_desk import AccountsDesk
 from gpudash.live.settings_desk import SettingsDesk
-from gpudash.model.errors import InvalidArgumentError, SamplerNotRunningError
+from gpudash.model.errors import InvalidArgumentError, SamplerNotRunningError, briefly
 from gpudash.model.feed import Command, Cursor, Update
 
 _REFRESH_SECONDS = 0.5
@@ -39,7 +39,7 @@ class LocalSource:
     def run(self, command: Command) -> bytes | None:
         name = command.get("do")
         if not isinstance(name, str) or name not in self._commands:
-            raise InvalidArgumentError(f"There is no command {name!r}.")
+            raise InvalidArgumentError(f"There is no command {briefly(name)}.")
         if lifecycle.current() is not self.sampler:
             raise SamplerNotRunningError("gpudash was stopped. Start it again.")
         return self._commands[name](command)
@@ -49,7 +49,7 @@ class LocalSource:
 
     def _sample_streams(self, command: Command) -> None:
         if not isinstance(on := command.get("on"), bool):
-            raise InvalidArgumentError(f"Stream sampling is turned on with true or off with false, not {on!r}.")
+            raise InvalidArgumentError(f"Stream sampling is turned on with true or off with false, not {briefly(on)}.")
         self.sampler.streams.set_sampling(on=on)
 
     def _refresh_streams(self, _: Command) -> None:

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 from gpudash.live import records
 from gpudash.live.records import Frame
-from gpudash.model.errors import FileFormatError, file_error
+from gpudash.model.errors import FileFormatError, briefly, file_error
 from gpudash.model.feed import Update
 from gpudash.model.result import to_json
 
@@ -142,9 +142,9 @@ def _opening(members: Iterator[tuple[bytes, bytes | None]], path: Path) -> tuple
         header = {}
     if header.get("format") != FORMAT:
         raise FileFormatError(f"{path} is not a gpudash recording: it does not start with a recording's header.")
-    if header.get("version") != VERSION:
+    if (version := header.get("version")) != VERSION:
         raise FileFormatError(
-            f"{path} has format version {header.get('version')!r}, and this gpudash reads {VERSION}. Upgrade gpudash."
+            f"{path} has format version {briefly(version)}, and this gpudash reads {VERSION}. Upgrade gpudash."
         )
     return header, Chapter(None, [packed])
 

@@ -14,7 +14,7 @@ from gpudash.files.loader import Reading
 from gpudash.live.history import History
 from gpudash.live.recording import NOT_CLOSED, Recording
 from gpudash.live.records import Frame
-from gpudash.model.errors import InvalidArgumentError, ReadOnlyError, UnavailableError
+from gpudash.model.errors import InvalidArgumentError, ReadOnlyError, UnavailableError, briefly
 from gpudash.model.feed import DETAIL_SECONDS, SPAN_KINDS, TIERS, Command, Cursor, Notice, Origin, Update
 
 _LOOP_HEAD_START_SECONDS = 60.0  # fills the first screen
@@ -98,7 +98,7 @@ class ReplaySource:
         moment, start, end = command.get("time"), self._recording.start, self._recording.end
         if not isinstance(moment, int | float) or not start <= moment <= end:
             raise InvalidArgumentError(
-                f"The recording runs from Unix time {start} to {end}, so {moment!r} is not in it."
+                f"The recording runs from Unix time {start} to {end}, so {briefly(moment)} is not in it."
             )
         self._history = history_at(self._recording, moment)
         return None

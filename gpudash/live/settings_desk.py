@@ -5,7 +5,7 @@ from collections.abc import Callable
 from gpudash.backend import torch_access
 from gpudash.backend.settings import changes, per_gpu, values
 from gpudash.live.switchboard import Switchboard
-from gpudash.model.errors import InvalidArgumentError, UnavailableError
+from gpudash.model.errors import InvalidArgumentError, UnavailableError, briefly
 from gpudash.model.feed import Command
 from gpudash.model.result import to_json
 
@@ -30,7 +30,7 @@ class SettingsDesk:
 
     def _set_many(self, command: Command) -> None:
         if not isinstance(targets := command.get("values"), dict):
-            raise InvalidArgumentError(f"Settings are given as an object of keys and values, not {targets!r:.80}.")
+            raise InvalidArgumentError(f"Settings are given as an object of keys and values, not {briefly(targets)}.")
         self._switchboard.request(targets, confirmed=command.get("confirmed") is True)
 
     def _plan(self, command: Command) -> bytes:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from gpudash.backend import devices
-from gpudash.model.errors import FileFormatError
+from gpudash.model.errors import FileFormatError, briefly
 from gpudash.model.feed import Update
 from gpudash.model.gpu import Device
 from gpudash.model.result import to_plain
@@ -45,7 +45,7 @@ def _recorded_device(fields: dict[str, Any]) -> Device:
     kinds |= {"index_provisional": bool, "mig_parent_uuid": str | None, "key": str}
     for name, kind in kinds.items():
         if not isinstance(fields.get(name), kind):
-            raise FileFormatError(f"The recording is damaged: a device's {name} is {fields.get(name)!r}.")
+            raise FileFormatError(f"The recording is damaged: a device's {name} is {briefly(fields.get(name))}.")
     missing = fields.get("missing")
     reasons = {name: str(reason) for name, reason in missing.items()} if isinstance(missing, dict) else {}
     return Device(**{name: fields.get(name) for name in kinds}, missing=reasons)  # type: ignore[arg-type]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from gpudash.model.errors import InvalidArgumentError
+from gpudash.model.errors import InvalidArgumentError, briefly
 from gpudash.model.result import Result, Results, Row
 from gpudash.model.settings import Value
 from gpudash.model.snapshot import Frame
@@ -36,7 +36,7 @@ class Breakdown(Result):
 
     def __getitem__(self, name: str) -> Part:
         if name not in (parts := {part.name: part for part in self.parts}):
-            raise InvalidArgumentError(f"There is no part {name!r}. The parts are: {'; '.join(parts)}.")
+            raise InvalidArgumentError(f"There is no part {briefly(name)}. The parts are: {'; '.join(parts)}.")
         return parts[name]
 
     def __iter__(self) -> Iterator[Part]:

@@ -1,5 +1,7 @@
 """Every error that gpudash raises. Each is also the built-in that fits."""
 
+_LONGEST_VALUE = 80
+
 
 class GpudashError(Exception):
     """The base of all gpudash errors."""
@@ -58,8 +60,10 @@ def refusal_for(error: Exception) -> str:
 
 
 def briefly(value: object) -> str:
-    """For a message. Our own results print as tables, so they go by their type."""
-    return f"a {type(value).__name__}" if "\n" in (text := repr(value)) else text[:80]
+    """For a message. What prints on several lines, as tensors and our own results do, goes by its type."""
+    if "\n" in (text := repr(value)):
+        return f"<{type(value).__name__}>"
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"
 
 
 def first_line(error: Exception) -> str:

@@ -7,6 +7,8 @@ import typing
 from collections.abc import Mapping
 from typing import Any, Literal, TypeVar
 
+from gpudash.model.errors import briefly
+
 T = TypeVar("T")
 
 _hints = functools.cache(typing.get_type_hints)
@@ -43,4 +45,4 @@ def _rebuilt(kind: Any, plain: Any) -> Any:
         return kind(*map(_rebuilt, _hints(kind).values(), plain))
     if type(plain) is kind or (kind is float and type(plain) is int) or (origin is Literal and plain in arguments):
         return plain
-    raise TypeError(f"{plain!r:.40} stands where a {getattr(kind, '__name__', kind)} belongs")
+    raise TypeError(f"{briefly(plain)} stands where a {getattr(kind, '__name__', kind)} belongs")

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gpudash.model.errors import InvalidArgumentError
+from gpudash.model.errors import InvalidArgumentError, briefly
 from gpudash.model.result import Result, Row, table
 from gpudash.model.units import printable
 
@@ -66,7 +66,7 @@ class System(Row):
 
     def __getitem__(self, key: str) -> Scalar | tuple[Scalar, ...]:
         if not isinstance(key, str) or key not in self.facts:
-            raise InvalidArgumentError(f"There is no fact {key!r:.80}. The facts are: {', '.join(self.facts)}.")
+            raise InvalidArgumentError(f"There is no fact {briefly(key)}. The facts are: {', '.join(self.facts)}.")
         return self.facts[key].value
 
     def to_markdown(self) -> str:

@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from gpudash.model.errors import FileFormatError, InvalidArgumentError
+from gpudash.model.errors import FileFormatError, InvalidArgumentError, briefly
 from gpudash.model.result import Result, Row
 from gpudash.model.units import format_duration, format_field
 
@@ -168,7 +168,7 @@ class CaptureProgress(Row):
 
 def checked_steps(steps: object) -> int:
     if type(steps) is not int or not 1 <= steps <= MOST_STEPS:
-        raise InvalidArgumentError(f"A capture takes 1 to {MOST_STEPS} optimizer steps, not {steps!r:.40}.")
+        raise InvalidArgumentError(f"A capture takes 1 to {MOST_STEPS} optimizer steps, not {briefly(steps)}.")
     return steps
 
 

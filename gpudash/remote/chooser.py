@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from gpudash.live import lifecycle
-from gpudash.model.errors import GpudashError, UnknownJobError
+from gpudash.model.errors import GpudashError, UnknownJobError, briefly
 from gpudash.model.feed import Command, Cursor, Source, Update
 from gpudash.remote.attachment import Attachment, attach
 from gpudash.remote.roster import Roster
@@ -72,7 +72,7 @@ class Chooser:
         elif type(pid) is int and (found := self._roster.attachments.get(pid)) and found.job:
             self._opened = found
         else:
-            raise UnknownJobError(f"Process {pid!r} is not on the list.")
+            raise UnknownJobError(f"Process {briefly(pid)} is not on the list.")
         self._listed_at = -_SCAN_SECONDS
         return None
 

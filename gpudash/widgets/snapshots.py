@@ -4,7 +4,7 @@ import threading
 import time
 from typing import TYPE_CHECKING, NamedTuple
 
-from gpudash.model.errors import InvalidArgumentError, UnavailableError
+from gpudash.model.errors import InvalidArgumentError, UnavailableError, briefly
 from gpudash.model.feed import Command, Cursor, Source, Update
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class SnapshotViewer:
         if kept is None or kept.latest.name != name:
             raise UnavailableError("Another page has replaced this snapshot. Take a new one.")
         if file_format not in ("pickle", "html"):
-            raise InvalidArgumentError(f"A snapshot is saved as pickle or html, not {file_format!r}.")
+            raise InvalidArgumentError(f"A snapshot is saved as pickle or html, not {briefly(file_format)}.")
         return to_pickle(kept.latest.tables) if file_format == "pickle" else offline.snapshot_page(*kept)
 
     def close(self) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gpudash.analysis.packing import Ints
 from gpudash.analysis.trace.chrome import NO_ARGS, ChromeTrace, Event
 from gpudash.analysis.trace.tables import NONE, GpuWork, HostWork, Kind, TraceTables
-from gpudash.model.errors import FileFormatError
+from gpudash.model.errors import FileFormatError, briefly
 
 T = TypeVar("T", bound=Hashable)
 
@@ -58,7 +58,7 @@ def _microseconds(events: Sequence[Event]) -> tuple[NDArray[np.float64], NDArray
     except ValueError as error:
         raise FileFormatError(f"an event's time is not a number ({error!s:.100})") from None
     if len(faulty := np.flatnonzero(~(np.isfinite(starts) & np.isfinite(durations)))):
-        raise FileFormatError(f"its event {events[faulty[0]].name!r:.60} has no finite time")
+        raise FileFormatError(f"its event {briefly(events[faulty[0]].name)} has no finite time")
     return starts, durations.clip(0)  # the profiler gives -1 to an event that outlasts it
 
 
@@ -72,7 +72,7 @@ def _stream_of(event: Event) -> tuple[int, int]:
         return device, stream
     if found := re.fullmatch(r"(\d{1,9}) (?:stream )?(\d{1,18})", f"{device} {stream}"):
         return int(found[1]), int(found[2])
-    raise FileFormatError(f"its GPU event {event.name!r:.60} names no device and stream")
+    raise FileFormatError(f"its GPU event {briefly(event.name)} names no device and stream")
 
 
 def _parents(start: Ints, end: Ints, thread: Ints) -> Ints:

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from gpudash.backend.runtime.places import is_whole_number
-from gpudash.model.errors import InvalidArgumentError
+from gpudash.model.errors import InvalidArgumentError, briefly
 from gpudash.model.runtime import CudnnType
 
 if TYPE_CHECKING:
@@ -45,10 +45,12 @@ def status_name(library: str, code: int) -> str:
     """`status_name("cublas", 13)` is "CUBLAS_STATUS_EXECUTION_FAILED". Also for "cusparse" and "cusolver"."""
     runs = _RUNS_OF_STATUSES.get(library.lower()) if isinstance(library, str) else None
     if runs is None:
-        raise InvalidArgumentError(f"The library is one of {', '.join(_RUNS_OF_STATUSES)}, not {library!r:.80}.")
+        raise InvalidArgumentError(f"The library is one of {', '.join(_RUNS_OF_STATUSES)}, not {briefly(library)}.")
     names = {number: name for first, run in runs.items() for number, name in enumerate(run.split(), first)}
     if not is_whole_number(code) or code not in names:
-        raise InvalidArgumentError(f"{library} has no status {code!r:.40}. Its codes are {', '.join(map(str, names))}.")
+        raise InvalidArgumentError(
+            f"{library} has no status {briefly(code)}. Its codes are {', '.join(map(str, names))}."
+        )
     return f"{library.upper()}_STATUS_{names[code]}"
 
 
@@ -56,4 +58,4 @@ def cudnn_data_type(dtype: "torch.dtype | str") -> CudnnType:
     """The type under which torch hands such a tensor to cuDNN."""
     if found := _CUDNN_TYPES.get(str(dtype).removeprefix("torch.")):
         return found
-    raise InvalidArgumentError(f"torch gives cuDNN only {', '.join(_CUDNN_TYPES)}, not {dtype!r:.80}.")
+    raise InvalidArgumentError(f"torch gives cuDNN only {', '.join(_CUDNN_TYPES)}, not {briefly(dtype)}.")

@@ -5,7 +5,7 @@ import re
 from typing import TYPE_CHECKING
 
 from gpudash.backend import driver, torch_access
-from gpudash.model.errors import InvalidArgumentError, UnavailableError
+from gpudash.model.errors import InvalidArgumentError, UnavailableError, briefly
 from gpudash.model.runtime import Pointer
 
 if TYPE_CHECKING:
@@ -26,12 +26,14 @@ def parse_device(device: "str | int | torch.device", index: int | None = None) -
     """
     torch = torch_access.load()
     if index is not None and not is_whole_number(index):
-        raise InvalidArgumentError(f"A device's index is a whole number, not {index!r:.40}.")
+        raise InvalidArgumentError(f"A device's index is a whole number, not {briefly(index)}.")
     if not (is_whole_number(device) or isinstance(device, str | torch.device)):
-        raise InvalidArgumentError(f"A device is a string, a CUDA index or a torch.device, not {device!r:.80}.")
+        raise InvalidArgumentError(f"A device is a string, a CUDA index or a torch.device, not {briefly(device)}.")
     text = (f"cuda:{device}" if is_whole_number(device) else str(device)) + ("" if index is None else f":{index}")
     if not (parts := re.fullmatch(r"(\w+)(?::(0|[1-9][0-9]{0,18}))?", text)):
-        raise InvalidArgumentError(f"{text!r:.80} is not a device. Write a type and at most one index, as in 'cuda:0'.")
+        raise InvalidArgumentError(
+            f"{briefly(text)} is not a device. Write a type and at most one index, as in 'cuda:0'."
+        )
     if int(parts[2] or 0) > _LARGEST_INDEX:
         raise InvalidArgumentError(
             f"{text!r} is past {_LARGEST_INDEX}, the largest index, and torch would wrap it round."
@@ -40,7 +42,7 @@ def parse_device(device: "str | int | torch.device", index: int | None = None) -
         return torch.device(text)  # type: ignore[no-any-return]
     except RuntimeError as error:
         raise InvalidArgumentError(
-            f"{text!r:.80} is not a device. {str(error).partition(' device type')[0]}."
+            f"{briefly(text)} is not a device. {str(error).partition(' device type')[0]}."
         ) from None
 
 
@@ -67,7 +69,7 @@ def pointer(address: "int | torch.Tensor") -> Pointer:
         if not found:
             raise InvalidArgumentError("This tensor has no data of its own, and so no address.")
     if not (isinstance(found, numbers.Integral) and is_whole_number(found) and 0 <= int(found) < 2**64):
-        raise InvalidArgumentError(f"A pointer is a tensor or an address from 0 to 2**64 - 1, not {address!r:.80}.")
+        raise InvalidArgumentError(f"A pointer is a tensor or an address from 0 to 2**64 - 1, not {briefly(address)}.")
     try:
         place = driver.locate(int(found))
     except driver.DriverError as error:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from gpudash.backend import devices, driver, torch_access
 from gpudash.backend.runtime.places import is_whole_number
-from gpudash.model.errors import GpudashError, InvalidArgumentError, UnavailableError
+from gpudash.model.errors import GpudashError, InvalidArgumentError, UnavailableError, briefly
 
 if TYPE_CHECKING:
     from torch.cuda import Event, Stream
@@ -38,14 +38,14 @@ def _given(stream: object) -> "Stream":
         return current_stream()
     torch = torch_access.load()
     if not (isinstance(stream, torch.Stream) and stream.device.type == "cuda"):
-        raise InvalidArgumentError(f"{stream!r:.80} is not a CUDA stream. For a raw handle, use external_stream().")
+        raise InvalidArgumentError(f"{briefly(stream)} is not a CUDA stream. For a raw handle, use external_stream().")
     ids = {name: getattr(stream, name) for name in ("stream_id", "device_index", "device_type")}
     return torch.cuda.Stream(**ids)  # type: ignore[no-any-return]
 
 
 def _event(event: object) -> "Event":
     if not isinstance(event, torch_access.load().cuda.Event):
-        raise InvalidArgumentError(f"{event!r:.80} is not a torch.cuda.Event.")
+        raise InvalidArgumentError(f"{briefly(event)} is not a torch.cuda.Event.")
     if event.device is None:
         raise InvalidArgumentError("This event has not been recorded.")
     return event  # type: ignore[no-any-return]
@@ -68,14 +68,14 @@ def pool_stream(device: object = None, *, priority: int = 0) -> "Stream":
         least, greatest = cuda.Stream.priority_range()
         if not (is_whole_number(priority) and greatest <= priority <= least):
             raise InvalidArgumentError(
-                f"priority takes {least} down to {greatest}, the most urgent, not {priority!r:.40}."
+                f"priority takes {least} down to {greatest}, the most urgent, not {briefly(priority)}."
             )
         return cuda.Stream(priority=int(priority))  # type: ignore[no-any-return]
 
 
 def checked_handle(handle: int) -> int:
     if not (is_whole_number(handle) and (handle == 0 or (_LOWEST_ADDRESS <= handle < 2**63 and handle % 2 == 0))):
-        raise InvalidArgumentError(f"{handle!r:.80} is not the address of a stream.")
+        raise InvalidArgumentError(f"{briefly(handle)} is not the address of a stream.")
     return int(handle)
 
 

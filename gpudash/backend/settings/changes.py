@@ -12,7 +12,7 @@ from gpudash.backend import torch_access
 from gpudash.backend.settings import allocator_options, values
 from gpudash.backend.settings.spec import Restore, Values
 from gpudash.backend.settings.table import PRESETS, SPECS
-from gpudash.model.errors import InvalidArgumentError, UnavailableError, first_line
+from gpudash.model.errors import InvalidArgumentError, UnavailableError, briefly, first_line
 from gpudash.model.result import Results
 from gpudash.model.settings import SettingChange, Value
 
@@ -140,7 +140,9 @@ def preset(name: object) -> dict[str, Value]:
     if name == "defaults":
         return {key: values.spec_of(key).default for key in SPECS}
     if not isinstance(name, str) or name not in PRESETS:
-        raise InvalidArgumentError(f"There is no preset {name!r:.80}. The presets are: {', '.join(PRESETS)}, defaults.")
+        raise InvalidArgumentError(
+            f"There is no preset {briefly(name)}. The presets are: {', '.join(PRESETS)}, defaults."
+        )
     return PRESETS[name]
 
 

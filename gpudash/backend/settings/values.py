@@ -12,7 +12,7 @@ from gpudash.backend.settings import allocator_options
 from gpudash.backend.settings.kernel_rows import ATTENTION_BACKENDS, REDUCTIONS
 from gpudash.backend.settings.spec import Spec, Values
 from gpudash.backend.settings.table import SPECS
-from gpudash.model.errors import InvalidArgumentError, UnavailableError, UnknownSettingError
+from gpudash.model.errors import InvalidArgumentError, UnavailableError, UnknownSettingError, briefly
 from gpudash.model.settings import Setting, Value
 
 _DECIMALS = 6
@@ -30,7 +30,7 @@ def spec_of(key: object) -> Spec:
     if not (isinstance(key, str) and key in SPECS):
         close = difflib.get_close_matches(str(key)[:200], SPECS, n=1)
         hint = f" Did you mean {close[0]!r}?" if close else ""
-        raise UnknownSettingError(f"There is no setting {key!r:.80}.{hint} The settings are: {', '.join(SPECS)}.")
+        raise UnknownSettingError(f"There is no setting {briefly(key)}.{hint} The settings are: {', '.join(SPECS)}.")
     spec, torch = SPECS[key], torch_access.loaded()
     return dataclasses.replace(spec, **spec.fit_to_machine(torch)) if spec.fit_to_machine and torch else spec
 
@@ -103,7 +103,7 @@ def checked_value(key: object, given: object) -> Value:
         value = value.replace(" ", "")
     is_right_type = isinstance(value, Value) and type(value) is type(spec.default)
     if not (is_right_type and (value in spec.choices if spec.choices else spec.domain.accepts(value))):
-        raise InvalidArgumentError(f"{key} takes {takes(spec)}, not {given!r:.80}.")
+        raise InvalidArgumentError(f"{key} takes {takes(spec)}, not {briefly(given)}.")
     return value  # type: ignore[return-value]
 
 
