@@ -1,13 +1,16 @@
 """Two days of samples on a fast clock: what they add to the kernel and to the page's heap."""
 
 import random
+import threading
 import time
 
 import psutil
 
 import gpudash
+from benchmarks.gil import longest_hold
 from gpudash.live import lifecycle
 from gpudash.live.lanes import INTERVAL_SECONDS
+from gpudash.widgets.wire import pack
 
 HOURS_PER_LEG, LEGS = 12, 4
 _noise = random.Random(0)
@@ -46,7 +49,18 @@ class FastClock:
                         self._history.add(f"{key}/{name}", round(self._now + count * period, 3), value())
             self._now += 1
         time.sleep(2)  # for the page's last update
+        return self._growth()
+
+    def _growth(self):
         return psutil.Process().memory_info().rss - self._first_bytes
+
+    def reload_report(self):
+        """A page that is opened or reloaded is sent the whole history, by a thread beside the training."""
+        sender = threading.Timer(0.1, lambda: pack(self._history.update_since(None)))
+        sender.start()
+        hold = longest_hold(2)
+        sender.join()
+        return f"longest hold of the GIL {1000 * hold:.1f} ms, kernel {self._growth() / 1e6:+.1f} MB"
 
 
 def main():
@@ -64,6 +78,7 @@ def main():
             grown, heap = int(page.execute(f"print(clock.run({HOURS_PER_LEG}))")), page.heap_bytes()
             print(f"{leg * HOURS_PER_LEG} h: kernel {grown / 1e6:+.1f} MB (budget 20), heap {heap / 1e6:.1f} MB")
         print(f"  browser, with all of it in view: {page.browser_share('[clock.run(0) for _ in range(5)]')[0]:.1%}")
+        print(f"  sending all of it again: {page.execute('print(clock.reload_report())')}")
         page.frames.clear()
         page.page.evaluate("jupyterapp.commands.execute('notebook:clear-all-cell-outputs')")
         print(f"  a new dashboard then: {page.show()}, with {sum(map(len, page.frames)) / 1e6:.2f} MB")

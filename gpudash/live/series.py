@@ -1,16 +1,14 @@
 """One figure over time, in bounded memory: every recent sample, and buckets for the rest of a day."""
 
 import bisect
-import itertools
 import math
 from array import array
 from collections.abc import Sequence
 
+from gpudash.model.cells import Cells, cells_of
 from gpudash.model.feed import DETAIL_SECONDS, TIERS
 
 _TRIM_SLACK_SECONDS = 10  # trimming moves every row, so it is done in batches
-
-Flat = list[float | None]
 
 
 class Table:
@@ -35,12 +33,11 @@ class Table:
             for column in (self.times, *self.values):
                 del column[:count]
 
-    def rows_after(self, revision: int) -> Flat:
+    def rows_after(self, revision: int) -> Cells:
         if not self.revisions or self.revisions[-1] <= revision:
             return []
         first = bisect.bisect_right(self.revisions, revision)
-        rows = zip(*(column[first:] for column in (self.times, *self.values)), strict=True)
-        return [None if math.isnan(cell) else cell for cell in itertools.chain.from_iterable(rows)]
+        return cells_of([column[first:] for column in (self.times, *self.values)])
 
 
 def _known(values: Sequence[float]) -> Sequence[float]:
@@ -65,7 +62,7 @@ class Series:
         if time >= self._next_fold:
             self._fold(revision, time)
 
-    def add_buckets(self, revision: int, width: int, cells: Sequence[float | None]) -> None:
+    def add_buckets(self, revision: int, width: int, cells: Cells) -> None:
         """Takes buckets that were closed elsewhere, unless it has them already."""
         table = self.buckets[width]
         for at in range(0, len(cells), 4):

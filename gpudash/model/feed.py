@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Protocol
 
+from gpudash.model.cells import Cells
 from gpudash.model.result import Result
 from gpudash.model.units import format_change, format_field
 
@@ -15,6 +16,8 @@ class Tier(NamedTuple):
 
 TICK_SECONDS = 0.9
 """How often watchers are sent an update. Each costs a millisecond, so a page scrolls through it in steps."""
+SLOW_TICK_SECONDS = 2 * TICK_SECONDS
+"""The same for a page during a long cell."""
 DETAIL_SECONDS = 5 * 60
 """How long a history keeps every sample. After that it has only buckets."""
 TIERS = (Tier(5, 60 * 60), Tier(60, 24 * 60 * 60))
@@ -92,9 +95,9 @@ class Update:
     now: float
     parts: Mapping[str, Any]
     """The present value of each part that changed, such as `devices` or `memory/<device key>`."""
-    samples: Mapping[str, list[float | None]]
+    samples: Mapping[str, Cells]
     """For each series: time, value, time, value, and so on."""
-    buckets: Mapping[str, Mapping[int, list[float | None]]]
+    buckets: Mapping[str, Mapping[int, Cells]]
     """For each series and bucket width in seconds: start, minimum, maximum, mean, and so on."""
     marks: list[Mark]
 

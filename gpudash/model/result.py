@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
+from gpudash.model.cells import PackedCells
 from gpudash.model.units import format_field, printable
 
 _MOST_PRINTED_ROWS = 60
@@ -22,8 +23,10 @@ def to_plain(value: Any) -> Any:
     return value
 
 
-def _fields(result: "Result") -> dict[str, Any]:
-    return {name: value for name, value in vars(result).items() if value or name != "missing"}
+def _encodable(value: object) -> object:
+    if isinstance(value, PackedCells):
+        return value[:]
+    return {name: item for name, item in vars(value).items() if item or name != "missing"}
 
 
 def to_json(value: Any) -> bytes:
@@ -31,7 +34,7 @@ def to_json(value: Any) -> bytes:
     return _ENCODER.encode(value).encode()
 
 
-_ENCODER = json.JSONEncoder(separators=(",", ":"), default=_fields, check_circular=False)
+_ENCODER = json.JSONEncoder(separators=(",", ":"), default=_encodable, check_circular=False)
 
 
 def table(rows: Iterable[Sequence[str]], headers: Sequence[str] = (), style: str = "simple") -> str:

@@ -1,6 +1,6 @@
 """A device's past, as `gpudash.history()` gives it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,7 +40,7 @@ def _adds_nothing(bucket: _Row, width: int, finer: list[_Row]) -> bool:
 
 def curve_of(update: Update, series: str) -> Curve:
     """The finest rows that there are for each stretch of time."""
-    samples: list[Any] = update.samples.get(series, [])
+    samples: Sequence[Any] = update.samples.get(series, [])
     rows: list[_Row] = [(time, value, value, value) for time, value in zip(samples[::2], samples[1::2], strict=True)]
     for width, cells in sorted(update.buckets.get(series, {}).items()):
         buckets: list[Any] = list(zip(*(cells[column::4] for column in range(4)), strict=True))

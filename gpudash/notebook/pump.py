@@ -8,7 +8,7 @@ import time
 from typing import Any, Protocol
 
 from gpudash.backend.ipython_access import current_shell
-from gpudash.model.feed import TICK_SECONDS
+from gpudash.model.feed import SLOW_TICK_SECONDS, TICK_SECONDS
 from gpudash.notebook.cells import cells
 from gpudash.notebook.tap import Job, Receiver, Tap
 
@@ -94,7 +94,7 @@ class Pump:
                 idle_at = idle_at if cells.are_running() else now
                 # Training has the better use for the CPU. A deaf kernel keeps its pace, since it repeats lost updates.
                 is_training = self.hears_during_cells and now - idle_at > _LONG_CELL_SECONDS
-                due = now + TICK_SECONDS * (2 if is_training else 1)
+                due = now + (SLOW_TICK_SECONDS if is_training else TICK_SECONDS)
             with contextlib.suppress(Exception):  # queue.Empty, or a job's own trouble
                 job = inbox.get(timeout=max(0.0, due - time.monotonic()))
                 if job is None:

@@ -4,26 +4,43 @@ import functools
 import hashlib
 import importlib.util
 import zlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from gpudash.figures.charts import CHARTS
 from gpudash.figures.palette import COLORS, SITE_COLORS, TRACE_KINDS
+from gpudash.model.cells import PackedCells
 from gpudash.model.errors import UnavailableError
-from gpudash.model.feed import DETAIL_SECONDS, TIERS
+from gpudash.model.feed import DETAIL_SECONDS, SLOW_TICK_SECONDS, TIERS, Update
 from gpudash.model.result import to_json
 
 _STATIC = Path(__file__).with_name("static")
-_SMALL_BYTES = 1 << 15
 LOADER = (_STATIC / "loader.js").read_text(encoding="utf-8")
 
 
-def pack(value: object) -> bytes:
-    text = to_json(value)
-    if len(text) > _SMALL_BYTES:
-        return zlib.compress(text, 4)  # twice as fast as the default, and 4% larger
+def _json_pieces(value: object, depth: int) -> Iterator[bytes]:
+    """Split at the keys of objects, down to that depth."""
+    if not (depth and isinstance(value, Mapping) and value):
+        yield to_json(value)
+        return
+    for place, (key, item) in enumerate(value.items()):
+        yield (b"," if place else b"{") + to_json(str(key)) + b":"
+        yield from _json_pieces(item, depth - 1)
+    yield b"}"
+
+
+def _pack_long(fields: Mapping[str, object]) -> bytes:
+    """Series by series, since a day's text takes as much memory as the history itself."""
+    packer = zlib.compressobj(4)  # twice as fast as the default, and 4% larger
+    return b"".join([*map(packer.compress, _json_pieces(fields, 2)), packer.flush()])
+
+
+def pack(update: Update) -> bytes:
+    if update.after == 0 or any(isinstance(cells, PackedCells) for cells in update.samples.values()):
+        return _pack_long(vars(update))
     # By default zlib sets up 256 kB of tables, which takes longer than packing an update does.
     packer = zlib.compressobj(1, wbits=12, memLevel=4)
-    return packer.compress(text) + packer.flush()
+    return packer.compress(to_json(update)) + packer.flush()
 
 
 def _plotly_js() -> str:
@@ -38,7 +55,7 @@ def _plotly_js() -> str:
 def assets() -> bytes:
     """About 1.5 MB, nearly all of it plotly.js. A page needs it once, however many dashboards it has."""
     # Modules go by their file name alone, so no two may share one.
-    return pack(
+    return _pack_long(
         {
             "plotly": _plotly_js(),
             "modules": {path.name: path.read_text(encoding="utf-8") for path in sorted(_STATIC.rglob("*.js"))},
@@ -48,6 +65,7 @@ def assets() -> bytes:
             "siteColors": SITE_COLORS,
             "traceKinds": list(TRACE_KINDS.items()),
             "keptSeconds": {0: DETAIL_SECONDS} | dict(TIERS),
+            "slowTickSeconds": SLOW_TICK_SECONDS,
         }
     )
 

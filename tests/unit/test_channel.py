@@ -9,6 +9,7 @@ from gpudash.model.errors import InvalidArgumentError
 from gpudash.model.feed import TICK_SECONDS
 from gpudash.model.result import to_json
 from gpudash.widgets.channel import LEASE_SECONDS, Channel
+from gpudash.widgets.wire import assets, pack
 from tests.mutation import mutated
 from tests.support import eventually
 
@@ -110,3 +111,22 @@ def test_no_message_from_a_page_raises_or_silences_another_page(wire):
     eventually(lambda: not wire.channel._working)
     assert wire.tick()
     assert all("failure" not in content and to_json(content) for content, _ in wire.sent)
+
+
+def test_an_update_arrives_whole_whether_it_is_long_or_short(history, clock):
+    history.put("part", {"nested": {1: [None]}})
+    start = history.update_since(None).cursor
+    values = [None if second % 7 == 0 else second for second in range(4000)]
+    for second, value in enumerate(values):
+        if second == len(values) - 2:
+            recent = history.update_since(start).cursor
+        history.add('a "series"', clock.now + second, value)
+    for cursor, least in ((None, 300), (start, 300), (recent, 2)):
+        update = history.update_since(cursor)
+        arrived = json.loads(zlib.decompress(pack(update)))
+        assert arrived == json.loads(to_json(update))
+        assert arrived["samples"]['a "series"'][1::2][-least:] == values[-least:]
+
+
+def test_the_pages_code_is_json_with_the_periods_that_the_kernel_keeps():
+    assert json.loads(zlib.decompress(assets()))["keptSeconds"] == {"0": 300, "5": 3600, "60": 86400}

@@ -85,7 +85,7 @@ function mount(host, shared) {
  */
 export function connect(model, inbox, assets) {
   const store = new Store(assets.keptSeconds);
-  const link = new Link(model, inbox, store, assets.unpack);
+  const link = new Link(model, inbox, store, assets);
   return {
     mount: (/** @type {HTMLElement} */ host) => mount(host, { assets, options: model.get("_options"), store, link }),
     close: () => link.close(),

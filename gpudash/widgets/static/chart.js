@@ -11,7 +11,6 @@ import { columnEdges, grounded, thinLane, thinLine } from "./thin.js";
 const PIXELS_PER_COLUMN = 2;
 const PIXELS_PER_LANE_COLUMN = 3;
 const SCROLLING = ".scatterlayer, .heatmaplayer, .xaxislayer-above, .gridlayer > .x";
-const SPARE_SECONDS = 1.6;
 export const CONFIG = { displayModeBar: false, doubleClick: false, showTips: false, showAxisRangeEntryBoxes: false };
 
 /**
@@ -70,7 +69,7 @@ export class Chart {
   draw(device, lanes) {
     const width = this.element.clientWidth;
     if (this.#isDragging || !width) return; // a redraw would drop the zoom box
-    const { store, view } = this.#context;
+    const { assets, store, view } = this.#context;
     const [start, end] = view.range;
     const theme = this.element.closest(".gpudash")?.getAttribute("data-theme");
     const scale = Math.round(100 * Math.log(end - start));
@@ -88,7 +87,12 @@ export class Chart {
     ].join();
     // Plotting takes some 50 ms, so between two updates the picture is only moved. A pointer needs it exact.
     const ahead = end - this.#plotted.end;
-    if (looks !== this.#plotted.looks || ahead < 0 || ahead > SPARE_SECONDS || this.element.matches(":hover")) {
+    if (
+      looks !== this.#plotted.looks ||
+      ahead < 0 ||
+      ahead > assets.slowTickSeconds ||
+      this.element.matches(":hover")
+    ) {
       this.#plot(device, lanes, [start, end], width);
       this.#plotted = { looks, end };
     }
@@ -106,7 +110,8 @@ export class Chart {
    * @param {number} width
    */
   #plot(device, lanes, range, width) {
-    const covered = /** @type {Range} */ ([range[0], range[1] + Math.min(SPARE_SECONDS, range[1] - range[0])]);
+    const spare = Math.min(this.#context.assets.slowTickSeconds, range[1] - range[0]);
+    const covered = /** @type {Range} */ ([range[0], range[1] + spare]);
     const filled = this.#spec.data.map((spec, index) => ({
       ...structuredClone(spec),
       uid: `trace${index}`,

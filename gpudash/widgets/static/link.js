@@ -6,7 +6,6 @@
 const HEARTBEAT_MS = 3000;
 const SILENCE_MS = 5000;
 const STEP_SECONDS = 0.45;
-const LONGEST_REGULAR_SECONDS = 2.2;
 
 export class Link {
   /** Called after every change. @type {Set<() => void>} */
@@ -26,7 +25,7 @@ export class Link {
   #queue = Promise.resolve();
   #model;
   #store;
-  #unpack;
+  #assets;
   #timer;
   /** Unlike a hidden page, one that has left is sent nothing even by a kernel that cannot hear it come back. */
   leave = () => void this.#send({ do: "leave" });
@@ -35,12 +34,12 @@ export class Link {
    * @param {Model} model
    * @param {Inbox} inbox
    * @param {Store} store
-   * @param {Assets["unpack"]} unpack
+   * @param {Assets} assets
    */
-  constructor(model, inbox, store, unpack) {
+  constructor(model, inbox, store, assets) {
     this.#model = model;
     this.#store = store;
-    this.#unpack = unpack;
+    this.#assets = assets;
     // Unpacking is asynchronous, and updates must apply in order.
     inbox.deliver = (content, buffers) => (this.#queue = this.#queue.then(() => this.#receive(content, buffers)));
     for (const message of inbox.early.splice(0)) inbox.deliver(...message);
@@ -145,7 +144,7 @@ export class Link {
   async #receive({ heard, working, outcome, failure }, [packed, answer]) {
     this.failure = failure ?? null;
     try {
-      if (packed?.byteLength) this.#apply(await this.#unpack(packed));
+      if (packed?.byteLength) this.#apply(await this.#assets.unpack(packed));
     } catch (error) {
       this.failure = `An update could not be read: ${error}`;
     }
@@ -172,7 +171,7 @@ export class Link {
     this.#latestTime = update.now;
     clearTimeout(this.#nextStep);
     this.#store.apply(update);
-    if (!update.after || seconds > LONGEST_REGULAR_SECONDS) return;
+    if (!update.after || seconds > this.#assets.slowTickSeconds + STEP_SECONDS) return;
     const steps = Math.max(1, Math.round(seconds / STEP_SECONDS));
     /** @param {number} left */
     const step = (left) => {

@@ -24,6 +24,7 @@ export interface Assets {
   traceKinds: [string, string][];
   /** By bucket width, where 0 stands for the samples themselves. */
   keptSeconds: Record<string, number>;
+  slowTickSeconds: number;
 }
 
 export interface Options {
