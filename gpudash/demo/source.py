@@ -8,7 +8,6 @@ from gpudash.demo.runner import Runner
 from gpudash.live import recording
 from gpudash.live.local import LocalSource
 from gpudash.live.replay import Loop
-from gpudash.live.settings_desk import SettingsDesk
 from gpudash.model.errors import UnavailableError
 from gpudash.model.feed import Command, Cursor, Update
 
@@ -22,7 +21,7 @@ class DemoSource(LocalSource):
         self._runner = Runner(self.sampler.history)
         self._loop: Loop | None = None
         self._local_cursor: Cursor | None = None
-        self._commands_without_gpu = {"import_torch", "start_demo", *SettingsDesk(self.sampler.switchboard).commands}
+        self._commands_without_gpu = {"import_torch", "start_demo", *self._settings_desk.commands}
         if offers_workload:
             self._commands |= {"start_demo": self._start_demo, "stop_demo": lambda _: self._runner.stop()}
 

@@ -16,6 +16,7 @@ class LocalSource:
     def __init__(self) -> None:
         self.sampler = lifecycle.hold(self, on_stop=self.close)
         self._next_refresh = 0.0
+        self._settings_desk = SettingsDesk(self.sampler.switchboard)
         self._commands: dict[str, Callable[[Command], bytes | None]] = {
             "sample_streams": self._sample_streams,
             "refresh_streams": self._refresh_streams,
@@ -26,7 +27,7 @@ class LocalSource:
             "empty_cache": self.sampler.allocator.empty_cache,
             **self.sampler.captures.commands,
             **AccountsDesk(self.sampler).commands,
-            **SettingsDesk(self.sampler.switchboard).commands,
+            **self._settings_desk.commands,
         }
 
     @property
