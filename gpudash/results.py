@@ -31,6 +31,7 @@ from gpudash.model.snapshot import (
 from gpudash.model.system import Fact, System
 from gpudash.model.timeline import Curve
 from gpudash.model.trace import Gap, GpuActivity, HostSync, Kernel, PageableCopy, StreamActivity, Work
+from gpudash.remote.metrics_server import MetricsServer
 
 __all__ = [
     "Advice",
@@ -58,6 +59,7 @@ __all__ = [
     "LeakSuspect",
     "Mark",
     "Memory",
+    "MetricsServer",
     "OomReport",
     "PageableCopy",
     "Part",

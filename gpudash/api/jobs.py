@@ -1,16 +1,12 @@
 """Other processes: being watched by them, and finding them."""
 
-from typing import TYPE_CHECKING
-
 from gpudash.model.errors import InvalidArgumentError, briefly
 from gpudash.model.job import Job
 from gpudash.model.result import Results
 from gpudash.notebook.source import follow_cells
-from gpudash.remote import publisher
+from gpudash.remote import metrics_server, publisher
+from gpudash.remote.metrics_server import MetricsServer
 from gpudash.remote.roster import Roster
-
-if TYPE_CHECKING:
-    from gpudash.remote.metrics import MetricsServer
 
 
 def publish(*, read_only: bool = False) -> None:
@@ -33,12 +29,10 @@ def jobs() -> Results[Job]:
     return Results(found, None if found else "No process is published. Call gpudash.publish(), or use `gpudash run`.")
 
 
-def serve_metrics(port: int, *, host: str = "127.0.0.1") -> "MetricsServer":
+def serve_metrics(port: int, *, host: str = "127.0.0.1") -> MetricsServer:
     """Serves Prometheus metrics on `port` plus this process's local rank. Needs prometheus-client."""
     if type(port) is not int or not isinstance(host, str) or not host:
         raise InvalidArgumentError(
             f"Metrics need a port number and a host's name or address, not {briefly(port)} and {briefly(host)}."
         )
-    from gpudash.remote import metrics  # noqa: PLC0415 - an optional dependency
-
-    return metrics.serve(port, host)
+    return metrics_server.serve(port, host)

@@ -1,7 +1,6 @@
 """`gpudash run`. It becomes the command, so arguments, signals, output and exit status are simply the command's."""
 
 import glob
-import importlib
 import json
 import os
 import re
@@ -17,7 +16,7 @@ from typing import NoReturn
 from gpudash.cli.watched import VARIABLE, Options, inherited_options, tagged
 from gpudash.live import locks
 from gpudash.model.errors import ExistingFileError, FileAccessError, MissingFileError, file_error
-from gpudash.remote import sockets
+from gpudash.remote import metrics_server, sockets
 
 _BOOT = Path(__file__).with_name("boot")
 _LAUNCHER_MODULES = re.compile(
@@ -76,7 +75,7 @@ def run(words: Sequence[str], options: Options, *, overwrite: bool) -> NoReturn:
     command = _resolve(words)
     sockets.folder()
     if options.metrics_port:
-        importlib.import_module("gpudash.remote.metrics")  # says what to install, before the job starts
+        metrics_server.check_installed()  # before the job starts
     if options.record:
         _clear_the_way(Path(options.record), overwrite=overwrite)
     if outer := inherited_options():  # a launcher script may use `gpudash run` itself

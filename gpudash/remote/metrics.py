@@ -1,23 +1,14 @@
 """Prometheus metrics. A scrape reads what the sampler last saw, so it touches neither torch nor NVML."""
 
-import functools
-import os
-import socketserver
-import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from gpudash.backend import identity
-from gpudash.live import lifecycle
-from gpudash.live.history import History
-from gpudash.model.errors import InvalidArgumentError, UnavailableError
-from gpudash.model.gpu import Device
+import prometheus_client
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-try:
-    import prometheus_client
-    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-except ImportError:
-    raise UnavailableError("Metrics need prometheus-client. Install it with: pip install prometheus-client") from None
+from gpudash.backend import identity
+from gpudash.live.history import History
+from gpudash.model.gpu import Device
 
 
 class _Spec(NamedTuple):
@@ -67,7 +58,7 @@ def _family(spec: _Spec, labels: list[str], results: list[tuple[list[str], Any]]
     return family
 
 
-class _Collector(prometheus_client.registry.Collector):
+class Collector(prometheus_client.registry.Collector):
     def __init__(self, history: History) -> None:
         self._history = history
 
@@ -92,54 +83,3 @@ class _Collector(prometheus_client.registry.Collector):
         for gpu in gpus:
             info.add_metric([str(gpu.uuid), rank, gpu.name or ""], 1)
         yield info
-
-
-class MetricsServer(lifecycle.Stoppable):
-    def __init__(self, first_port: int, host: str) -> None:
-        self._asked_for = (first_port, host)
-        self.port = first_port + (identity.local_rank() or 0)
-        if not 0 < self.port < 1 << 16:
-            raise InvalidArgumentError(f"{self.port} is not a port: ports run from 1 to 65535.")
-        # A registry of our own, so that the job's own Prometheus metrics are left alone.
-        registry = prometheus_client.CollectorRegistry()
-        try:
-            self._server, self._thread = prometheus_client.start_http_server(self.port, host, registry)
-        except (OSError, UnicodeError) as error:
-            reason = getattr(error, "strerror", None) or error
-            raise UnavailableError(f"Cannot serve metrics on {host}:{self.port}: {reason}.") from None
-        self._thread.name = "gpudash-metrics"
-        self._server.handle_error = lambda *_: None  # type: ignore[method-assign]  # it would print in the job's output
-        # One connection at a time and briefly, or idle ones would pile up threads and descriptors in the job.
-        self._server.RequestHandlerClass = type("Handler", (self._server.RequestHandlerClass,), {"timeout": 2})  # type: ignore[arg-type]
-        self._server.process_request = functools.partial(socketserver.BaseServer.process_request, self._server)  # type: ignore[method-assign]
-        registry.register(_Collector(lifecycle.hold(self, on_stop=self.stop).history))
-        _servers.add(self)
-
-    def stop(self) -> None:
-        if self._thread.is_alive():
-            self._server.shutdown()
-            self._thread.join()
-        self._server.server_close()
-        lifecycle.release(self)
-
-    def __repr__(self) -> str:
-        return f"<MetricsServer on port {self.port}>"
-
-
-_servers: "weakref.WeakSet[MetricsServer]" = weakref.WeakSet()
-
-
-def serve(first_port: int, host: str) -> MetricsServer:
-    """Asking twice, as a script does that is also run with `--metrics-port`, gives the same server."""
-    running = (server for server in _servers if server._thread.is_alive() and server._asked_for == (first_port, host))
-    return next(running, None) or MetricsServer(first_port, host)
-
-
-def _close_in_child() -> None:
-    """Or a DataLoader worker that outlived the job would keep the port from its restart."""
-    for server in _servers:
-        server._server.socket.close()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_close_in_child)

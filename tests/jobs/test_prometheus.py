@@ -5,6 +5,7 @@ import re
 import shutil
 import socket
 import subprocess
+import sys
 import urllib.request
 from urllib.parse import urlencode
 
@@ -85,3 +86,12 @@ def test_a_taken_port_is_an_error_for_a_call_and_one_line_for_a_job(tmp_path):
         with Running(tmp_path, "--metrics-port", port, "-c", "print('trained')") as job:
             assert job.process.wait(60) == 0
     assert re.fullmatch(r"gpudash: Cannot serve metrics .* The job goes on.\ntrained\n", job.log.read_text())
+
+
+def test_without_the_client_library_it_says_what_to_install_and_runs_nothing():
+    prelude = "import sys; sys.modules['prometheus_client'] = None; import gpudash.results, runpy; "
+    for code in ("gpudash.serve_metrics(9470)", "runpy.run_module('gpudash', run_name='__main__')"):
+        command = [sys.executable, "-c", prelude + code, "run", "--metrics-port", "9470", "-c", "print('trained')"]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        assert (done.returncode, done.stdout) == (1, "")
+        assert "pip install prometheus-client" in done.stderr
