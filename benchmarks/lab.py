@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 from playwright.sync_api import sync_playwright
 
+from gpudash.widgets.dashboard import PANELS
 from tests.browser.servers import Tab, launch_chromium, start_lab
 from tests.support import ROOT
 
@@ -47,7 +48,7 @@ class Notebook(Tab):
 
     def open_view(self, name):
         """A tab, or one of the Memory tab's views."""
-        is_tab = name in ("Overview", "Streams", "Settings", "System")
+        is_tab = name.lower() in PANELS
         self.open_tab(name if is_tab else "Memory")
         if not is_tab:
             self.page.get_by_role("button", name=name, exact=True).click()

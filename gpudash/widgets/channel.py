@@ -107,7 +107,7 @@ class Channel:
             refusal = refusal_for(error)
         with self._lock, contextlib.suppress(Exception):  # the dashboard may have been closed meanwhile
             self._working.discard((name, message_id))
-            has_outcome = refusal or command.get("do") in SLOW_COMMANDS
+            has_outcome = refusal or answer or command.get("do") in SLOW_COMMANDS
             self._send_since(
                 self._cursors[-1], outcome=[name, message_id, refusal] if has_outcome else None, answer=answer
             )

@@ -5,6 +5,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
+from gpudash.widgets.dashboard import PANELS
 from tests.support import eventually
 
 TWO_GPUS = """
@@ -73,7 +74,8 @@ def test_keyboard_theme_and_width(tab, lab):
     page.keyboard.press("ArrowRight")
     expect(page.get_by_text("No allocator figures: torch is not imported yet")).to_be_visible()
     page.keyboard.press("End")
-    page.keyboard.press("ArrowLeft")
+    for _ in PANELS[PANELS.index("settings") + 1 :]:
+        page.keyboard.press("ArrowLeft")
     expect(page.get_by_role("button", name="Import torch now")).to_be_visible()
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")

@@ -27,6 +27,7 @@ class Wire:
         if command.get("do") != "good":
             raise InvalidArgumentError("Refused.")
         self.commands.append(command)
+        return command.get("answer")
 
     def _updates_from(self, action):
         self.sent.clear()
@@ -130,3 +131,9 @@ def test_an_update_arrives_whole_whether_it_is_long_or_short(history, clock):
 
 def test_the_pages_code_is_json_with_the_periods_that_the_kernel_keeps():
     assert json.loads(zlib.decompress(assets()))["keptSeconds"] == {"0": 300, "5": 3600, "60": 86400}
+
+
+def test_the_answer_of_a_quick_command_reaches_the_page(wire):
+    wire.say("good", answer=b"42")
+    [(content, (_, answer))] = wire.sent
+    assert (content["outcome"], answer) == (["p", 7, None], b"42")

@@ -6,6 +6,7 @@ import pytest
 import gpudash
 from gpudash.model.gpu import Process
 from gpudash.model.result import Results
+from gpudash.widgets.dashboard import PANELS
 from tests import settings_manual
 from tests.support import ROOT
 
@@ -33,7 +34,7 @@ def test_text_from_a_driver_stays_text():
 
 
 def test_an_unknown_panel_is_refused_with_the_choices():
-    with pytest.raises(gpudash.InvalidArgumentError, match="overview, memory, streams, settings"):
+    with pytest.raises(gpudash.InvalidArgumentError, match=", ".join(PANELS)):
         gpudash.show("memroy")
 
 

@@ -13,7 +13,7 @@ import { Scene } from "./snapshot/scene.js";
 import { snapshots } from "./snapshot/snapshots.js";
 import { Store } from "./store.js";
 import { Surface } from "./surface.js";
-import { tabs } from "./tabs.js";
+import { needsDevice, tabs } from "./tabs.js";
 import { traceView } from "./trace/trace_view.js";
 import { traces } from "./trace/traces.js";
 import { View } from "./view.js";
@@ -50,7 +50,7 @@ function mount(host, shared) {
   const surface = new Surface();
   surface.isSeen = false;
   const context = { ...shared, view: new View(store, surface.redraw) };
-  const showsGpus = options.panels.some((name) => name !== "settings" && name !== "system");
+  const showsGpus = options.panels.some(needsDevice);
   const alone = { snapshot: snapshots, trace: traces }[options.panels[0]];
   const builders = alone ? [alone] : [header, oomBanner, jobs, demo, ...(showsGpus ? [cards] : []), tabs];
   /** @type {Panel[]} */

@@ -123,8 +123,9 @@ export class Chart {
     if (!data.some(({ meta }) => meta.marks)) delete layout.yaxis9;
     if (layout.yaxis8 && !data.some(({ meta }) => meta.spans)) {
       // With no span to show, the other axes share their band.
-      const [axes, top] = [[layout.yaxis, layout.yaxis2, layout.yaxis3].filter(Boolean), layout.yaxis.domain[1]];
-      for (const axis of axes) axis.domain = axis.domain.map((/** @type {number} */ edge) => edge / top);
+      const axes = Object.keys(layout).filter((name) => /^yaxis[2-7]?$/.test(name));
+      const top = layout.yaxis.domain[1];
+      for (const name of axes) layout[name].domain = layout[name].domain.map((/** @type {number} */ y) => y / top);
     }
     layout.legend.uirevision = "keeps what the user has hidden";
     if (lanes) {

@@ -34,7 +34,6 @@ const BY_SUFFIX = new Map([
   ["watts", (value) => `${value.toFixed(0)} W`],
   ["celsius", (value) => `${value.toFixed(0)} °C`],
   ["mhz", (value) => `${value.toFixed(0)} MHz`],
-  ["seconds", (value) => `${value.toFixed(0)} s`],
   ["handle", (value) => `0x${value.toString(16)}`],
 ]);
 

@@ -2,7 +2,7 @@
 
 import { Chart } from "./chart.js";
 import { button, make, setText } from "./dom.js";
-import { formatField, sentence } from "./format.js";
+import { sentence } from "./format.js";
 import { Table } from "./table.js";
 import { traces } from "./trace/traces.js";
 
@@ -79,7 +79,7 @@ export function streams(context) {
       );
       const canChange = store.parts.get("origin")?.state === "live" && link.accepts("sample_streams");
       const isStale = items[0]?.memory_age_seconds > FRESH_SECONDS;
-      setText(age, isStale ? `Memory as of ${formatField(items[0], "memory_age_seconds")} ago.` : null);
+      setText(age, isStale ? `Memory as of ${items[0].memory_age_seconds.toFixed(0)} s ago.` : null);
       refresh.hidden = !canChange || !items.length || !(note || isStale);
       samplingLabel.hidden = !canChange;
       if (!unanswered) sampling.checked = store.parts.get("stream_sampling") === true;

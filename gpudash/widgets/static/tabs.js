@@ -19,18 +19,24 @@ const PANELS = {
 };
 
 /**
+ * What is no tab, such as a snapshot opened by itself, has charts too.
+ * @param {string} panel
+ */
+export const needsDevice = (panel) => PANELS[panel]?.needsDevice ?? true;
+
+/**
  * @param {Context} context
  * @returns {Panel}
  */
 export function tabs(context) {
   let open = 0;
   const entries = context.options.panels.map((name, index) => {
-    const { label, build, needsDevice } = PANELS[name];
+    const { label, build } = PANELS[name];
     const [panel, tabId, panelId] = [build(context), uniqueId(), uniqueId()];
     const attributes = { type: "button", role: "tab", id: tabId, "aria-controls": panelId };
     const tab = make("button", { ...attributes, click: () => choose(index) }, label);
     const page = make("div", { role: "tabpanel", id: panelId, "aria-labelledby": tabId }, panel.element);
-    return { panel, tab, page, needsDevice };
+    return { panel, tab, page, needsDevice: needsDevice(name) };
   });
 
   /** @param {number} index */
