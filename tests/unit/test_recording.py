@@ -14,7 +14,7 @@ from gpudash.live import recording
 from gpudash.live.recording import Encoder
 from gpudash.live.replay import frames_of
 from gpudash.model.feed import Update
-from tests.support import MIB, eventually, on_simulator
+from tests.support import MIB, ROOT, eventually, on_simulator
 
 HEADER = {"format": "gpudash-recording", "version": 1}
 FRAME = {"kind": "frame", "time": 5, "samples": {"x": [5, 1]}, "marks": [], "parts": {}}
@@ -126,3 +126,12 @@ def test_the_bundled_recording_is_whole_and_fills_every_figure():
     assert "Utilization" in [trace.name for trace in history.plot_overview().data]
     assert history.plot_streams().data[0].y[0] == "default"
     assert json.loads(json.dumps(history.to_dict()))["device"]["index"] == 0
+
+
+def test_a_recording_from_the_first_release_opens_whole():
+    path = ROOT / "tests/released/version1.gpudash"
+    assert recording.read(path).flaw is None
+    history = gpudash.history(source=path)
+    rows = {name: len(curve.times) for name, curve in history.curves.items()}
+    assert (len(rows), rows["allocated_bytes"], rows["power_watts"]) == (9, 904, 90)
+    assert [len(lane.times) for lane in history.lanes.values()] == [226, 219]
