@@ -28,7 +28,7 @@ from gpudash.api.sampling import open_recording
 from gpudash.cli.export import export
 from gpudash.cli.inspection import inspect
 from gpudash.widgets.wire import pack
-from tests.mutation import corrupted, mutated
+from tests.mutation import confused, corrupted, mutated
 
 MOST_BYTES, MOST_SECONDS = 3 << 30, 60
 ROUNDS_PER_FILE_ROUND = 25  # a file is read by a process of its own, which takes far longer
@@ -39,9 +39,12 @@ def ask_snapshot(opened):
     json.dumps([repr(opened), opened.to_dict()], allow_nan=False)
     for device in opened.devices:
         assert sum(each.size_bytes for each in opened.blocks(device)) == opened.summary(device).reserved_bytes
+        repr([opened.pools(device), opened.call_sites(device), opened.diff(opened, device)])
         with contextlib.suppress(gpudash.UnavailableError):  # it has no history
             assert all(each.size_bytes > 0 for each in opened.blocks(device, at="peak"))
             repr([opened.ooms(device), opened.events(device), opened.allocations(device, at="peak")])
+            repr([opened.pools(device, at="start"), opened.categories(device, at="peak"), opened.curve(device)])
+            repr([opened.growth(device), opened.leak_suspects(device)])
 
 
 def ask_trace(opened):
@@ -62,11 +65,12 @@ def ask_recording(path):
 
 
 def damage_snapshot(content, luck, path):
-    ask_snapshot(gpudash.load_snapshot(mutated(pickle.loads(content), luck)))
+    ask_snapshot(gpudash.load_snapshot(luck.choice([mutated, confused])(pickle.loads(content), luck)))
 
 
 def damage_trace(content, luck, path):
-    if found := chrome.from_value(json.loads(json.dumps(mutated(json.loads(content), luck)))):
+    damaged = luck.choice([mutated, confused])(json.loads(content), luck)
+    if found := chrome.from_value(json.loads(json.dumps(damaged))):
         ask_trace(trace.from_packed(parse(found).pack(), "damaged"))
 
 

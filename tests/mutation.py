@@ -29,6 +29,23 @@ def mutated(value, random):
     return value
 
 
+def confused(value, random):
+    """A copy that keeps its types, so that it passes a reader's first checks, but no longer makes sense."""
+    value = copy.deepcopy(value)
+    for _ in range(random.randint(1, 4)):
+        places = list(_places(value))
+        parent, key = random.choice(places)
+        if isinstance(parent, list):
+            moved = parent.pop(key)
+            for _ in range(random.randint(0, 2)):
+                parent.insert(random.randint(0, len(parent)), copy.deepcopy(moved))
+        elif type(parent[key]) is int and random.random() < 0.3:
+            parent[key] = max(0, parent[key] + random.choice([-1, 1]) * random.choice([1, 512, 1 << 20, parent[key]]))
+        else:
+            parent[key] = copy.deepcopy(random.choice([other[key] for other, name in places if name == key]))
+    return value
+
+
 def corrupted(content, random):
     """With a stretch overwritten, cut out or repeated, or the end cut off."""
     start = random.randrange(len(content))
