@@ -48,6 +48,7 @@ def assert_lost_updates_leave_no_gap(tab, training):
     eventually(lambda: longest_gap_ms() < 1500)
 
 
+@pytest.mark.ipykernel7
 def test_graphs_move_and_clicks_reach_torch(tab, lab, training):
     first = start(tab, lab, training)
     tab.trace("memory", "Allocated", f"trace.x.at(-1) > {first['x'][-1]} + 1000")
@@ -73,6 +74,7 @@ def test_graphs_move_and_clicks_reach_torch(tab, lab, training):
     expect(tab.page.locator(".jp-OutputArea")).to_contain_text(["KeyboardInterrupt"])
 
 
+@pytest.mark.ipykernel7
 def test_changes_that_could_kill_a_run_wait_or_ask(tab, lab, training):
     start(tab, lab, training)
     tab.open_tab("Settings")
@@ -96,6 +98,7 @@ def test_changes_that_could_kill_a_run_wait_or_ask(tab, lab, training):
     expect(setting(tab, "deterministic_algorithms")).to_have_value("error")
 
 
+@pytest.mark.ipykernel7
 def test_a_reload_keeps_the_history(tab, lab, training):
     first = start(tab, lab, training)["x"][0]
     tab.page.evaluate("jupyterapp.commands.execute('docmanager:save')")
@@ -109,6 +112,7 @@ def test_a_reload_keeps_the_history(tab, lab, training):
         training.stop()
 
 
+@pytest.mark.ipykernel7
 def test_nothing_is_sent_to_a_page_that_nobody_sees(tab, lab, training):
     start(tab, lab, training)
     tab.page.evaluate("jupyterapp.commands.execute('launcher:create').then(() => null)")
