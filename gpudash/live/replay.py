@@ -135,13 +135,14 @@ class Loop:
         self._frames = list(frames_of(recording))
         parts = {name: value for frame in self._frames for name, value in frame.parts.items()}
         self.recorded_on = recorded_on(parts, recording.start)
-        self._skipped_parts = skipped_parts
+        self._skipped_parts = (*skipped_parts, "devices")  # each lap would begin with none
         self._length = recording.end - recording.start
         self._position = recording.start + _LOOP_HEAD_START_SECONDS
         self._advanced_at = time.monotonic()
         self._played = 0
         self._lock = threading.Lock()
         self.history = History(lambda: round(self._position, 3))
+        self.history.put("devices", parts["devices"])
 
     def advance(self) -> None:
         with self._lock:

@@ -1,15 +1,18 @@
 import csv
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 import gpudash
+from gpudash.live import recording, replay
 from gpudash.live.history import History
 from gpudash.live.recorder import Scribe
 from gpudash.model.feed import Mark
 from gpudash.model.gpu import Device
 from gpudash.model.timeline import curve_of
+from tests.support import ROOT
 
 START, SECONDS, SPIKE_AT = 1_700_000_000.5, 7200, 1021
 
@@ -67,3 +70,13 @@ def test_csv_has_the_history_and_export_has_every_sample(recorded, tmp_path):
     assert len(rows("all.csv")) == SECONDS + 2
     spike, mark = rows("all.csv")[SPIKE_AT : SPIKE_AT + 2]
     assert (spike["series"], spike["maximum"], mark["text"]) == ("allocated_bytes", "9999", "'=cmd, 'x'")
+
+
+def test_a_loop_keeps_its_gpu_from_one_lap_to_the_next(monkeypatch, clock):
+    monkeypatch.setattr(replay, "time", SimpleNamespace(monotonic=clock))
+    played = recording.read(ROOT / "tests/released/version1.gpudash")  # it begins before the GPU was found
+    loop = replay.Loop(played, skipped_parts=())
+    while loop.history.clock() < played.end + 5:
+        clock.now += 0.1
+        loop.advance()
+        assert len(loop.history.parts()["devices"]) == 1
