@@ -7,6 +7,7 @@ import { scrubber } from "./scrubber.js";
 /** @import {Context} from "./types" */
 
 const WINDOWS = { "1 min": 60, "5 min": 300, "15 min": 900, "1 h": 3600, "6 h": 21600, "24 h": 86400, All: Infinity };
+const LONGEST_INLINE_CHARACTERS = 40;
 const NOTICE_PARTS = ["source_notice", "crash_notice", "recorder_notice"];
 const SILENCE = "The kernel has gone quiet. It may be inside a call that holds the GIL, or it may have ended.";
 
@@ -44,6 +45,7 @@ export function header(context) {
       setText(state, stateName);
       state.dataset.state = stateName;
       setText(description, origin?.description);
+      description.classList.toggle("gd-long", origin?.description?.length > LONGEST_INLINE_CHARACTERS);
       if (document.activeElement !== windows) windows.value = String(view.window);
       setText(pause, !origin?.process && !view.isPaused ? null : view.isPaused ? "Resume" : "Pause");
       unzoom.hidden = !view.zoom;
