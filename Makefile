@@ -44,6 +44,7 @@ bench: .venv/installed-dev .venv/has-chromium .peers/installed
 	$(SIMULATED) $(BIN)/python -m benchmarks.gil
 	$(SIMULATED) $(BIN)/python -m benchmarks.long_run
 	CUDASIM_DEVICES=8 $(SIMULATED) $(BIN)/python -m benchmarks.long_run
+	$(SIMULATED) $(BIN)/python -m benchmarks.leaving
 	$(SIMULATED) $(BIN)/python -m benchmarks.published 2
 	CUDASIM_DEVICES=8 $(SIMULATED) $(BIN)/python -m benchmarks.published 1
 	$(BIN)/python -m benchmarks.day_recording
