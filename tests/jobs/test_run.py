@@ -1,3 +1,4 @@
+import contextlib
 import signal
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import pytest
 
 import gpudash
 from gpudash.live import recording
+from gpudash.remote.attachment import attach
 from tests.jobs.running import RUN, SCRIPT, Running
 from tests.support import MIB, eventually, on_simulator
 
@@ -116,6 +118,9 @@ def test_a_node_that_starts_late_leaves_the_live_recording_of_another(tmp_path):
 
 def test_a_crash_is_recorded_with_what_led_to_it(tmp_path):
     with Running(tmp_path, "--record", "run.gpudash", SCRIPT) as job:
+        job.training_jobs()
+        with contextlib.closing(attach(job.pid)) as watched:  # a change is marked only once the old value was seen
+            eventually(lambda: watched.history.parts().get("setting/cudnn.benchmark", {}).get("value") is False)
         job.execute("torch.backends.cudnn.benchmark = True")
         job.order("while True: kept.append(torch.empty(1 << 28, device='cuda'))")
         assert job.process.wait(60) == 1
