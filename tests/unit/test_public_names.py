@@ -6,7 +6,6 @@ import pytest
 import gpudash
 from gpudash.model.gpu import Process
 from gpudash.model.result import Results
-from gpudash.widgets.dashboard import PANELS
 from tests import settings_manual
 from tests.support import ROOT
 
@@ -34,7 +33,7 @@ def test_text_from_a_driver_stays_text():
 
 
 def test_an_unknown_panel_is_refused_with_the_choices():
-    with pytest.raises(gpudash.InvalidArgumentError, match=", ".join(PANELS)):
+    with pytest.raises(gpudash.InvalidArgumentError, match="overview, memory, streams, settings"):
         gpudash.show("memroy")
 
 
