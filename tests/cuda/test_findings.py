@@ -4,7 +4,7 @@ import time
 import pytest
 
 import gpudash
-from tests.cuda.helpers import block
+from tests.cuda.helpers import block, let_every_job_run, part
 from tests.support import MIB, eventually
 
 
@@ -41,7 +41,8 @@ def test_a_leak_is_found():
 def test_retries_and_throttling_are_found_and_the_latter_ends():
     gpudash.start()
     block(1)
-    time.sleep(2)
+    eventually(lambda: part(f"memory/{gpudash.devices()[0].key}").retry_count == 0)
+    let_every_job_run()  # retries count from the first reading that was examined
     for size in range(4200, 5000, 100):
         block(size)
     os.environ["CUDASIM_NVML"] = "throttled"
