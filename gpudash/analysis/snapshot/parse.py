@@ -40,6 +40,11 @@ def _is_pool_id(value: object) -> bool:
     return isinstance(value, tuple) and len(value) == 2 and all(type(n) is int and 0 <= n < 2**53 for n in value)
 
 
+def _forward_stack(lines: object) -> tuple[str, ...] | None:
+    """No figure depends on it, so one of an unknown shape is passed over."""
+    return tuple(lines) if isinstance(lines, list) and all(map(_is_text, lines)) else None
+
+
 def _count(lists: Sequence[Sequence[Any]], what: str) -> int:
     """A pickle can repeat one long list many times at no cost in size."""
     if (count := sum(map(len, lists))) > MAX_ROWS:
@@ -62,6 +67,7 @@ class _Parser:
         self.pools = Catalogue(_is_pool_id, "a pair of whole numbers", [(0, 0)])
         self.actions = Catalogue(_is_text, "text", [action.name.lower() for action in Action])
         self.texts: Catalogue[str] = Catalogue(_is_text, "text")
+        self.forward_stacks: Catalogue[tuple[str, ...]] = Catalogue(lambda _: True, "lines of text")
 
     def segments(self, records: Records) -> Segments:
         size = records.numbers("total_size", below=LARGEST_SIZE)
@@ -121,6 +127,7 @@ class _Parser:
             placed.numbers("size", below=LARGEST_SIZE)
         rows = np.flatnonzero(~np.isin(action, _FREES)) if self._is_brief else np.arange(len(action))
         detailed = records.only(rows)
+        forward = [None if lines is None else _forward_stack(lines) for lines in detailed.values("forward_frames")]
 
         def spread(column: Ints, elsewhere: int = ABSENT) -> Ints:
             whole = np.full(len(action), elsewhere)
@@ -137,6 +144,7 @@ class _Parser:
             pool=spread(detailed.ids("pool_id", self.pools, None)),
             compile_context=spread(detailed.ids("compile_context", self.texts, None)),
             user_metadata=spread(detailed.ids("user_metadata", self.texts, None)),
+            forward_stack=spread(self.forward_stacks.ids(forward)),
         )
 
     def trace(self, items: Sequence[Any], device: int, on_entries: Callable[[int], None]) -> Entries:
@@ -235,6 +243,7 @@ def parse(
         pools=parser.pools.values,
         actions=parser.actions.values,
         texts=parser.texts.values,
+        forward_stacks=parser.forward_stacks.values,
         annotations=_annotations(top.get("external_annotations")),
         settings_json=_settings_json(top.get("allocator_settings")),
         cells=_cells(top.get("gpudash_cells")),

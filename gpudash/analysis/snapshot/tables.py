@@ -87,6 +87,8 @@ class Entries(Columns):
     compile_context: Ints
     """An index into `Tables.texts`, as is the next."""
     user_metadata: Ints
+    forward_stack: Ints
+    """An index into `Tables.forward_stacks`."""
 
 
 class Annotation(NamedTuple):
@@ -111,6 +113,8 @@ class Tables:
     """Torch's ids. The first is the default pool's."""
     actions: list[str]
     texts: list[str]
+    forward_stacks: list[tuple[str, ...]]
+    """Under `detect_anomaly()`, where the forward pass made a backward node. Kept only to be saved again."""
     annotations: list[Annotation]
     settings_json: str
     cells: list[tuple[str, str]]
@@ -128,6 +132,12 @@ class Tables:
         fields: dict[str, Any] = packing.unpack(packed)
         fields["segments"], fields["blocks"] = Segments(**fields["segments"]), Blocks(**fields["blocks"])
         fields["traces"] = [Entries(**entries) for entries in fields["traces"]]
-        for name, kind in (("frames", Frame._make), ("annotations", Annotation._make), ("pools", tuple)):
+        kinds: dict[str, Any] = {
+            "frames": Frame._make,
+            "annotations": Annotation._make,
+            "pools": tuple,
+            "forward_stacks": tuple,
+        }
+        for name, kind in kinds.items():
             fields[name] = list(map(kind, fields[name]))
         return cls(**fields)

@@ -45,8 +45,8 @@ def _segments(tables: Tables, stacks: Stacks) -> list[dict[str, Any]]:
 
 
 def _trace(entries: Entries, tables: Tables, stacks: Stacks) -> list[dict[str, Any]]:
-    trace = []
-    for action, address, size, stream, time_us, stack, pool, compile_context, user_metadata in _rows(entries):
+    trace, forward_stacks = [], list(map(list, tables.forward_stacks))
+    for action, address, size, stream, time_us, stack, pool, compile_context, user_metadata, forward in _rows(entries):
         entry = {"action": tables.actions[action], "size": size, "stream": stream, "frames": stacks[stack]}
         if address != ABSENT:
             entry["device_free" if action == Action.OOM else "addr"] = address
@@ -58,6 +58,8 @@ def _trace(entries: Entries, tables: Tables, stacks: Stacks) -> list[dict[str, A
             entry["compile_context"] = tables.texts[compile_context]
         if user_metadata != ABSENT:
             entry["user_metadata"] = tables.texts[user_metadata]
+        if forward != ABSENT:
+            entry["forward_frames"] = forward_stacks[forward]
         trace.append(entry)
     return trace
 
