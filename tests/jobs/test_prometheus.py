@@ -65,8 +65,9 @@ def test_prometheus_scrapes_two_ranks(tmp_path):
         [(labels, _)] = eventually(lambda: query("gpudash_allocator_ooms_total == 1"))
         uuid = job.evaluate("str(torch.cuda.get_device_properties(1).uuid)", rank=1)
         assert (labels["rank"], labels["gpu_uuid"]) == ("1", f"GPU-{uuid}")
-        [(_, allocated)] = query(f"gpudash_allocator_allocated_bytes > {GIB}")
-        assert 4 * GIB < allocated < 4.5 * GIB
+        assert len(query(f"gpudash_allocator_allocated_bytes > {GIB}")) == 1
+        # A sample can fall in the moment when the job holds two steps' ballast.
+        eventually(lambda: 4 * GIB < query("max(gpudash_allocator_allocated_bytes)")[0][1] < 4.5 * GIB)
         eventually(lambda: len(query('gpudash_stream_busy_ratio{stream="stream 0"} > 0')) == 2)
         documented = [
             line
