@@ -60,4 +60,4 @@ def of_recorded_device(update: Update, argument: object) -> Timeline:
     known = [_recorded_device(fields) for fields in _dicts(update.parts.get("devices"))]
     used = (device for device in known if any(update.samples.get(f"{device.key}/reserved_bytes", [])[1::2]))
     current = next((device.index for device in used), None) or 0
-    return of_device(update, devices.pick(argument, known, lambda: current, "that process had no GPU"))
+    return of_device(update, devices.pick(argument, known, lambda: current, "none was seen in that process"))
