@@ -19,7 +19,11 @@ const factRow = ({ key, label, shown, missing, warning }) =>
   );
 
 /** @param {Result} section */
-function sectionOf({ title, columns, facts, note }) {
+const isWide = ({ columns }) => columns.length > 2;
+
+/** @param {Result} section */
+function sectionOf(section) {
+  const { title, columns, facts, note } = section;
   /** @type {Result[]} */
   const rows = facts;
   const headings = ["", ...columns].map((name) => make("th", { scope: "col" }, name));
@@ -30,7 +34,7 @@ function sectionOf({ title, columns, facts, note }) {
     rows.flatMap(({ missing }) => (missing?.value ? [`${UNKNOWN} ${sentence(missing.value)}`] : [])),
   );
   const notes = [...reasons, note].filter(Boolean).map((text) => make("p", { class: "gd-notes" }, text));
-  const kind = columns.length > 2 ? "gd-wide" : "";
+  const kind = isWide(section) ? "gd-wide" : "";
   return make("section", { class: kind }, make("h3", {}, String(title)), make("div", {}, table), ...notes);
 }
 
@@ -54,7 +58,8 @@ export function system(context) {
     const sections = answer?.system.sections ?? [];
     const found = sections.flatMap(({ facts }) => facts).filter(({ warning }) => warning);
     warnings.replaceChildren(...found.map(({ warning }) => make("p", { class: "gd-error" }, `⚠ ${warning}`)));
-    grid.replaceChildren(...sections.map(sectionOf));
+    // Wide ones go first, or a section above one would have a row of columns to itself.
+    grid.replaceChildren(...[...sections.filter(isWide), ...sections.filter((each) => !isWide(each))].map(sectionOf));
     view.redraw();
   }
 
