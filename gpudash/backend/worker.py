@@ -9,7 +9,14 @@ from collections.abc import Callable
 _LINGER_SECONDS = 5.0  # outlasts the sampler's period, so that polling reuses one thread
 _DISMISS_SECONDS = 0.1
 
-_workers: "weakref.WeakSet[Worker]" = weakref.WeakSet()
+# Unlike a WeakSet, it can be listed while another thread adds to it.
+_workers: "weakref.WeakKeyDictionary[Worker, None]" = weakref.WeakKeyDictionary()
+
+
+def wait_for_end(thread: threading.Thread | None, seconds: float) -> None:
+    """A stop can come at any moment, and `join` raises for a thread that has yet to start, or is this one."""
+    if thread and thread.is_alive() and thread is not threading.current_thread():
+        thread.join(seconds)
 
 
 class Worker:
@@ -19,7 +26,7 @@ class Worker:
         self._name = name
         self._job = job
         self._reset()
-        _workers.add(self)
+        _workers[self] = None
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
@@ -61,13 +68,14 @@ class Worker:
     def dismiss(self) -> None:
         if thread := self._thread:
             self._wanted.set()
-            thread.join(_DISMISS_SECONDS)
+            wait_for_end(thread, _DISMISS_SECONDS)
 
 
 def dismiss_all() -> None:
     """Ends every worker's thread. One that is stuck in its job ends when the job does."""
-    for worker in list(_workers):
-        worker.dismiss()
+    for reference in _workers.keyrefs():
+        if worker := reference():
+            worker.dismiss()
 
 
 def _forget_threads() -> None:

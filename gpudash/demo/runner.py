@@ -3,6 +3,7 @@
 import threading
 
 from gpudash.backend import torch_access
+from gpudash.backend.worker import wait_for_end
 from gpudash.live import lifecycle
 from gpudash.live.history import History
 
@@ -31,8 +32,7 @@ class Runner:
 
     def close(self) -> None:
         self.stop()
-        if self._thread:
-            self._thread.join(_STOP_SECONDS)
+        wait_for_end(self._thread, _STOP_SECONDS)
         lifecycle.release(self)
 
     def _report(self, state: str, error: str | None = None) -> None:

@@ -95,8 +95,8 @@ def stop() -> None:
         _followers.popitem()[1]()
     deadline = time.monotonic() + _REQUEST_SECONDS
     for thread in threading.enumerate():
-        if thread.name == REQUEST_THREAD and thread is not threading.current_thread():
-            thread.join(max(0.0, deadline - time.monotonic()))
+        if thread.name == REQUEST_THREAD:
+            worker.wait_for_end(thread, max(0.0, deadline - time.monotonic()))
 
 
 def _stop_sampler() -> None:

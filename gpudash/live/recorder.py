@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gpudash.backend import identity
+from gpudash.backend.worker import wait_for_end
 from gpudash.live import lifecycle, locks
 from gpudash.live.history import History
 from gpudash.live.recording import Encoder
@@ -77,7 +78,7 @@ class Recorder(lifecycle.Stoppable):
 
     def _finish(self) -> None:
         self._stopping.set()
-        self._thread.join(_STOP_SECONDS)
+        wait_for_end(self._thread, _STOP_SECONDS)
 
     def _write(self, data: bytes) -> None:
         while data:

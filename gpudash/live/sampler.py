@@ -12,6 +12,7 @@ from gpudash.backend import devices, diagnosis, nvml, torch_access
 from gpudash.backend.allocation_history import allocation_history
 from gpudash.backend.capture_gate import gate
 from gpudash.backend.oom_observer import observer
+from gpudash.backend.worker import wait_for_end
 from gpudash.live.allocator_desk import AllocatorDesk
 from gpudash.live.allocator_watch import DEVICES_PER_SLOT, SLOT_SECONDS, AllocatorWatch
 from gpudash.live.capture_desk import CaptureDesk
@@ -115,8 +116,7 @@ class Sampler:
         if not self._is_stopping:
             self._is_stopping = True
             self._running.release()
-        if self._thread.is_alive():
-            self._thread.join(_STOP_SECONDS)
+        wait_for_end(self._thread, _STOP_SECONDS)
         while self.on_stop:
             self.on_stop.pop()()
         self.captures.close()

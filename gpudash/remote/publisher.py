@@ -17,6 +17,7 @@ from typing import Any
 
 from gpudash.backend import identity
 from gpudash.backend.allocation_history import allocation_history
+from gpudash.backend.worker import wait_for_end
 from gpudash.live import lifecycle, records
 from gpudash.live.local import LocalSource
 from gpudash.live.read_only import ReadOnly
@@ -68,7 +69,6 @@ class Publisher:
     def __init__(self, *, read_only: bool) -> None:
         self._listener, self._path = sockets.listen()
         self._local = LocalSource()
-        self.sampler = lifecycle.hold(self, on_stop=self.close)
         self.read_only = read_only
         self._viewers: list[_Viewer] = []
         self._job_line = b""
@@ -76,6 +76,7 @@ class Publisher:
         self._alarm, self._stopper = socket.socketpair()
         self._is_open = True
         self._thread = threading.Thread(target=self._loop, name="gpudash-publisher", daemon=True)
+        self.sampler = lifecycle.hold(self, on_stop=self.close)  # from here on, any thread may close it
         self._thread.start()
 
     @property
@@ -90,7 +91,7 @@ class Publisher:
         if self._is_open:
             self._is_open = False
             self._stopper.shutdown(socket.SHUT_WR)
-            self._thread.join(_STOP_SECONDS)
+            wait_for_end(self._thread, _STOP_SECONDS)
             self._local.close()
             lifecycle.release(self)
 

@@ -8,11 +8,12 @@ import signal
 import subprocess
 import sys
 import threading
+from concurrent import futures
 
 import pytest
 
 import gpudash
-from gpudash.live import lifecycle
+from gpudash.live import lifecycle, recording
 from gpudash.live.local import LocalSource
 from tests.cuda.helpers import block, let_every_job_run, part, succeeds_in_a_fork
 from tests.mutation import mutated
@@ -141,6 +142,30 @@ def test_an_interrupt_inside_any_call_leaves_gpudash_usable(tmp_path):
         assert torch.cuda.CUDAGraph.capture_begin is begin
     gpudash.start()
     let_every_job_run()
+
+
+@pytest.mark.parametrize("starting", ["nvml", "nvml-list-0", "sampler", "recorder", "publisher"])
+def test_a_stop_just_before_a_thread_starts_is_silent(starting, tmp_path, monkeypatch, capfd):
+    """As when a short script exits while NVML is first being read."""
+    start, stops = threading.Thread.start, []
+
+    def stop_first(thread):
+        if thread.name == f"gpudash-{starting}" and not stops:
+            stops.append(pool.submit(gpudash.stop))
+            futures.wait(stops, timeout=1)  # it may need a lock that this thread holds
+        start(thread)
+
+    threads = set(threading.enumerate())
+    monkeypatch.setattr(threading.Thread, "start", stop_first)
+    with futures.ThreadPoolExecutor() as pool:
+        with contextlib.suppress(gpudash.SamplerNotRunningError):
+            gpudash.record(tmp_path / "run")
+            gpudash.publish()
+        eventually(lambda: stops)[0].result()
+    gpudash.stop()
+    eventually(lambda: set(threading.enumerate()) == threads)
+    assert recording.read(tmp_path / "run").flaw is None
+    assert capfd.readouterr() == ("", "")
 
 
 def test_forks_at_any_moment_leave_both_sides_working(tmp_path):
