@@ -27,7 +27,8 @@ SYMPTOMS = {
     "hostpid": lambda reading: reading["processes"][0]["pid"] != os.getpid(),
 }
 WATCHED_SCRIPT = """
-import os, sys, time, gpudash, torch
+import os, signal, sys, time, gpudash, torch
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
 gpudash.record(sys.argv[1]), gpudash.publish()
 kept = torch.ones(8, device="cuda")
 while "power_watts" not in gpudash.history().curves:
