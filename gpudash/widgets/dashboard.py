@@ -1,5 +1,6 @@
 """The widget. All drawing happens in the browser; this side carries the page's code there and connects it."""
 
+import uuid
 import weakref
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -40,8 +41,10 @@ class Dashboard(anywidget.AnyWidget):
         self._ticks = 0
         self._channel = Channel(source, self.send)
         carries_assets = not (Dashboard._a_page_has_assets and pump.hears_during_cells)
+        model_id = uuid.uuid4().hex  # anywidget does not tell the page's code which model it runs for
         super().__init__(
-            _options={"panels": list(panels), "assetsId": wire.assets_id()},
+            model_id=model_id,
+            _options={"panels": list(panels), "assetsId": wire.assets_id(), "modelId": model_id},
             _assets=wire.assets() if carries_assets else b"",
             _backlog=self._channel.backlog(),
         )

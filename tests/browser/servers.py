@@ -17,6 +17,8 @@ from tests.support import cannot_run, eventually
 
 TOKEN = "test-token"
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+# Logged whenever the page is busy for 2 s as a widget starts. The loader mends what follows from it.
+_SLOW_START = "[anywidget] Failed to initialize model."
 
 
 def launch_chromium(playwright):
@@ -100,11 +102,14 @@ class Tab:
         self.context = browser.new_context(**{"viewport": {"width": 1280, "height": 1100}} | options)
         self.page = self.context.new_page()
         self.page.set_default_timeout(60_000)
-        self.faults, self.frames = [], []
-        self.page.on("console", lambda message: message.type == "error" and self.faults.append(message.text))
-        self.page.on("pageerror", lambda error: self.faults.append(str(error)))
+        self.faults, self.slow_starts, self.frames = [], [], []
+        self.page.on("console", lambda message: message.type == "error" and self._note_error(message.text))
+        self.page.on("pageerror", lambda error: self._note_error(str(error)))
         self.page.on("websocket", lambda ws: ws.on("framereceived", self._note_frame))
         self.context.route(lambda url: urlsplit(url).hostname not in ("127.0.0.1", None), self._refuse)
+
+    def _note_error(self, text):
+        (self.slow_starts if _SLOW_START in text else self.faults).append(text)
 
     def _note_frame(self, frame):
         self.frames.append(frame if isinstance(frame, bytes) else frame.encode())

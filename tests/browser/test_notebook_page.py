@@ -19,6 +19,15 @@ try:
 except torch.OutOfMemoryError:
     pass
 """
+# anywidget imports each dashboard's loader from a blob.
+SLOW_LOADER = """
+window.Blob = class extends Blob {
+    constructor(parts, options) {
+        const isLoader = options?.type === "text/javascript" && parts[0].includes("gpudashLoads");
+        super(isLoader ? ["await new Promise((resolve) => setTimeout(resolve, 4000));", ...parts] : parts, options);
+    }
+};
+"""
 
 
 def test_gpu_choice_window_pause_and_zoom(tab, lab):
@@ -117,19 +126,32 @@ def test_a_dashboard_is_displayed_once_however_it_is_used(tab, lab):
     tab.faults[:] = [fault for fault in tab.faults if "processLuminoMessage" not in fault]
 
 
+def saved_size(tab, dashboards):
+    tab.page.evaluate("jupyterapp.commands.execute('docmanager:save')")
+    state = json.loads(tab.path.read_text())["metadata"]["widgets"]["application/vnd.jupyter.widget-state+json"]
+    assert sum(model["model_name"] == "AnyModel" for model in state["state"].values()) == dashboards
+    return tab.path.stat().st_size
+
+
 def test_a_notebook_with_twenty_dashboards_saves_small(tab, lab):
     """anywidget#929"""
     tab.open_notebook(lab, "import gpudash\nfor _ in range(20):\n    gpudash.show()")
     tab.run_cell(0)
     expect(tab.page.locator(".gpudash")).to_have_count(20, timeout=90_000)
+    eventually(lambda: saved_size(tab, dashboards=20) < 1_000_000)
 
-    def saved_size():
-        tab.page.evaluate("jupyterapp.commands.execute('docmanager:save')")
-        state = json.loads(tab.path.read_text())["metadata"]["widgets"]["application/vnd.jupyter.widget-state+json"]
-        assert sum(model["model_name"] == "AnyModel" for model in state["state"].values()) == 20
-        return tab.path.stat().st_size
 
-    eventually(lambda: saved_size() < 1_000_000)
+def test_dashboards_that_start_too_slowly_for_anywidget_still_work(tab, lab):
+    tab.page.add_init_script(SLOW_LOADER)
+    tab.page.set_viewport_size({"width": 1280, "height": 3000})
+    tab.open_notebook(lab, "import gpudash\nfor _ in range(2):\n    gpudash.show()", "gpudash.stop()")
+    tab.run_cell(0)
+    expect(tab.page.locator(".gpudash")).to_have_count(2, timeout=90_000)
+    assert tab.slow_starts
+    eventually(lambda: saved_size(tab, dashboards=2) < 1_000_000)
+
+    tab.run_cell(1)
+    expect(tab.page.locator(".gd-state")).to_have_text(["ended", "ended"])
 
 
 def test_each_cell_gets_its_label_once_it_is_long_enough(tab, lab):

@@ -67,6 +67,22 @@ function loadOf(id) {
   return /** @type {NonNullable<ReturnType<typeof loads.get>>} */ (loads.get(id));
 }
 
+/**
+ * If the page is busy for 2 s while a widget starts, as it can be with Plotly, anywidget drops every message to that
+ * widget from then on. This hands them straight to Jupyter's own handler, and fetches the state that was missed.
+ * @param {import("./types").Model} model
+ */
+async function hearAfterSlowStart(model) {
+  const widget = await model.widget_manager?.get_model(model.get("_options").modelId);
+  try {
+    await widget?._handle_comm_msg?.({ content: { data: {} } }); // asks for nothing, so only a deaf widget refuses it
+  } catch {
+    const jupytersModel = Object.getPrototypeOf(widget.constructor.prototype);
+    widget.comm?.on_msg(jupytersModel._handle_comm_msg.bind(widget));
+    widget.comm?.send({ method: "request_state" }, {});
+  }
+}
+
 export default () => {
   /** @type {Promise<{mount: (element: HTMLElement) => () => void, close: () => void}>} */
   let session;
@@ -85,6 +101,7 @@ export default () => {
       model.on("msg:custom", (content, buffers) =>
         content.assets ? offer(buffers[0]) : inbox.deliver(content, buffers),
       );
+      hearAfterSlowStart(model).catch(console.warn);
       session = load.app.then((app) => app.connect(model, inbox, app.assets));
       return () => session.then((opened) => opened.close());
     },

@@ -3,6 +3,8 @@ export interface Model {
   get(name: string): any;
   on(event: string, listener: (content: any, buffers: DataView[]) => void): void;
   send(content: object): void;
+  /** Jupyter's, which other hosts may lack. */
+  widget_manager?: { get_model(id: string): Promise<any> };
 }
 
 /** Holds the messages that come before the page's code has loaded. */
