@@ -17,7 +17,7 @@ from tests.support import cannot_run, eventually
 
 TOKEN = "test-token"
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-# Logged whenever the page is busy for 2 s as a widget starts. The loader mends what follows from it.
+# Logged when a message reaches a widget whose start took over 2 s. The loader fetches what was missed.
 _SLOW_START = "[anywidget] Failed to initialize model."
 
 
