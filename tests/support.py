@@ -27,10 +27,14 @@ def on_simulator(**variables):
     return inherited | simulator | {name: str(value) for name, value in variables.items()}
 
 
+def pause():
+    time.sleep(0.02)
+
+
 def eventually(probe, seconds=20):
     """The first true answer. The limit only ends a test that would hang."""
     deadline = time.monotonic() + seconds
     while not (answer := probe()):
         assert time.monotonic() < deadline, f"still {answer!r} after {seconds} s"
-        time.sleep(0.02)
+        pause()
     return answer

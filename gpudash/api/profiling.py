@@ -2,7 +2,6 @@
 
 import contextlib
 import numbers
-import time
 from collections.abc import Iterator
 
 from gpudash.api.asking import attached, checked
@@ -10,6 +9,7 @@ from gpudash.api.trace import Trace
 from gpudash.backend.profiler import Profiler
 from gpudash.live.history import History
 from gpudash.live.local import LocalSource
+from gpudash.model import clock
 from gpudash.model.errors import GpudashError, InvalidArgumentError, UnavailableError, briefly
 from gpudash.model.feed import Source
 from gpudash.model.result import to_plain
@@ -67,13 +67,13 @@ def profile_steps(steps: int = 3, *, source: int | None = None, timeout_seconds:
         raise InvalidArgumentError(f"timeout_seconds takes a number above 0, not {briefly(timeout_seconds)}.")
     with _process(source) as (process, history):
         earlier = (process.run({"do": "capture", "steps": steps}) or b"").decode(errors="replace")
-        deadline = time.monotonic() + timeout_seconds
+        deadline = clock.now() + timeout_seconds
         try:
             while (status := _status(history)).state != "idle":
-                if time.monotonic() > deadline:
+                if clock.now() > deadline:
                     why = _why_late(status, is_here=source is None)
                     raise UnavailableError(f"The steps did not come within {timeout_seconds:g} s. {why}")
-                time.sleep(_POLL_SECONDS)
+                clock.sleep(_POLL_SECONDS)
         except BaseException:
             with contextlib.suppress(GpudashError):
                 process.run({"do": "cancel_capture"})

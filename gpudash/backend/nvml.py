@@ -1,13 +1,13 @@
 """NVML calls, with failures in words, and the list of the machine's GPUs."""
 
 import contextlib
-import time
 from dataclasses import dataclass, field
 from typing import Any
 
 import pynvml
 
 from gpudash.backend.worker import Worker
+from gpudash.model import clock
 
 NOT_ANSWERING = "NVML is not answering"
 
@@ -161,12 +161,12 @@ class _Scanner:
         except NvmlError as error:
             if not (self._latest and self._latest.cards):  # GPUs that stop answering stay on the list
                 self._latest = Inventory(problem=str(error), no_gpu=error.code in _MEANS_NO_GPU)
-        self._scanned_at = time.monotonic()
+        self._scanned_at = clock.now()
 
     def peek(self) -> Inventory:
         """The latest list, at once. A stale one is renewed in the background."""
         is_whole = self._latest is not None and self._latest.is_whole
-        if time.monotonic() - self._scanned_at >= (_RESCAN_SECONDS if is_whole else _RETRY_SECONDS):
+        if clock.now() - self._scanned_at >= (_RESCAN_SECONDS if is_whole else _RETRY_SECONDS):
             self._worker.request()
         if self._latest:
             return self._latest

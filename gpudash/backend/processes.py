@@ -2,12 +2,12 @@
 
 import functools
 import os
-import time
 from collections.abc import Mapping
 from pathlib import Path
 
 import psutil
 
+from gpudash.model import clock
 from gpudash.model.gpu import Process
 
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # the kernel's PROC_PID_INIT_INO
@@ -52,7 +52,7 @@ def _identity(pid: int, _period: int) -> tuple[str, str]:
 def _named(pid: int, local_pid: int, used_bytes: int | None) -> Process:
     is_self = local_pid == os.getpid()
     try:
-        name, user = _identity(local_pid, int(time.monotonic() / _NAME_SECONDS))
+        name, user = _identity(local_pid, int(clock.now() / _NAME_SECONDS))
     except psutil.Error:
         return _unnamed(pid, used_bytes, "the process has ended or is hidden from this user", is_self=is_self)
     return Process(pid=pid, name=name, user=user, used_bytes=used_bytes, is_self=is_self, missing=_gaps(used_bytes))

@@ -1,7 +1,6 @@
 """Which streams a device has, and the memory that each owns."""
 
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -9,6 +8,7 @@ from typing import NamedTuple
 from gpudash.backend import collector, devices, memory, torch_access
 from gpudash.backend.allocation_history import allocation_history
 from gpudash.backend.stream_probe import StreamProbe
+from gpudash.model import clock
 from gpudash.model.gpu import Device, Stream
 from gpudash.model.result import Results
 
@@ -95,7 +95,7 @@ def read_ownership() -> Ownership | None:
         (allocated, reserved, spare), size = owners.get(handle, Owned()), segment["total_size"]
         is_spare = not segment["active_size"] and not any(segment["segment_pool_id"])
         owners[handle] = Owned(allocated + segment["allocated_size"], reserved + size, spare + size * is_spare)
-    return Ownership(time.monotonic(), dict(by_device))
+    return Ownership(clock.now(), dict(by_device))
 
 
 def describe(
@@ -128,7 +128,7 @@ def describe(
             allocated_bytes=owned.allocated_bytes if ownership else None,
             reserved_bytes=owned.reserved_bytes if ownership else None,
             cached_bytes=owned.reserved_bytes - owned.allocated_bytes if ownership else None,
-            memory_age_seconds=round(time.monotonic() - ownership.taken_at, 1) if ownership else None,
+            memory_age_seconds=round(clock.now() - ownership.taken_at, 1) if ownership else None,
             missing=missing,
         )
 

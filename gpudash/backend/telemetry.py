@@ -1,7 +1,6 @@
 """Reads the driver's figures, one worker per device, so that a stuck GPU holds up no other."""
 
 import dataclasses
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +8,7 @@ import pynvml
 
 from gpudash.backend import devices, nvml, processes, torch_access
 from gpudash.backend.worker import Worker
+from gpudash.model import clock
 from gpudash.model.gpu import Device, Telemetry
 
 _PATIENCE_SECONDS = 1.0
@@ -113,18 +113,18 @@ class _Reader:
         self._slow_ones_due = 0.0
 
     def _read_all(self) -> None:
-        wants_all, self.wants_all = self.wants_all or time.monotonic() >= self._slow_ones_due, False
+        wants_all, self.wants_all = self.wants_all or clock.now() >= self._slow_ones_due, False
         if wants_all:
-            self._slow_ones_due = time.monotonic() + _SLOW_SECONDS
+            self._slow_ones_due = clock.now() + _SLOW_SECONDS
         for names, read in _READS.items():
             last = None if wants_all or names not in _SLOW else self._answers.get(names)
             if last and not last.failure:
                 continue
             try:
                 values = read(self.card, self.device)
-                self._answers[names] = _Answer(time.monotonic(), values)
+                self._answers[names] = _Answer(clock.now(), values)
             except Exception as error:  # one field must not cost the others
-                self._answers[names] = _Answer(time.monotonic(), failure=str(error))
+                self._answers[names] = _Answer(clock.now(), failure=str(error))
 
     def fields_answered_since(self, moment: float) -> list[str]:
         return [name for names, answer in list(self._answers.items()) if answer.time > moment for name in names]
@@ -132,7 +132,7 @@ class _Reader:
     def latest(self, max_age_seconds: float) -> Telemetry:
         values: dict[str, Any] = {}
         missing: dict[str, str] = {}
-        oldest = time.monotonic() - max_age_seconds
+        oldest = clock.now() - max_age_seconds
         for names in _READS:
             answer = self._answers.get(names)
             if answer is None or answer.time < oldest:

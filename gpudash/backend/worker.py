@@ -2,9 +2,10 @@
 
 import os
 import threading
-import time
 import weakref
 from collections.abc import Callable
+
+from gpudash.model import clock
 
 _LINGER_SECONDS = 5.0  # outlasts the sampler's period, so that polling reuses one thread
 _DISMISS_SECONDS = 0.1
@@ -39,7 +40,7 @@ class Worker:
     def request(self) -> None:
         with self._lock:
             if self._idle.is_set():
-                self._requested_at = time.monotonic()
+                self._requested_at = clock.now()
                 self._idle.clear()
                 self._wanted.set()
             if self._thread is None:
@@ -48,7 +49,7 @@ class Worker:
 
     @property
     def busy_seconds(self) -> float:
-        return 0.0 if self._idle.is_set() else time.monotonic() - self._requested_at
+        return 0.0 if self._idle.is_set() else clock.now() - self._requested_at
 
     def wait(self, patience_seconds: float) -> None:
         """Patience counts from the job's start, so nobody waits for a job that is already overdue."""

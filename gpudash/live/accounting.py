@@ -1,10 +1,10 @@
 """Takes a GPU's breakdown, from the allocator and the driver at nearly one moment."""
 
-import time
 from typing import TYPE_CHECKING
 
 from gpudash.analysis import breakdown
 from gpudash.backend import allocator, collector, devices, memory, telemetry, torch_access
+from gpudash.model import clock
 from gpudash.model.accounts import Breakdown
 from gpudash.model.gpu import Device
 
@@ -20,10 +20,10 @@ def present_blocks() -> "Contents":
     from gpudash.analysis.snapshot import contents, parse  # noqa: PLC0415 - watching alone needs no numpy
 
     tables = parse.parse(allocator.take_snapshot(with_history=False))
-    time.sleep(0)
+    clock.sleep(0)
     found = contents.Contents(tables, "now")
     _ = found.devices  # which works them out
-    time.sleep(0)
+    clock.sleep(0)
     return found
 
 

@@ -1,7 +1,6 @@
 """Captures the next cell or the next optimizer steps for someone who is not on the thread that runs them."""
 
 import threading
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -9,6 +8,7 @@ from gpudash.backend import main_thread, profiler, torch_access
 from gpudash.backend.optimizer_steps import optimizer_steps
 from gpudash.backend.profiler import Profiler
 from gpudash.live.history import History
+from gpudash.model import clock
 from gpudash.model.errors import UnavailableError, refusal_for
 from gpudash.model.feed import Command, Mark
 from gpudash.model.trace import CaptureProgress, checked_steps
@@ -34,7 +34,7 @@ class _Order:
 
     @property
     def is_overdue(self) -> bool:
-        return self.is_cancelled or time.monotonic() - self.began > LONGEST_SECONDS
+        return self.is_cancelled or clock.now() - self.began > LONGEST_SECONDS
 
     @property
     def progress(self) -> str:
@@ -131,7 +131,7 @@ class CaptureDesk:
             return
         try:
             started = Profiler(label, was_ordered=True)
-            order.began, order.profiler = time.monotonic(), started
+            order.began, order.profiler = clock.now(), started
             if not main_thread.is_current():
                 _of_thread.guard = _AtThreadEnd(lambda: self._end(order, "Its thread ended."))
             self._history.mark(Mark(time=self._history.clock(), kind="capture", text=f"Kernel capture: {label}"))

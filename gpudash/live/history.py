@@ -12,6 +12,7 @@ from typing import Any
 
 from gpudash.live.records import Frame
 from gpudash.live.series import Series
+from gpudash.model import clock as monotonic
 from gpudash.model.feed import Cursor, Mark, Update
 
 _MARKS_PER_KIND = 1000
@@ -19,8 +20,8 @@ _MARKS_PER_KIND = 1000
 
 def steady_clock() -> Callable[[], float]:
     """Unix time in whole milliseconds that never steps back when the system clock is set."""
-    offset = time.time() - time.monotonic()
-    return lambda: int((time.monotonic() + offset) * 1000) / 1000
+    offset = time.time() - monotonic.now()
+    return lambda: int((monotonic.now() + offset) * 1000) / 1000
 
 
 class History:

@@ -6,13 +6,13 @@ import os
 import sys
 import textwrap
 import threading
-import time
 import traceback
 from collections.abc import Callable
 from typing import Self
 
 from gpudash.backend import worker
 from gpudash.live.sampler import Sampler
+from gpudash.model import clock
 from gpudash.model.errors import SamplerNotRunningError
 from gpudash.model.feed import REQUEST_THREAD, Mark, Notice
 
@@ -93,10 +93,10 @@ def stop() -> None:
     _stop_sampler()
     while _followers:
         _followers.popitem()[1]()
-    deadline = time.monotonic() + _REQUEST_SECONDS
+    deadline = clock.now() + _REQUEST_SECONDS
     for thread in threading.enumerate():
         if thread.name == REQUEST_THREAD:
-            worker.wait_for_end(thread, max(0.0, deadline - time.monotonic()))
+            worker.wait_for_end(thread, max(0.0, deadline - clock.now()))
 
 
 def _stop_sampler() -> None:

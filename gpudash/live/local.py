@@ -1,11 +1,11 @@
 """This process as a source."""
 
-import time
 from collections.abc import Callable
 
 from gpudash.live import lifecycle
 from gpudash.live.accounts_desk import AccountsDesk
 from gpudash.live.settings_desk import SettingsDesk
+from gpudash.model import clock
 from gpudash.model.errors import InvalidArgumentError, SamplerNotRunningError, briefly
 from gpudash.model.feed import Command, Cursor, Update
 
@@ -54,6 +54,6 @@ class LocalSource:
         self.sampler.streams.set_sampling(on=on)
 
     def _refresh_streams(self, _: Command) -> None:
-        if time.monotonic() >= self._next_refresh:  # a snapshot can hold the GIL for long
+        if clock.now() >= self._next_refresh:  # a snapshot can hold the GIL for long
             self.sampler.streams.read_memory()
-            self._next_refresh = time.monotonic() + _REFRESH_SECONDS
+            self._next_refresh = clock.now() + _REFRESH_SECONDS

@@ -4,7 +4,6 @@ import gc
 import linecache
 import sys
 import threading
-import time
 import traceback
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,6 +14,7 @@ from gpudash.backend.allocation_history import allocation_history
 from gpudash.backend.oom_observer import observer
 from gpudash.backend.settings import allocator_options
 from gpudash.live.history import History
+from gpudash.model import clock
 from gpudash.model.accounts import OomReport, Pin
 from gpudash.model.gpu import Telemetry
 from gpudash.model.snapshot import Frame
@@ -84,7 +84,7 @@ class OomWatch:
         self._heard_at = 0.0
         self._signature: tuple[object, ...] = ()
         self._places: set[tuple[Frame, ...]] = set()
-        self._tokens, self._counted_at = _MOST_TOKENS, time.monotonic()
+        self._tokens, self._counted_at = _MOST_TOKENS, clock.now()
         self.kept: Kept | None = None
         """The snapshot of the last OOM that got one."""
 
@@ -98,7 +98,7 @@ class OomWatch:
 
     def _can_afford_snapshot(self, stack: tuple[Frame, ...]) -> bool:
         """The first at each place can, so that the one that ends a program does, after any number caught."""
-        now = time.monotonic()
+        now = clock.now()
         self._tokens, self._counted_at = min(_MOST_TOKENS, self._tokens + now - self._counted_at), now
         if stack not in self._places and len(self._places) < _MOST_FREE_PLACES:
             self._places.add(stack)
@@ -115,10 +115,10 @@ class OomWatch:
             return
         driver, snapshot = Telemetry(missing={"processes": _TOO_MANY}), None
         if self._can_afford_snapshot(stack):
-            started, driver = time.monotonic(), telemetry.read(devices.resolve(index))
+            started, driver = clock.now(), telemetry.read(devices.resolve(index))
             allocator_options.expire()
             snapshot = allocator.take_snapshot(with_history=allocation_history.is_ours)
-            self._tokens -= max(1.0, (time.monotonic() - started) / _SECONDS_PER_TOKEN)
+            self._tokens -= max(1.0, (clock.now() - started) / _SECONDS_PER_TOKEN)
         self._latest = _Capture(now, index, size, limit, free, stats, stack, driver, _circumstances(), snapshot)
         self._signature = signature
 

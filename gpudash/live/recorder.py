@@ -4,7 +4,6 @@ import gzip
 import logging
 import os
 import threading
-import time
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from gpudash.backend.worker import wait_for_end
 from gpudash.live import lifecycle, locks
 from gpudash.live.history import History
 from gpudash.live.recording import Encoder
+from gpudash.model import clock
 from gpudash.model.errors import file_error
 from gpudash.model.feed import Cursor, Notice
 from gpudash.model.version import __version__
@@ -94,7 +94,7 @@ class Recorder(lifecycle.Stoppable):
         if len(gzipped) <= _MOST_SNAPSHOT_BYTES:
             self._write(encoder.oom_snapshot(kept.time, gzipped))
         self._last_oom_time, self._snapshot_gap = kept.time, 2 * self._snapshot_gap
-        self._next_snapshot = time.monotonic() + self._snapshot_gap
+        self._next_snapshot = clock.now() + self._snapshot_gap
 
     def _loop(self) -> None:
         scribe = Scribe()
@@ -104,7 +104,7 @@ class Recorder(lifecycle.Stoppable):
                 self._write(scribe.encoder.header(about) + scribe.next_bytes(self._history))
                 while not self._stopping.wait(_FRAME_SECONDS):
                     self._write(scribe.next_bytes(self._history))
-                    if time.monotonic() >= self._next_snapshot:
+                    if clock.now() >= self._next_snapshot:
                         self._write_oom_snapshot(scribe.encoder)
                 self._write(scribe.next_bytes(self._history))
                 self._write_oom_snapshot(scribe.encoder)

@@ -3,7 +3,6 @@
 import bisect
 import tempfile
 import threading
-import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -14,6 +13,7 @@ from gpudash.files.loader import Reading
 from gpudash.live.history import History
 from gpudash.live.recording import NOT_CLOSED, Recording
 from gpudash.live.records import Frame
+from gpudash.model import clock
 from gpudash.model.errors import InvalidArgumentError, ReadOnlyError, UnavailableError, briefly
 from gpudash.model.feed import DETAIL_SECONDS, SPAN_KINDS, TIERS, Command, Cursor, Notice, Origin, Update
 
@@ -138,7 +138,7 @@ class Loop:
         self._skipped_parts = (*skipped_parts, "devices")  # each lap would begin with none
         self._length = recording.end - recording.start
         self._position = recording.start + _LOOP_HEAD_START_SECONDS
-        self._advanced_at = time.monotonic()
+        self._advanced_at = clock.now()
         self._played = 0
         self._lock = threading.Lock()
         self.history = History(lambda: round(self._position, 3))
@@ -146,7 +146,7 @@ class Loop:
 
     def advance(self) -> None:
         with self._lock:
-            now = time.monotonic()
+            now = clock.now()
             self._position += min(now - self._advanced_at, _LOOP_CATCH_UP_SECONDS)
             self._advanced_at = now
             while True:

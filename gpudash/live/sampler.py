@@ -4,7 +4,6 @@ import contextlib
 import os
 import random
 import threading
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -24,6 +23,7 @@ from gpudash.live.span_watch import SpanWatch
 from gpudash.live.stream_watch import StreamWatch
 from gpudash.live.switchboard import Switchboard
 from gpudash.live.telemetry_watch import TelemetryWatch
+from gpudash.model import clock
 from gpudash.model.feed import Notice, Origin
 from gpudash.model.gpu import Device
 
@@ -46,9 +46,9 @@ class _Job:
 
 def _moments(width: float) -> Iterator[tuple[float, float]]:
     """Each slot's start and a random moment in it, so that no periodic workload can hide between two samples."""
-    slot = time.monotonic()
+    slot = clock.now()
     while True:
-        slot = max(slot + width, time.monotonic() - width)
+        slot = max(slot + width, clock.now() - width)
         yield slot, slot + width * _luck.random()
 
 
@@ -97,7 +97,7 @@ class Sampler:
         self._next_chore = 0.0
         self._ran_at = self.history.clock()
         self._sampling = threading.Lock()
-        self._running = threading.Lock()  # released to stop; cheaper to wait on than an Event
+        self._running = threading.Lock()  # released to stop
         self._running.acquire()
         self._is_stopping = False
         self._thread = threading.Thread(target=self._loop, name="gpudash-sampler", daemon=True)
@@ -129,25 +129,19 @@ class Sampler:
         self.history.put("origin", Origin(state="ended", description=f"pid {os.getpid()}, until gpudash stopped"))
 
     def _loop(self) -> None:
-        started = slot = time.monotonic()
+        started = slot = clock.now()
         samples, close_polls = _moments(SLOT_SECONDS), _moments(_CLOSE_POLL_SECONDS)
         close_poll = started
         while True:
             with self._sampling:
                 self._run_jobs(slot - started)
             slot, sample = next(samples)
-            while self.streams.looks_closely and close_poll < sample and self._sleep_until(close_poll):
+            while self.streams.looks_closely and close_poll < sample and clock.sleep_until(close_poll, self._running):
                 self.streams.poll_closely()
                 _, close_poll = next(close_polls)
-            if not self._sleep_until(sample):
+            if not clock.sleep_until(sample, self._running):
                 break
         self.look_now()
-
-    def _sleep_until(self, moment: float) -> bool:
-        """`False` from the moment that the sampler is stopped."""
-        if is_stopped := self._running.acquire(timeout=max(0.0, moment - time.monotonic())):
-            self._running.release()
-        return not is_stopped
 
     def look_now(self) -> None:
         """For the end of a recording or a process: after an OOM, either is gone before the next sample is due."""

@@ -10,6 +10,7 @@ from gpudash.backend.capture_gate import gate
 from gpudash.backend.driver import DriverError
 from gpudash.live.history import History
 from gpudash.live.lanes import Lanes
+from gpudash.model import clock
 from gpudash.model.gpu import Device, Stream
 from gpudash.model.result import Results
 
@@ -29,7 +30,7 @@ class StreamWatch:
         self._next_snapshot = 0.0
         self._publications = self._polls = 0
         self._attended_until = 0.0
-        self._clocks = time.monotonic(), time.process_time()
+        self._clocks = clock.now(), time.process_time()
         self.looks_closely = False
         """Whether partly busy lanes get the extra samples that an accurate share needs."""
 
@@ -71,7 +72,7 @@ class StreamWatch:
 
     def attend(self) -> None:
         """Someone is looking at the shares."""
-        self._attended_until = time.monotonic() + _ATTENTION_SECONDS
+        self._attended_until = clock.now() + _ATTENTION_SECONDS
 
     def sweep(self, _now: float) -> None:
         self._query_each(Lanes.sweep)
@@ -80,7 +81,7 @@ class StreamWatch:
         for lanes in self._lanes.values():
             lanes.close_interval(now)
         # Extra samples cost more than all else together, so a busy process gets them only while someone looks.
-        (wall_before, cpu_before), self._clocks = self._clocks, (time.monotonic(), time.process_time())
+        (wall_before, cpu_before), self._clocks = self._clocks, (clock.now(), time.process_time())
         wall, cpu = self._clocks
         is_wanted = wall < self._attended_until or cpu - cpu_before < _SPARE_CORE_SHARE * (wall - wall_before)
         self.looks_closely = self._sampling and is_wanted and any(each.partly_busy for each in self._lanes.values())
@@ -88,10 +89,10 @@ class StreamWatch:
     def read_memory(self) -> None:
         started = time.thread_time()
         self._ownership = streams.read_ownership()
-        self._next_snapshot = time.monotonic() + (time.thread_time() - started) / _SNAPSHOT_SHARE_OF_A_CORE
+        self._next_snapshot = clock.now() + (time.thread_time() - started) / _SNAPSHOT_SHARE_OF_A_CORE
 
     def publish(self, known: Iterable[Device], used: Sequence[Device]) -> None:
-        if time.monotonic() >= self._next_snapshot and not allocation_history.is_users():
+        if clock.now() >= self._next_snapshot and not allocation_history.is_users():
             self.read_memory()
         for index, lanes in self._lanes.items():
             lanes.adopt(self._ownership.by_device.get(index, ()) if self._ownership else ())

@@ -1,10 +1,10 @@
 """Charts the driver's figures. Asking and collecting are separate steps, so that neither waits for NVML."""
 
-import time
 from collections.abc import Sequence
 
 from gpudash.backend import telemetry
 from gpudash.live.history import History
+from gpudash.model import clock
 from gpudash.model.gpu import Device
 
 _CHARTED = (
@@ -39,7 +39,7 @@ class TelemetryWatch:
 
     def collect(self, now: float) -> None:
         for device in self._asked:
-            since, self._charted_at[device.key] = self._charted_at.get(device.key, 0.0), time.monotonic()
+            since, self._charted_at[device.key] = self._charted_at.get(device.key, 0.0), clock.now()
             reading, fresh = telemetry.latest(device), telemetry.fields_answered_since(device, since)
             self._history.put(f"telemetry/{device.key}", reading)
             for name in _CHARTED:

@@ -4,10 +4,10 @@ import contextlib
 import os
 import queue
 import threading
-import time
 from typing import Any, Protocol
 
 from gpudash.backend.ipython_access import current_shell
+from gpudash.model import clock
 from gpudash.model.feed import SLOW_TICK_SECONDS, TICK_SECONDS
 from gpudash.notebook.cells import cells
 from gpudash.notebook.tap import Job, Receiver, Tap
@@ -22,6 +22,19 @@ class Endpoint(Protocol):
 
     def tick(self, *, deaf: bool) -> None:
         """Sends what is new. While `deaf`, messages from pages are waiting behind a cell."""
+
+
+class Pace:
+    """When the next update is due. The rate halves during a long cell, where training has the better use for the CPU."""
+
+    def __init__(self) -> None:
+        self.due = self._idle_at = clock.now()
+
+    def schedule(self, *, may_slow_down: bool) -> None:
+        now = clock.now()
+        if not may_slow_down:
+            self._idle_at = now
+        self.due = now + (SLOW_TICK_SECONDS if now - self._idle_at > _LONG_CELL_SECONDS else TICK_SECONDS)
 
 
 class Pump:
@@ -87,16 +100,14 @@ class Pump:
                 endpoint.tick(deaf=deaf)
 
     def _loop(self, inbox: "queue.SimpleQueue[Job | None]") -> None:
-        due = idle_at = time.monotonic()
+        pace = Pace()
         while True:
-            if (now := time.monotonic()) >= due:
+            if clock.now() >= pace.due:
+                # A kernel that cannot hear keeps the full rate, since it has to repeat lost updates.
+                pace.schedule(may_slow_down=self.hears_during_cells and cells.are_running())
                 self._tick()
-                idle_at = idle_at if cells.are_running() else now
-                # Training has the better use for the CPU. A deaf kernel keeps its pace, since it repeats lost updates.
-                is_training = self.hears_during_cells and now - idle_at > _LONG_CELL_SECONDS
-                due = now + (SLOW_TICK_SECONDS if is_training else TICK_SECONDS)
             with contextlib.suppress(Exception):  # queue.Empty, or a job's own trouble
-                job = inbox.get(timeout=max(0.0, due - time.monotonic()))
+                job = inbox.get(timeout=max(0.0, pace.due - clock.now()))
                 if job is None:
                     return
                 job()

@@ -6,12 +6,12 @@ import itertools
 import queue
 import socket
 import threading
-import time
 from typing import Any
 
 from gpudash.live import records
 from gpudash.live.history import History
 from gpudash.live.records import Frame
+from gpudash.model import clock
 from gpudash.model.errors import InvalidArgumentError, ReadOnlyError, UnavailableError, UnknownJobError
 from gpudash.model.feed import LOOKING_COMMANDS, SLOW_COMMANDS, Command, Cursor, Notice, Origin, Update
 from gpudash.model.job import Job
@@ -51,7 +51,7 @@ class Attachment:
         self._announced: Job | None = None
         self._commands: tuple[str, ...] = ()
         self._stopped_by_itself = False
-        self._last_frame = (0.0, time.monotonic())
+        self._last_frame = (0.0, clock.now())
         self._settled = threading.Event()
         self._replies: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         self._command_lock = threading.Lock()
@@ -66,7 +66,7 @@ class Attachment:
 
     def _now(self) -> float:
         when, received_at = self._last_frame
-        return when if self.ending else round(when + min(time.monotonic() - received_at, _COASTING_SECONDS), 3)
+        return when if self.ending else round(when + min(clock.now() - received_at, _COASTING_SECONDS), 3)
 
     def _listen(self) -> None:
         ending = "The process has ended without a word: it was killed, or it crashed"
@@ -103,7 +103,7 @@ class Attachment:
     def _take_frame(self, frame: Frame, job: Job) -> None:
         origin = frame.parts.pop("origin", None)
         self._stopped_by_itself |= isinstance(origin, dict) and origin.get("state") == "ended"
-        self._last_frame = (frame.time, time.monotonic())
+        self._last_frame = (frame.time, clock.now())
         self.history.absorb(frame)
         if job != self.job:
             self._put_origin(job)
@@ -124,7 +124,7 @@ class Attachment:
         if self.ending:
             level: Any = "info" if self._stopped_by_itself else "warning"
             notice = Notice(level=level, text=f"{self.ending}. This is its history up to then.")
-        elif time.monotonic() - self._last_frame[1] > _PATIENCE_SECONDS:
+        elif clock.now() - self._last_frame[1] > _PATIENCE_SECONDS:
             notice = Notice(
                 level="warning", text="The process is not answering. It may be stopped, or holding the GIL."
             )

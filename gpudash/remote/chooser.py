@@ -1,11 +1,11 @@
 """A source that lists published processes, and shows the one that the page opens."""
 
 import os
-import time
 from dataclasses import replace
 from typing import Any
 
 from gpudash.live import lifecycle
+from gpudash.model import clock
 from gpudash.model.errors import GpudashError, UnknownJobError, briefly
 from gpudash.model.feed import Command, Cursor, Source, Update
 from gpudash.remote.attachment import Attachment, attach
@@ -56,8 +56,8 @@ class Chooser:
 
     def update_since(self, cursor: Cursor | None) -> Update:
         before = self._listing
-        if time.monotonic() - self._listed_at >= _SCAN_SECONDS:
-            self._listing, self._listed_at = self._list(), time.monotonic()
+        if clock.now() - self._listed_at >= _SCAN_SECONDS:
+            self._listing, self._listed_at = self._list(), clock.now()
         update = self._shown.update_since(cursor)
         is_known = self._listing == before and cursor == self._last_cursor and update.after > 0
         self._last_cursor = update.cursor

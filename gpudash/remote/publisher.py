@@ -9,7 +9,6 @@ import os
 import selectors
 import socket
 import threading
-import time
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -21,6 +20,7 @@ from gpudash.backend.worker import wait_for_end
 from gpudash.live import lifecycle, records
 from gpudash.live.local import LocalSource
 from gpudash.live.read_only import ReadOnly
+from gpudash.model import clock
 from gpudash.model.errors import ReadOnlyError, refusal_for
 from gpudash.model.feed import REQUEST_THREAD, SLOW_COMMANDS, TICK_SECONDS, Cursor, Source, Update
 from gpudash.model.result import to_json
@@ -104,15 +104,15 @@ class Publisher:
     def _loop(self) -> None:
         self._selector.register(self._listener, selectors.EVENT_READ)
         self._selector.register(self._alarm, selectors.EVENT_READ)
-        due, ticks = time.monotonic(), 0
+        due, ticks = clock.now(), 0
         while self._is_open:
             with contextlib.suppress(Exception):  # whatever goes wrong here, the job's output is not the place for it
-                if time.monotonic() >= due:
-                    due, ticks = time.monotonic() + TICK_SECONDS, ticks + 1
+                if clock.now() >= due:
+                    due, ticks = clock.now() + TICK_SECONDS, ticks + 1
                     if ticks % _CHORE_TICKS == 1:
                         self._do_chores()
                     self._tick()
-            for key, events in self._selector.select(max(0.0, due - time.monotonic())):
+            for key, events in self._selector.select(max(0.0, due - clock.now())):
                 if key.fileobj is self._listener:
                     self._accept()
                 elif key.fileobj is self._alarm:
@@ -149,7 +149,7 @@ class Publisher:
         try:
             connection, _ = self._listener.accept()
         except OSError:  # such as no descriptor left
-            time.sleep(TICK_SECONDS)
+            clock.sleep(TICK_SECONDS)
             return
         if len(self._viewers) >= _MAX_VIEWERS or not sockets.is_from_this_user(connection):
             connection.close()

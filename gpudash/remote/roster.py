@@ -1,13 +1,13 @@
 """This user's published processes, followed as they come and go."""
 
 import statistics
-import time
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from gpudash.analysis import ranks
 from gpudash.live.history import History
+from gpudash.model import clock
 from gpudash.model.job import Job
 from gpudash.model.settings import Value
 from gpudash.remote import sockets
@@ -62,9 +62,9 @@ class Roster:
                 self.attachments[pid] = Attachment(pid, connection, briefly=self._briefly)
 
     def wait_for_all(self) -> None:
-        deadline = time.monotonic() + _GREETING_SECONDS
+        deadline = clock.now() + _GREETING_SECONDS
         for attachment in self.attachments.values():
-            attachment.wait_for_history(max(0.0, deadline - time.monotonic()))
+            attachment.wait_for_history(max(0.0, deadline - clock.now()))
 
     def forget_ended(self, but: Iterable[int]) -> None:
         """A rank that has ended stays while its run goes on or is kept, unless a restart has taken its place."""

@@ -4,13 +4,16 @@ import functools
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 
+from tests import support
+from tests.clock import skipping
+from tests.cuda.forkserver import IN_CHILD, ForkServer
 from tests.support import on_simulator
 
-_IN_CHILD = "GPUDASH_TEST_CHILD"
-_ALL_PASSED = "1 passed"
+_servers = {}
 
 
 @functools.cache
@@ -21,33 +24,36 @@ def real_gpu_count():
     return int(subprocess.run([sys.executable, "-c", count], capture_output=True, check=True).stdout)
 
 
-def _environment(test):
-    variables = {_IN_CHILD: "1"}
-    for marker in (*test.iter_markers("environment"), *test.iter_markers("simulator")):
-        variables |= {name: str(value) for name, value in marker.kwargs.items()}
+def _needs_simulator(test):
     gpus = test.get_closest_marker("gpus")
-    if test.get_closest_marker("simulator") or real_gpu_count() < (gpus.args[0] if gpus else 1):
-        test.user_properties.append(("ran on", "cudasim"))
-        return on_simulator(**variables)
-    test.user_properties.append(("ran on", "a GPU"))
-    return os.environ | variables
+    return bool(test.get_closest_marker("simulator")) or real_gpu_count() < (gpus.args[0] if gpus else 1)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
-    if os.environ.get(_IN_CHILD):
+    if IN_CHILD in os.environ:
         return None
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", pyfuncitem.nodeid]
-    environment = _environment(pyfuncitem) | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    child = subprocess.run(
-        [*command, "-p", "pytest_timeout"],
-        env=environment,
-        cwd=pyfuncitem.config.rootpath,
-        capture_output=True,
-        text=True,
-        errors="replace",
-        check=False,
-    )
-    if child.returncode or _ALL_PASSED not in child.stdout:
-        pytest.fail(f"exit status {child.returncode}\n{child.stdout}{child.stderr}", pytrace=False)
+    markers = (*pyfuncitem.iter_markers("environment"), *pyfuncitem.iter_markers("simulator"))
+    variables = {name: str(value) for marker in markers for name, value in marker.kwargs.items()}
+    is_simulated = _needs_simulator(pyfuncitem)
+    # Torch reads some variables as it is imported.
+    imports_torch = not pyfuncitem.get_closest_marker("before_torch") and not any("TORCH" in each for each in variables)
+    pyfuncitem.user_properties.append(("ran on", "cudasim" if is_simulated else "a GPU"))
+    if (kind := (is_simulated, imports_torch)) not in _servers:
+        environment = on_simulator() if is_simulated else dict(os.environ)
+        _servers[kind] = ForkServer(pyfuncitem.config.rootpath, environment, imports_torch=imports_torch)
+    _servers[kind].run(pyfuncitem.nodeid, variables)
     return True
+
+
+def pytest_unconfigure():
+    while _servers:
+        _servers.popitem()[1].close()
+
+
+@pytest.fixture(autouse=True)
+def _skipping_clock(monkeypatch):
+    """While `eventually` waits, the sampler's time passes many times faster."""
+    if IN_CHILD in os.environ:
+        skipping.install(monkeypatch)
+        monkeypatch.setattr(support, "pause", lambda: (skipping.advance(0.2), time.sleep(0.01)))

@@ -20,6 +20,7 @@ def actions():
     return [entry["action"] for entry in torch.cuda.memory._snapshot()["device_traces"][0]]
 
 
+@pytest.mark.before_torch
 def test_recording_waits_for_cuda_catches_its_first_block_and_is_not_worn_away():
     source = LocalSource()
     source.run(ON)

@@ -1,9 +1,9 @@
 import os
-import time
 
 import pytest
 
 import gpudash
+from tests.clock import advance, skipping
 from tests.cuda.helpers import block, let_every_job_run, part
 from tests.support import MIB, eventually
 
@@ -14,8 +14,8 @@ def kinds_seen_while_training(seconds, after_step):
     gpudash.start()
     model = torch.nn.Sequential(*(torch.nn.Linear(1024, 1024) for _ in range(6))).cuda()
     optimizer, side, kinds = torch.optim.Adam(model.parameters()), torch.cuda.Stream(), set()
-    end, step = time.monotonic() + seconds, 0
-    while time.monotonic() < end and not kinds:
+    end, step = skipping.now() + seconds, 0
+    while skipping.now() < end and not kinds:
         step += 1
         with torch.cuda.stream(side):
             batch = torch.empty(1024 * (1 + step * 7 % 13), 1024, device="cuda")
@@ -23,7 +23,7 @@ def kinds_seen_while_training(seconds, after_step):
         after_step(loss)
         optimizer.step()
         optimizer.zero_grad()
-        time.sleep(0.1)
+        advance(0.1)
         kinds |= {each.kind for each in gpudash.findings()}
     return kinds
 

@@ -22,6 +22,7 @@ def known_sum(breakdown):
 
 
 @pytest.mark.simulator
+@pytest.mark.before_torch
 def test_the_very_first_cuda_call_is_caught_and_its_error_is_untouched():
     with pytest.raises(gpudash.SamplerNotRunningError):
         gpudash.last_oom()

@@ -57,6 +57,7 @@ def test_a_copy_of_the_mapping_can_be_assigned_back():
     assert dict(settings) == saved
 
 
+@pytest.mark.before_torch
 def test_override_restores_exactly_and_each_change_is_a_mark():
     gpudash.start()
     import torch

@@ -4,7 +4,9 @@ import time
 import pytest
 
 import gpudash
+from gpudash.live import sampler
 from gpudash.live.local import LocalSource
+from tests.clock import advance, skipping
 from tests.cuda.helpers import block, keep_busy, let_every_job_run, part
 from tests.support import MIB, eventually
 
@@ -31,22 +33,22 @@ def test_a_busy_pool_stream_is_found_unasked_with_its_priority():
     assert gpudash.streams()[0].name == "default"
 
 
-def test_the_busy_share_follows_the_duty_cycle():
+@pytest.mark.simulator
+@pytest.mark.parametrize("share", [0.3, 0.8])
+def test_the_busy_share_follows_the_duty_cycle(share):
     import torch
 
-    gpudash.start()
-    stream, busy_seconds = torch.cuda.Stream(), 0
+    skipping.stop()
+    sampler._luck.seed(0)
+    stream = torch.cuda.Stream()
     with torch.cuda.stream(stream):
         kept = block(1)
+    gpudash.start()
     eventually(lambda: listed(stream).busy_share is not None)
-    start = time.monotonic() + 2  # for the lane to be seen partly busy
-    while time.monotonic() < start + 5:
-        began = time.monotonic()
-        keep_busy(stream, 0.03)
-        stream.synchronize()
-        busy_seconds += (time.monotonic() - began) * (began > start)
-        time.sleep(0.07)
-    assert listed(stream).busy_share == pytest.approx(busy_seconds / 5, abs=0.05)
+    for _ in range(70):  # two seconds for the lane to be seen partly busy, and the five that a share covers
+        keep_busy(stream, 0.1 * share)
+        advance(0.1)
+    assert listed(stream).busy_share == pytest.approx(share, abs=0.05)
     assert listed(stream).allocated_bytes == kept.numel()
 
 
@@ -113,26 +115,28 @@ def test_the_off_switch_ends_all_queries():
 
 
 @pytest.mark.simulator
-def test_a_busy_process_is_sampled_closely_only_while_someone_looks():
+def test_a_busy_process_is_sampled_closely_only_while_someone_looks(monkeypatch):
     import torch
 
+    skipping.stop()
+    cores_in_use, started = 1, skipping.now()
+    monkeypatch.setattr(time, "process_time", lambda: cores_in_use * (skipping.now() - started))
     source, stream = LocalSource(), torch.cuda.Stream()
     gpudash.name_stream(stream, "half")
     block(1)
 
     def looks_closely_after(seconds):
-        seen, end = [], time.monotonic() + seconds
-        while time.monotonic() < end:
+        for _ in range(seconds * 25):
             keep_busy(stream, 0.02)
-            pause = time.monotonic() + 0.04
-            while time.monotonic() < pause:
-                pass
-            seen.append(source.sampler.streams.looks_closely)
-        return sum(seen) > len(seen) / 2
+            advance(0.04)
+        return source.sampler.streams.looks_closely
 
     assert not looks_closely_after(3)
     source.run({"do": "attend_streams"})
     assert looks_closely_after(3)
+    assert not looks_closely_after(13)
+    cores_in_use = 0
+    assert looks_closely_after(1)
 
 
 def test_a_named_stream_has_a_lane_and_its_cache():

@@ -33,6 +33,7 @@ def watch_everything():
     let_every_job_run()
 
 
+@pytest.mark.before_torch
 def test_torch_is_not_imported():
     watch_everything()
     assert not {"torch", "ipywidgets", "plotly"} & sys.modules.keys()
@@ -50,6 +51,7 @@ def test_cuda_stays_unstarted_and_a_forked_child_can_use_it():
     assert cuda_has_started()
 
 
+@pytest.mark.before_torch
 def test_allocator_options_set_later_still_count():
     import torch
 
@@ -59,6 +61,7 @@ def test_allocator_options_set_later_still_count():
     assert torch.cuda.memory._snapshot()["allocator_settings"]["max_split_size"] == 128 * MIB
 
 
+@pytest.mark.before_torch
 def test_an_allocator_backend_set_later_still_counts():
     watch_everything()
     os.environ["PYTORCH_ALLOC_CONF"] = "backend:cudaMallocAsync"
@@ -176,6 +179,7 @@ def test_stop_removes_every_thread_and_hook(tmp_path):
         gpudash.history()
 
 
+@pytest.mark.before_torch
 def test_a_forked_child_has_no_sampler_and_can_start_its_own():
     watch_everything()
 

@@ -7,8 +7,17 @@ import os
 import subprocess
 from pathlib import Path
 
+from gpudash.backend.diagnosis import installed_torch
+
 SOURCES = Path(__file__).parent
-HEADER_WHEELS = ("nvidia-cuda-runtime", "nvidia-cuda-crt")
+# The wheels that hold the runtime's headers, and the folder in each, by CUDA's major version.
+HEADERS = {
+    "12": {
+        "nvidia-cuda-runtime-cu12": "nvidia/cuda_runtime/include",
+        "nvidia-cuda-nvcc-cu12": "nvidia/cuda_nvcc/include",
+    },
+    "13": {"nvidia-cuda-runtime": "nvidia/cu13/include", "nvidia-cuda-crt": "nvidia/cu13/include"},
+}
 
 
 class UnavailableError(Exception):
@@ -16,25 +25,29 @@ class UnavailableError(Exception):
 
 
 def header_folders():
+    """Those for the CUDA that the installed torch was built for."""
+    major = (installed_torch()["torch_cuda"] or "").partition(".")[0]
+    if major not in HEADERS:
+        raise UnavailableError(f"cudasim needs a build of torch for CUDA {' or '.join(HEADERS)}")
     try:
-        wheels = [importlib.metadata.distribution(name) for name in HEADER_WHEELS]
+        return {importlib.metadata.distribution(name).locate_file(inside) for name, inside in HEADERS[major].items()}
     except importlib.metadata.PackageNotFoundError as error:
-        raise UnavailableError(f"cudasim needs a CUDA 13 build of torch and {HEADER_WHEELS}: {error}") from None
-    return {wheel.locate_file("nvidia/cu13/include") for wheel in wheels}
+        raise UnavailableError(f"cudasim needs the headers in {error.name}, which is not installed") from None
 
 
 @functools.cache
 def build():
-    """The folder with the compiled library, cached by the hash of its sources."""
+    """The folder with the compiled library, cached by the hash of its sources and CUDA's version."""
     includes = [f"-I{folder}" for folder in header_folders()]
     units = sorted(SOURCES.glob("*.cpp"))
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in units + sorted(SOURCES.glob("*.h"))))
+    digest.update(installed_torch()["torch_cuda"].encode())
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     folder = cache / "cudasim" / digest.hexdigest()[:12]
     if not (folder / "libcudasim.so").exists():
         folder.mkdir(parents=True, exist_ok=True)
         draft = folder / f"{os.getpid()}.so"
-        flags = ["-std=c++17", "-O2", "-shared", "-fPIC", "-fvisibility=hidden"]
+        flags = ["-std=c++17", "-O1", "-shared", "-fPIC", "-fvisibility=hidden"]
         try:
             subprocess.run(["g++", *flags, *includes, *units, "-o", draft, "-ldl"], check=True)
         except FileNotFoundError:

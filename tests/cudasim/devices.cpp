@@ -37,6 +37,7 @@ EXPORT cudaError_t cudaSetDevice(int index) {
 EXPORT cudaError_t cudaGetDeviceProperties(cudaDeviceProp* p, int index) {
   ENTER;
   if (!exists(index)) return fail(cudaErrorInvalidDevice);
+  if (breaks("context")) visible()[index]->has_context = true;
   const Device& device = *visible()[index];
   *p = {};
   strcpy(p->name, device.name.c_str());

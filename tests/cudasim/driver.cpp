@@ -23,8 +23,9 @@ EXPORT CUresult cuDeviceGet(CUdevice* device, int index) {
   *device = index;
   return CUDA_SUCCESS;
 }
-EXPORT CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute, CUdevice) {
-  *value = 0;
+static bool has_virtual_memory() { return setting("CUDASIM_VIRTUAL_MEMORY", 1); }
+EXPORT CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute name, CUdevice) {
+  *value = name == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED && has_virtual_memory();
   return CUDA_SUCCESS;
 }
 EXPORT CUresult cuDevicePrimaryCtxGetState(CUdevice index, unsigned* flags, int* active) {
@@ -47,6 +48,7 @@ EXPORT CUresult cuMemGetAllocationGranularity(size_t* size, const CUmemAllocatio
   return CUDA_SUCCESS;
 }
 EXPORT CUresult cuMemAddressReserve(CUdeviceptr* out, size_t size, size_t, CUdeviceptr, unsigned long long) {
+  if (!has_virtual_memory()) return CUDA_ERROR_NOT_SUPPORTED;
   *out = (CUdeviceptr)map_pages(size);
   return CUDA_SUCCESS;
 }
@@ -146,6 +148,22 @@ EXPORT CUresult cuLaunchKernel(CUfunction, unsigned, unsigned, unsigned, unsigne
   FORWARD(cudaLaunchKernel(nullptr, {}, {}, nullptr, 0, stream));
 }
 
+// PyTorch for CUDA 12 looks these up by name, and asserts that they exist.
+EXPORT CUresult cuMemExportToShareableHandle(void*, CUmemGenericAllocationHandle, CUmemAllocationHandleType,
+                                             unsigned long long) {
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+EXPORT CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle*, void*,
+                                               CUmemAllocationHandleType) {
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+EXPORT CUresult cuMemsetD32Async(CUdeviceptr to, unsigned, size_t count, CUstream stream) {
+  FORWARD(cudaMemsetAsync((void*)to, 0, 4 * count, stream));
+}
+EXPORT CUresult cuStreamWriteValue32(CUstream, CUdeviceptr, cuuint32_t, unsigned) {
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 static CUresult not_simulated() { return CUDA_ERROR_NOT_SUPPORTED; }
 static void* entry_point(const std::string& name) {
   for (const auto& symbol : {name + "_v2", name})
@@ -165,3 +183,9 @@ EXPORT cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** out
   if (status) *status = cudaDriverEntryPointSuccess;
   return cudaSuccess;
 }
+#if CUDART_VERSION < 13000
+EXPORT cudaError_t cudaGetDriverEntryPoint(const char* name, void** out, unsigned long long flags,
+                                           cudaDriverEntryPointQueryResult* status) {
+  return cudaGetDriverEntryPointByVersion(name, out, CUDART_VERSION, flags, status);
+}
+#endif

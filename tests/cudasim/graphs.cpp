@@ -4,7 +4,7 @@
 using namespace sim;
 
 EXPORT cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
-  std::swap(*mode, thread_mode);
+  if (!breaks("relaxed")) std::swap(*mode, thread_mode);
   return cudaSuccess;
 }
 EXPORT cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
@@ -28,7 +28,10 @@ EXPORT cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureS
 }
 EXPORT cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status,
                                             unsigned long long* id, cudaGraph_t* graph,
-                                            const cudaGraphNode_t**, const cudaGraphEdgeData**,
+                                            const cudaGraphNode_t**,
+#if CUDART_VERSION >= 13000
+                                            const cudaGraphEdgeData**,
+#endif
                                             size_t* dependencies) {
   ENTER;
   *status = resolve(stream).capture;
@@ -45,6 +48,9 @@ EXPORT cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* out, cudaGraph
                                                  unsigned long long) {
   *out = (cudaGraphExec_t)graph;
   return cudaSuccess;
+}
+EXPORT cudaError_t cudaGraphInstantiate(cudaGraphExec_t* out, cudaGraph_t graph, unsigned long long flags) {
+  return cudaGraphInstantiateWithFlags(out, graph, flags);
 }
 EXPORT cudaError_t cudaGraphLaunch(cudaGraphExec_t, cudaStream_t stream) {
   ENTER;

@@ -8,7 +8,7 @@ EXPORT void __cudaRegisterFatBinaryEnd(void**) {}
 EXPORT void __cudaUnregisterFatBinary(void**) {}
 EXPORT void __cudaRegisterVar() {}
 EXPORT void __cudaRegisterFunction(void**, const char* host, char*, const char* name) {
-  ENTER;
+  // Loading a library makes thousands of these calls, and must not make the machine.
   if (strstr(name, "spin_kernel")) spin_kernels.insert(host);
 }
 EXPORT unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared, void* stream) {

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <cstdio>
@@ -22,8 +23,11 @@ constexpr size_t MiB = 1 << 20;
 constexpr size_t kContextBytes = 400 * MiB;
 constexpr double kClockHz = 1.41e9;
 
+// A test can move the simulated time on, and stop it (see cudasim_set_clock).
+inline std::atomic<double> skipped_seconds = 0, stopped_at = 0;
 inline double now() {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+  auto real = std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch());
+  return (stopped_at ? stopped_at.load() : real.count()) + skipped_seconds;
 }
 
 inline long setting(const char* name, long fallback) {
@@ -31,12 +35,20 @@ inline long setting(const char* name, long fallback) {
   return text && *text ? atol(text) : fallback;
 }
 
+inline bool is_set_to(const char* name, const char* value) {
+  const char* text = getenv(name);
+  return text && !strcmp(text, value);
+}
+// Whether this machine is to differ from what gpudash assumes of a driver, in the named way.
+inline bool breaks(const char* rule) { return is_set_to("CUDASIM_BREAK", rule); }
+
 struct Device {
   int physical = 0;
   int slice = 0;               // counts from 1 in a MIG slice
   std::vector<Device> slices;  // not empty in MIG mode
   std::string name = "Simulated GPU";
   size_t total = 0, used = 0, others = 0;    // `used` includes `others`, another process's share
+  size_t unowned = 0;                        // also in `used`, and in no process's share
   size_t allocated = 0, peak_allocated = 0;  // by cudaMalloc and cudaMallocAsync
   bool has_context = false;
   double busy_until = 0, busy_seconds = 0;  // union over the device's streams
@@ -65,14 +77,16 @@ struct Machine {
     for (size_t i = 0; i < devices.size(); ++i) {
       devices[i].physical = i;
       devices[i].total = setting("CUDASIM_MEMORY_MIB", 8192) * MiB;
-      devices[i].used = devices[i].others =
-          std::min(devices[i].total, setting("CUDASIM_OTHERS_MIB", 0) * MiB);
+      devices[i].others = std::min(devices[i].total, setting("CUDASIM_OTHERS_MIB", 0) * MiB);
+      devices[i].unowned =
+          std::min(devices[i].total - devices[i].others, setting("CUDASIM_UNOWNED_MIB", 0) * MiB);
+      devices[i].used = devices[i].others + devices[i].unowned;
     }
     if (size_t fastest = setting("CUDASIM_FASTEST", -1); fastest < devices.size())
       devices[fastest].name = "Faster Simulated GPU";
     if (int count = setting("CUDASIM_MIG", 0); count && !devices.empty()) {
       Device slice = devices.back();
-      slice.name += " MIG", slice.total /= count, slice.used = slice.others = 0;
+      slice.name += " MIG", slice.total /= count, slice.used = slice.others = slice.unowned = 0;
       while (++slice.slice <= count) devices.back().slices.push_back(slice);
     }
   }
@@ -119,6 +133,7 @@ struct Machine {
   }
 };
 
+// Made at its first use, so that a process forked after `import torch` can still set the variables.
 // Never destroyed: torch still calls in from its own static destructors.
 inline Machine& machine() {
   static Machine* instance = [] {

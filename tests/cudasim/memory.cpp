@@ -44,6 +44,7 @@ EXPORT cudaError_t cudaMalloc(void** out, size_t size) {
   ENTER;
   NEEDS_CUDA;
   UNSAFE_IN_CAPTURE();
+  if (long delay = setting("CUDASIM_MALLOC_US", 0)) guard.unlock(), usleep(delay), guard.lock();
   return allocate(out, size, &context());
 }
 EXPORT cudaError_t cudaFree(void* pointer) {

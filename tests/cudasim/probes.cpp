@@ -15,3 +15,4 @@ EXPORT int cudasim_has_context(int index) {
   ENTER;
   return machine().started && exists(index) && visible()[index]->has_context;
 }
+EXPORT void cudasim_set_clock(double skipped, double stopped) { skipped_seconds = skipped, stopped_at = stopped; }

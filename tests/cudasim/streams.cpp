@@ -37,6 +37,8 @@ EXPORT cudaError_t cudaStreamGetId(cudaStream_t stream, unsigned long long* id) 
 }
 EXPORT cudaError_t cudaStreamQuery(cudaStream_t stream) {
   ENTER;
+  if (long delay = setting("CUDASIM_QUERY_US", 0)) guard.unlock(), usleep(delay), guard.lock();
+  if (breaks("query")) return cudaSuccess;
   if (resolve(stream).device < 0) fprintf(stderr, "cudasim: query of a destroyed stream\n"), abort();
   UNSAFE_IN_CAPTURE(&resolve(stream));
   return now() >= resolve(stream).busy_until ? cudaSuccess : cudaErrorNotReady;

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -10,10 +11,20 @@ from tests import settings_manual
 from tests.support import ROOT
 
 
+def documented_names(manual):
+    """Each name that begins a span of code, as in `name(...)`, `gpudash.name` or `name["key"]`."""
+    spans = re.findall(r"`([^`]+)`", re.sub(r"```.*?```", "", manual, flags=re.DOTALL))
+    return {found[1] for span in spans if (found := re.match(r"(?:gpudash\.)?(?:runtime\.)?(\w+)(?:$|[(\[.])", span))}
+
+
 @pytest.mark.parametrize(("module", "page"), [(gpudash, "api"), (gpudash.results, "api"), (gpudash.runtime, "runtime")])
 def test_every_public_name_exists_and_is_documented(module, page):
-    manual = (ROOT / f"docs/{page}.md").read_text()
-    assert [name for name in module.__all__ if getattr(module, name) is None or name not in manual] == []
+    documented = documented_names((ROOT / f"docs/{page}.md").read_text())
+    assert [name for name in module.__all__ if getattr(module, name) is None or name not in documented] == []
+
+
+def test_a_word_in_prose_or_part_of_another_name_documents_nothing():
+    assert documented_names("The memory of `start_time`, `gpudash.stop()` and `del mark`") == {"start_time", "stop"}
 
 
 def test_importing_loads_no_dependency():

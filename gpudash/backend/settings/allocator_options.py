@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from gpudash.backend import collector, memory, torch_access
 from gpudash.backend.allocation_history import allocation_history
+from gpudash.model import clock
 from gpudash.model.errors import first_line
 from gpudash.model.settings import Value
 from gpudash.model.units import MIB
@@ -56,7 +57,7 @@ def _read_from_torch() -> None:
         max_split_size_mb=max(0, found["max_split_size"]) // MIB,
         roundup_power2_divisions=divisions.pop() if len(divisions) == 1 else None,
     )
-    _LastRead.fresh_until = time.monotonic() + max(
+    _LastRead.fresh_until = clock.now() + max(
         _SHORTEST_PERIOD_SECONDS, (time.thread_time() - started) / _SHARE_OF_A_CORE
     )
 
@@ -77,7 +78,7 @@ def read(name: str) -> Value | None:
     the last value that was read or written, or else the environment's."""
     if memory.why_not_native() or not torch_access.load().backends.cuda.is_built():
         return None
-    if time.monotonic() >= _LastRead.fresh_until and torch_access.cuda_started() and not allocation_history.is_users():
+    if clock.now() >= _LastRead.fresh_until and torch_access.cuda_started() and not allocation_history.is_users():
         _read_from_torch()
     if _LastRead.values:
         return _LastRead.values[name]
