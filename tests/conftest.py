@@ -5,6 +5,18 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support import is_older
+
+
+def pytest_collection_modifyitems(config, items):
+    """A test of what an older package lacks is deselected, since in CI a skip means that something is missing."""
+
+    def applies(test):
+        return not any(is_older(*each) for marker in test.iter_markers("since") for each in marker.kwargs.items())
+
+    config.hook.pytest_deselected(items=[test for test in items if not applies(test)])
+    items[:] = filter(applies, items)
+
 
 def pytest_terminal_summary(terminalreporter):
     reports = [report for outcome in ("passed", "failed") for report in terminalreporter.stats.get(outcome, [])]

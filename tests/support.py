@@ -1,15 +1,26 @@
 """Helpers for every suite."""
 
+import contextlib
+import importlib.metadata
 import os
+import re
+import subprocess
+import sys
+import tempfile
 import time
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 from tests import cudasim
 
 ROOT = Path(__file__).parent.parent
 MIB = 1 << 20
+
+
+def is_older(package, version):
+    return Version(importlib.metadata.version(package)).release < Version(version).release
 
 
 def cannot_run(reason):
@@ -38,3 +49,16 @@ def eventually(probe, seconds=20):
         assert time.monotonic() < deadline, f"still {answer!r} after {seconds} s"
         pause()
     return answer
+
+
+def installed(*requirements):
+    """A folder for PYTHONPATH with just those packages. It is kept between runs."""
+    folder = Path(sys.prefix, "other-versions", re.sub(r"[^\w.]+", "-", " ".join(requirements)))
+    if not folder.exists():
+        folder.parent.mkdir(exist_ok=True)
+        draft = tempfile.mkdtemp(dir=folder.parent)
+        install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", draft]
+        subprocess.run([*install, *requirements], check=True)
+        with contextlib.suppress(OSError):  # another worker was first
+            Path(draft).rename(folder)
+    return str(folder)

@@ -59,6 +59,17 @@ class Driver(NamedTuple):
     total: int | str
     own: int | str
     """This process's share of what is used."""
+    others: int | None = None
+    """The sum of the other processes' shares, if NVML gives them all."""
+
+
+class Outside(NamedTuple):
+    """What is used beyond this process's allocator."""
+
+    own: int
+    others: int
+    unowned: int
+    """In no listed process's share. A real card keeps 12 to 127 MiB so, and a container hides its neighbours."""
 
 
 def own_share(telemetry: Telemetry, *, has_context: bool) -> int | str:
@@ -72,10 +83,15 @@ def own_share(telemetry: Telemetry, *, has_context: bool) -> int | str:
     return "this process cannot be told among those that NVML lists, as in a container or under MPS"
 
 
+def others_share(telemetry: Telemetry) -> int | None:
+    shares = [each.used_bytes for each in telemetry.processes or () if not each.is_self]
+    return None if telemetry.processes is None or None in shares else sum(filter(None, shares))
+
+
 def driver_view(telemetry: Telemetry, *, has_context: bool) -> Driver:
     names = ("used_bytes", "free_bytes", "total_bytes")
     used, free, total = (telemetry.missing.get(name) or getattr(telemetry, name) for name in names)
-    return Driver(used, free, total, own_share(telemetry, has_context=has_context))
+    return Driver(used, free, total, own_share(telemetry, has_context=has_context), others_share(telemetry))
 
 
 def _part(name: str, size: int | str, note: str, *, is_derived: bool = False) -> Part:
@@ -100,23 +116,28 @@ def _allocator_parts(usage: Usage) -> list[Part]:
     return parts
 
 
-def split_outside(reserved: int, driver: Driver) -> tuple[int, int] | str:
-    """What this process has outside its allocator, and what others have; or why that is not known."""
+def split_outside(reserved: int, driver: Driver) -> Outside | str:
+    """Or why that is not known."""
     if isinstance(driver.used, str) or isinstance(driver.own, str):
         return driver.used if isinstance(driver.used, str) else str(driver.own)
     if not reserved <= driver.own <= driver.used:
         return "the driver's figure for this process does not fit the others; it may have changed while it was read"
-    return driver.own - reserved, driver.used - driver.own
+    rest = driver.used - driver.own
+    others = rest if driver.others is None else min(rest, driver.others)
+    return Outside(driver.own - reserved, others, rest - others)
 
 
 def _driver_parts(reserved: int, driver: Driver) -> list[Part]:
     split = split_outside(reserved, driver)
-    outside, others = (split, split) if isinstance(split, str) else split
+    outside, others = (split, split) if isinstance(split, str) else (split.own, split.others)
     parts = [
         _part(_OUTSIDE, outside, "This process's share, less reserved: its context and libraries.", is_derived=True),
-        _part(_OTHERS, others, "What is used, less this process's share.", is_derived=True),
+        _part(_OTHERS, others, "The shares of the other processes that NVML lists.", is_derived=True),
     ]
-    used, free, total, _ = driver
+    used, free, total = driver.used, driver.free, driver.total
+    if not isinstance(split, str) and split.unowned:
+        note = "Used, and in no listed process's share: the driver's, or a process in another container."
+        parts.append(_part("no process's", split.unowned, note, is_derived=True))
     if isinstance(split, str) and isinstance(used, int) and used >= reserved:
         parts.append(_part("outside or other", used - reserved, "The two above together.", is_derived=True))
     if isinstance(used, int) and isinstance(free, int) and isinstance(total, int) and total > used + free:

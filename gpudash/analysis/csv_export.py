@@ -13,6 +13,7 @@ Row = tuple[Any, ...]
 
 def _text(text: str) -> str:
     """A spreadsheet runs a cell that starts like a formula."""
+    text = text.replace("\0", "\ufffd")  # Python 3.10 cannot write it
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
@@ -42,7 +43,17 @@ def timeline_rows(timeline: Timeline) -> list[Row]:
     return sorted([*rows, *mark_rows(timeline.marks)], key=lambda row: row[0])
 
 
+class _UnixLines:
+    """The csv module quotes a carriage return only if it ends rows with one. So it does, and this takes that off."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+
+    def write(self, row: str) -> None:
+        self._file.write(row.removesuffix("\r\n") + "\n")
+
+
 def write(rows: Iterable[Row], file: TextIO) -> None:
-    writer = csv.writer(file, lineterminator="\n")
+    writer = csv.writer(_UnixLines(file))
     writer.writerow(COLUMNS)
     writer.writerows(rows)

@@ -10,6 +10,7 @@ from gpudash.model.units import GIB
 from gpudash.model.units import format_bytes as size_of
 
 _LARGEST_CONTEXT_BYTES = 1.5 * GIB  # with its libraries; what is outside the allocator beyond that is likely others'
+_LARGEST_UNOWNED_BYTES = GIB  # several times what a card keeps for itself
 _FULL_SHARE = 0.9  # gaps under a tenth are normal, and a step that got this far would soon have failed anyway
 
 
@@ -17,6 +18,8 @@ class Circumstances(NamedTuple):
     """Of the failing thread. The defaults stand for not known."""
 
     is_expandable: bool = False
+    can_expand: bool = True
+    """Whether the GPU supports expandable segments."""
     records_gradients: bool = True
     is_autocast: bool = False
     has_stored_traceback: bool = False
@@ -100,9 +103,13 @@ def _shortage(failure: Failure, short: int) -> tuple[Cause, str]:
     facts = f"{size_of(usage.in_use)} was in use here and the GPU had {size_of(failure.free)} free"
     split = split_outside(usage.reserved, driver)
     if not isinstance(split, str):
-        if split[1] >= short:
-            return "other_processes", f"Other processes held {size_of(split[1])}. Without them it would have fitted."
-        return "capacity", f"{facts}. Even with the GPU to itself, it lacked {size_of(short - split[1])}."
+        if split.others >= short:
+            held = f"Other processes held {size_of(split.others)}"
+            return "other_processes", f"{held}. Without them it would have fitted."
+        if split.unowned > _LARGEST_UNOWNED_BYTES and split.others + split.unowned - _LARGEST_UNOWNED_BYTES >= short:
+            unlisted = f"{size_of(split.unowned)} was used by no process that NVML lists, probably in another container"
+            return "other_processes", f"{unlisted}. That is not certain: this process cannot see them."
+        return "capacity", f"{facts}. Even with the GPU to itself, it lacked {size_of(short - split.others)}."
     if isinstance(driver.used, int) and driver.used - usage.reserved - _LARGEST_CONTEXT_BYTES >= short:
         outside = f"{size_of(driver.used - usage.reserved)} was used outside this allocator"
         return "other_processes", f"{outside}, probably by other processes. That is not certain: {split}."
@@ -112,7 +119,7 @@ def _shortage(failure: Failure, short: int) -> tuple[Cause, str]:
 def _expand(failure: Failure, purpose: str) -> list[Advice]:
     text = f"{purpose}, turn on expandable segments. The segments that exist now stay as they are."
     advice = Advice(text=text, setting="allocator.expandable_segments", value=True)
-    return [] if failure.circumstances.is_expandable else [advice]
+    return [advice] if failure.circumstances.can_expand and not failure.circumstances.is_expandable else []
 
 
 def _for_fragmentation(failure: Failure) -> list[Advice]:

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import random
 import statistics
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -79,7 +80,8 @@ class _Bench:
             self.restore_random_state()
             yield
         except Exception as error:
-            error.add_note(f"gpudash.compare was running it with {combination}.")
+            if sys.version_info >= (3, 11):
+                error.add_note(f"gpudash.compare was running it with {combination}.")
             raise
         finally:
             restore()

@@ -38,7 +38,7 @@ def streams(device: object = None, *, refresh: bool = False) -> Results[Stream]:
     given, with their age, unless `refresh` is true.
     """
     found, sampler = device_list.resolve_for_cuda(device), lifecycle.current()
-    may_read = refresh or not allocation_history.is_users()
+    may_read = refresh or not allocation_history.why_no_polling()
     if sampler is None:
         ownership = stream_list.read_ownership() if may_read else None
         return stream_list.describe(found, ownership, {}, lifecycle.NOT_RUNNING)

@@ -3,6 +3,7 @@
 from gpudash.api.blocks import BlockOrDecorator
 from gpudash.api.paths import PathLike
 from gpudash.api.sampling import history
+from gpudash.backend.torch_access import call_untraced, is_being_traced
 from gpudash.live import lifecycle
 from gpudash.live.span_watch import OpenSpan, SpanWatch
 from gpudash.model.errors import InvalidArgumentError, briefly
@@ -13,19 +14,30 @@ _LONGEST_LABEL = 80
 
 
 class _Region(BlockOrDecorator):
+    is_left_out_of_graphs = True
+
     def __init__(self, label: str) -> None:
         self._label = label
         self._open: list[tuple[SpanWatch, OpenSpan] | None] = []
 
+    # Compiled code gets the same graph with a region as without, and so the region is not measured there.
     def __enter__(self) -> None:
+        if not is_being_traced():
+            call_untraced(self._begin)
+
+    def __exit__(self, *_: object) -> None:
+        if not is_being_traced():
+            call_untraced(self._end)
+
+    def _begin(self) -> None:
         sampler = lifecycle.current()
         self._open.append((sampler.spans, sampler.spans.begin("region", self._label)) if sampler else None)
 
-    def __exit__(self, *_: object) -> None:
-        if opened := self._open.pop():
+    def _end(self) -> None:
+        if self._open and (opened := self._open.pop()):  # Dynamo may have traced the beginning and not the end
             opened[0].end(opened[1])
 
-    def _recreate_cm(self) -> "_Region":
+    def _for_one_call(self) -> "_Region":
         return _Region(self._label)
 
     def __repr__(self) -> str:

@@ -9,10 +9,11 @@ from gpudash.analysis import csv_export
 from gpudash.api.paths import PathLike, checked_path, is_pid
 from gpudash.backend import devices
 from gpudash.figures.history import figure
+from gpudash.files.writing import replacing
 from gpudash.live import lifecycle, recording, timelines
 from gpudash.live.recorder import Recorder
 from gpudash.live.replay import ReplaySource
-from gpudash.model.errors import InvalidArgumentError, briefly, file_error
+from gpudash.model.errors import InvalidArgumentError, briefly
 from gpudash.model.timeline import Timeline
 from gpudash.notebook.pump import pump
 from gpudash.notebook.source import follow_cells
@@ -83,11 +84,11 @@ def record(path: PathLike, *, overwrite: bool = False) -> Recorder:
 
 
 def write_csv(rows: Iterable[csv_export.Row], path: PathLike, *, overwrite: bool) -> None:
-    try:
-        with checked_path(path).open("w" if overwrite else "x", encoding="utf-8", errors="replace", newline="") as file:
-            csv_export.write(rows, file)
-    except OSError as error:
-        raise file_error("write", path, error) from None
+    with (
+        replacing(checked_path(path), overwrite=overwrite) as draft,
+        draft.open("w", encoding="utf-8", errors="replace", newline="") as file,
+    ):
+        csv_export.write(rows, file)
 
 
 def open_recording(path: object) -> ReplaySource:

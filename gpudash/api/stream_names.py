@@ -1,6 +1,8 @@
 """Names for the lanes of the Streams tab."""
 
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from gpudash.backend import devices, streams, torch_access
 from gpudash.backend.capture_gate import gate

@@ -71,6 +71,9 @@ class Override(BlockOrDecorator):
         restore()
         _announce(step)
 
+    def _for_one_call(self) -> "Override":
+        return Override(self._targets)
+
 
 class Settings(Mapping[str, Value | None]):
     """Torch's switches by key. A value is read from torch each time, and is `None` if this build lacks it.

@@ -4,7 +4,8 @@ import os
 import threading
 from collections.abc import Callable
 
-from gpudash.backend import memory, torch_access
+from gpudash.backend import features, memory, torch_access
+from gpudash.backend.custom_pools import custom_pools
 from gpudash.model.errors import InvalidArgumentError, UnavailableError, briefly
 from gpudash.model.snapshot import HistoryStatus
 from gpudash.model.units import format_bytes
@@ -47,8 +48,16 @@ class AllocationHistory:
 
     def is_users(self) -> bool:
         """Then every snapshot, even one without traces, pushes an entry into it."""
-        can_ask = torch_access.cuda_started() and not memory.why_not_native()
+        can_ask = torch_access.cuda_started() and not memory.why_no_blocks()
         return can_ask and not self.is_ours and torch_access.memory_history_is_on()
+
+    def why_no_polling(self) -> str | None:
+        """Why snapshots must not be taken unasked: each would push an entry into a history, and may copy all of it."""
+        if self.is_users():
+            return "the program is recording its own history, and every reading would add an entry to it"
+        if self.is_ours and (too_old := torch_access.lacks(features.HISTORY_SKIPS_ACTIONS)):
+            return f"history is being recorded, and every reading would add an entry to it (to avoid that, {too_old})"
+        return None
 
     def status(self, switch: object = None) -> HistoryStatus:
         if self.is_users():
@@ -65,7 +74,7 @@ class AllocationHistory:
         torch = torch_access.loaded()
         if torch and not torch.backends.cuda.is_built():
             raise UnavailableError(f"Allocations cannot be recorded: {torch_access.why_cuda_is_off()}.")
-        if torch and (reason := memory.why_not_native()):
+        if torch and (reason := memory.why_no_blocks()):
             raise UnavailableError(f"Allocations cannot be recorded: {reason}.")
         with self._lock:
             if not self._holders:
@@ -86,7 +95,7 @@ class AllocationHistory:
         with self._lock:
             if not self._holders or self.is_ours:
                 return
-            if memory.why_not_native() or torch_access.memory_history_is_on():
+            if memory.why_no_blocks() or torch_access.memory_history_is_on():
                 self._holders.clear()
                 return
             torch_access.start_memory_history(self._entries)
@@ -95,7 +104,7 @@ class AllocationHistory:
     def release(self, holder: object) -> None:
         with self._lock:
             self._holders.discard(holder)
-            if not self._holders:
+            if not self._holders and not custom_pools.why_unsafe():  # otherwise the pool's own thread stops it
                 self._stop()
 
     def _stop(self) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 
 from gpudash.backend import ipython_access, memory, torch_access
 from gpudash.backend.capture_gate import gate
+from gpudash.backend.custom_pools import custom_pools
 from gpudash.backend.streams import is_any_capturing
 from gpudash.model.errors import UnavailableError, first_line
 from gpudash.model.gpu import Device
@@ -20,8 +21,11 @@ def take_snapshot(*, with_history: bool) -> dict[str, Any]:
 
 def allocated_blocks(device: Device) -> tuple[int, dict[int, tuple[int, int]]]:
     """The allocated bytes, and if the backend tells, each block's size and what was requested, by address."""
-    if memory.why_not_native():
-        return memory.read(device).allocated_bytes or 0, {}
+    if memory.why_no_blocks():
+        counters = memory.read(device)
+        if counters.allocated_bytes is None and torch_access.has_context(device.index or 0):
+            raise UnavailableError(f"What holds the memory cannot be told: {counters.missing['allocated_bytes']}.")
+        return counters.allocated_bytes or 0, {}
     blocks = {
         block["address"]: (block["size"], block["requested_size"])
         for segment in take_snapshot(with_history=False)["segments"]
@@ -32,10 +36,14 @@ def allocated_blocks(device: Device) -> tuple[int, dict[int, tuple[int, int]]]:
     return sum(size for size, _ in blocks.values()), blocks
 
 
-def total_allocated() -> int:
-    return sum(
-        torch_access.memory_stats(each)["allocated_bytes"]["all"]["current"] for each in torch_access.used_devices()
-    )
+def total_allocated() -> int | str:
+    """Or why it is not known."""
+    total = 0
+    for stats in map(memory.stats_of, torch_access.used_devices()):
+        if isinstance(stats, str):
+            return stats
+        total += stats["allocated_bytes"]["all"]["current"]
+    return total
 
 
 def has_private_pools() -> bool:
@@ -52,7 +60,7 @@ def empty_cache(index: int) -> dict[int, int]:
         raise UnavailableError(f"This process has no cache on cuda:{index}: it has not used that GPU.")
     torch = torch_access.load()
     gate.install()
-    with gate as clear:
+    with gate as clear, custom_pools:
         used = torch_access.used_devices()
         if not clear or is_any_capturing():
             raise UnavailableError("A CUDA graph is being captured, and emptying the cache would ruin it. Try again.")

@@ -58,7 +58,8 @@ def _from_card(card: nvml.Card, index: int | None, *, provisional: bool) -> Devi
 def _from_cuda(key: str, index: int, inventory: nvml.Inventory) -> Device:
     name = _cuda_devices()[key]
     unlisted = "NVML does not list this GPU" if inventory.cards else "NVML has not answered yet"
-    missing = {"nvml_index": inventory.problem or unlisted} | ({} if name else {"name": "the name is not UTF-8"})
+    why_unlisted = "NVML reads only NVIDIA's GPUs" if torch_access.is_rocm() else inventory.problem or unlisted
+    missing = {"nvml_index": why_unlisted} | ({} if name else {"name": "the name is not UTF-8"})
     uuid = f"MIG-{key}" if "MIG" in name else f"GPU-{key}"
     return Device(index=index, nvml_index=None, name=name or None, uuid=uuid, key=key, missing=missing)
 
@@ -129,7 +130,8 @@ def _current_index() -> int:
 
 
 def _find(argument: Any, inventory: nvml.Inventory) -> Device:
-    return pick(argument, join(inventory), _current_index, inventory.problem)
+    why_none = torch_access.why_cuda_is_off() if torch_access.is_rocm() else inventory.problem
+    return pick(argument, join(inventory), _current_index, why_none)
 
 
 def resolve(argument: Any) -> Device:

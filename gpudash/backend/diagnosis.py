@@ -1,10 +1,12 @@
 """The set-up: its versions, and what is wrong with it, in words."""
 
+import functools
 import importlib.util
 import os
-import runpy
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 from gpudash.backend import nvml, torch_access
 from gpudash.model.feed import Notice
@@ -15,22 +17,60 @@ _BUILT_WITHOUT_CUDA = "torch {} was built without CUDA, so it cannot use these G
 
 def software(inventory: nvml.Inventory) -> dict[str, str | None]:
     """Versions. Torch's is `None` until the user has imported it."""
-    torch = torch_access.loaded()
+    torch = torch_access.imported()
     return {"torch": str(torch.__version__) if torch else None, "driver": inventory.driver_version}
 
 
-def installed_torch() -> dict[str, str | None]:
-    """Its version and the CUDA that it was built for, without the seconds that importing it takes."""
+@functools.cache
+def _build() -> dict[str, Any]:
+    """What `torch.version` holds, without the seconds that importing torch takes."""
     spec = importlib.util.find_spec("torch")
     path = Path(spec.origin).with_name("version.py") if spec and spec.origin else None
-    found = runpy.run_path(str(path)) if path and path.exists() else {}
-    return {"torch": found.get("__version__"), "torch_cuda": found.get("cuda")}
+    found: dict[str, Any] = {}
+    if path and path.exists():
+        exec(path.read_bytes(), found)  # not runpy, which swaps `sys.argv[0]` under the program's feet
+    return found
+
+
+def installed_torch() -> dict[str, str | None]:
+    """Its version and the CUDA that it was built for."""
+    return {"torch": _build().get("__version__"), "torch_cuda": _build().get("cuda")}
+
+
+def is_rocm() -> bool:
+    """Also before torch is imported."""
+    torch = torch_access.imported()
+    return bool(torch.version.hip if torch else _build().get("hip"))
+
+
+def _other_accelerator(torch: ModuleType) -> str | None:
+    """By what torch was built for, since asking for an XPU would start its runtime."""
+    if torch.backends.cuda.is_built():
+        return None
+    return "MPS" if torch.backends.mps.is_built() else "XPU" if getattr(torch.version, "xpu", None) else None
+
+
+def _partial_support(version: str | None) -> str | None:
+    """What works on a stack that gpudash does not wholly support."""
+    torch = torch_access.loaded()
+    if too_old := torch_access.why_too_old(version):
+        return f"Only the driver's figures, and opening files, work here: {too_old}."
+    if is_rocm():
+        return (
+            "This torch is built for ROCm. Allocator graphs, holders, snapshots and settings work once it has used "
+            "the GPU. Stream lanes and the driver's figures need NVIDIA's driver."
+        )
+    if torch and (name := _other_accelerator(torch)):
+        return f"gpudash cannot read {name} devices. Settings, the System tab, CPU traces and opening files work here."
+    return None
 
 
 def installation_notices(installed: Mapping[str, str | None], inventory: nvml.Inventory) -> list[Notice]:
     version, needed, offered = installed["torch"], installed["torch_cuda"], inventory.cuda_version
     if version is None:
         text = "torch is not installed in this Python."
+    elif partial := _partial_support(version):
+        text = partial
     elif inventory.cards and needed is None:
         text = _BUILT_WITHOUT_CUDA.format(version)
     elif needed and offered and int(needed.partition(".")[0]) > int(offered.partition(".")[0]):
@@ -43,7 +83,9 @@ def installation_notices(installed: Mapping[str, str | None], inventory: nvml.In
 def notices(inventory: nvml.Inventory, devices: Sequence[Device]) -> list[Notice]:
     torch = torch_access.loaded()
     warnings, remarks = [], []
-    if inventory.problem:
+    if partial := _partial_support(software(inventory)["torch"]):
+        warnings.append(partial)
+    if inventory.problem and not (partial and inventory.no_gpu):
         lead = "No GPU" if inventory.no_gpu and not devices else "No driver figures"
         warnings.append(f"{lead}: {inventory.problem}.")
     mask = os.environ.get("CUDA_VISIBLE_DEVICES")

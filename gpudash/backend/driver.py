@@ -12,6 +12,7 @@ RELAXED_CAPTURE_MODE = 2
 """In the default mode, a query of any stream ruins a capture on any other."""
 _NOT_INITIALIZED = 3
 _WOULD_JOIN_A_CAPTURE = 906
+_HAS_VIRTUAL_MEMORY = 102
 _MEMORY_TYPE, _IS_MANAGED, _DEVICE_ORDINAL = 2, 8, 9
 
 
@@ -20,9 +21,9 @@ class DriverError(Exception):
 
 
 @functools.cache
-def library() -> ctypes.PyDLL:
-    # PyDLL keeps the GIL, as torch's Stream.query does: winning it back can take 5 ms, for each of many queries.
-    driver = ctypes.PyDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+def library() -> ctypes.CDLL:
+    """Its calls release the GIL, since nearly any can wait for a lock that another thread holds inside the driver."""
+    driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     driver.cuStreamQuery.argtypes = [ctypes.c_void_p]
     driver.cuStreamIsCapturing.argtypes = [ctypes.c_void_p, ctypes.c_void_p]
     return driver
@@ -52,6 +53,14 @@ def capture_status(handle: int) -> int:
         return 1
     check(outcome)
     return status.value
+
+
+def has_virtual_memory(index: int) -> bool:
+    """Whether the GPU has the calls behind expandable segments. It needs CUDA started, and no context."""
+    device, answer = ctypes.c_int(), ctypes.c_int()
+    check(library().cuDeviceGet(ctypes.byref(device), index))
+    check(library().cuDeviceGetAttribute(ctypes.byref(answer), _HAS_VIRTUAL_MEMORY, device))
+    return bool(answer.value)
 
 
 class Location(NamedTuple):

@@ -1,6 +1,7 @@
 """Where IPython keeps cells' names, their outputs and the last exception. It never imports IPython."""
 
 import builtins
+import linecache
 import sys
 from typing import Any
 
@@ -15,8 +16,18 @@ def current_shell() -> Any:
 
 def cell_names() -> dict[str, str]:
     """A cell's frames have the name of a temporary file."""
-    shell = current_shell()
-    return {file: f"In[{number}]" for file, number in dict(shell.compile._filename_map).items()} if shell else {}
+    if not (shell := current_shell()):
+        return {}
+    numbers = getattr(shell.compile, "_filename_map", None)
+    numbers = _numbers_by_code(shell) if numbers is None else dict(numbers)
+    return {file: f"In[{number}]" for file, number in numbers.items()}
+
+
+def _numbers_by_code(shell: Any) -> dict[str, int]:
+    """IPython 7 does not keep the numbers of its files, so each file's code is looked up among the inputs."""
+    inputs = {code.strip(): number for number, code in enumerate(shell.history_manager.input_hist_parsed)}
+    files = {file: "".join(lines).strip() for _, _, lines, file in list(vars(linecache)["_ipython_cache"].values())}
+    return {file: inputs[code] for file, code in files.items() if code in inputs}
 
 
 def cells_run() -> int:

@@ -31,12 +31,8 @@ class Errand:
 
     def __bool__(self) -> bool:
         self._queued.discard(self)
-        compiler = torch_access.swap_frame_hook(None)  # or inside a compiled function, Dynamo would trace the errand
-        try:
-            with contextlib.suppress(Exception):  # it would come out of the user's code
-                self._run()
-        finally:
-            torch_access.swap_frame_hook(compiler)
+        with contextlib.suppress(Exception):  # it would come out of the user's code
+            torch_access.call_untraced(self._run)
         return False
 
     def queue(self) -> None:
@@ -96,7 +92,7 @@ _pause = _Pause()
 
 
 def is_current() -> bool:
-    return threading.current_thread() is threading.main_thread()
+    return threading.get_ident() == threading.main_thread().ident
 
 
 @contextlib.contextmanager

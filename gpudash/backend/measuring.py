@@ -57,7 +57,7 @@ def _allocations_so_far(index: int) -> int:
 
 def result_and_peak(call: Callable[[], object], index: int) -> tuple[object, int | str]:
     """The peak of requested bytes above the start, or why it is unknown. Replayed, so that no counter is reset."""
-    if reason := memory.why_not_native():
+    if reason := memory.why_no_blocks():
         return call(), reason
     with _recording():
         before = _allocations_so_far(index)

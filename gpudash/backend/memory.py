@@ -4,8 +4,10 @@ import dataclasses
 import functools
 from typing import Any
 
-from gpudash.backend import devices, torch_access
+from gpudash.backend import devices, features, torch_access
 from gpudash.backend.capture_gate import gate
+from gpudash.backend.custom_pools import REASON, custom_pools
+from gpudash.model.errors import UnavailableError
 from gpudash.model.gpu import Device, Memory
 
 Stats = dict[str, Any]
@@ -33,17 +35,29 @@ _KEPT_BY_NATIVE_ONLY = {
 _FIELDS = [field.name for field in dataclasses.fields(Memory) if field.name != "missing"]
 
 
-@functools.cache  # it is fixed when torch is imported
-def backend_name() -> str:
+def _present_backend_name() -> str:
     return str(torch_access.load().cuda.get_allocator_backend())
+
+
+_final_backend_name = functools.cache(_present_backend_name)
+
+
+def backend_name() -> str:
+    """The program can swap the allocator until it starts CUDA."""
+    return _final_backend_name() if torch_access.cuda_started() else _present_backend_name()
 
 
 def why_not_native() -> str | None:
     return None if backend_name() == "native" else f"the {backend_name()} allocator has no snapshots and no history"
 
 
+def why_no_blocks() -> str | None:
+    """Why the calling thread cannot have the allocator's blocks, history or options, even once CUDA has started."""
+    return why_not_native() or custom_pools.why_unsafe()
+
+
 def why_no_snapshot() -> str | None:
-    return torch_access.why_cuda_is_off() or why_not_native()
+    return torch_access.why_cuda_is_off() or why_no_blocks()
 
 
 def read_stats(device: Device, *, has_worked: bool = False) -> Stats | str:
@@ -51,17 +65,25 @@ def read_stats(device: Device, *, has_worked: bool = False) -> Stats | str:
     if not has_worked and (reason := devices.why_unused(device)):
         return reason
     assert device.index is not None
-    backend = backend_name()
-    if backend == "native":
-        return torch_access.memory_stats(device.index)
+    return stats_of(device.index)
+
+
+def stats_of(index: int) -> Stats | str:
+    """Needs CUDA started."""
+    if (backend := backend_name()) == "native":
+        try:
+            return torch_access.memory_stats(index)
+        except UnavailableError:
+            return REASON
     # Other backends ask CUDA for their figures.
-    if not torch_access.has_context(device.index):
+    if not torch_access.has_context(index):
         return "this process has not used this GPU"
     with gate as clear:
         if not clear:
             return "a CUDA graph is being captured"
         try:
-            return torch_access.memory_stats(device.index)
+            with torch_access.on_device(index):
+                return torch_access.memory_stats(index)
         except RuntimeError:
             return f"the {backend} allocator keeps no statistics"
 
@@ -77,10 +99,15 @@ def summarize(stats: Stats | str) -> Memory:
         for step in path:
             value = value[step]
         values[name] = value
-    host_stats = torch_access.load().cuda.host_memory_stats_as_nested_dict()
-    values["pinned_host_bytes"] = host_stats["allocated_bytes"]["current"]
-    unkept = [name for name in _FIELDS if name not in values]
-    return Memory(**values, missing=dict.fromkeys(unkept, f"the {backend} allocator does not count it"))
+    missing = {name: f"the {backend} allocator does not count it" for name in _FIELDS if name not in values}
+    if too_old := torch_access.lacks(features.HOST_MEMORY_STATS):
+        missing["pinned_host_bytes"] = too_old
+    else:
+        host_stats = torch_access.load().cuda.host_memory_stats_as_nested_dict()
+        # Before torch 2.10, "allocated" was what is in use, and "reserved" counted the cache too.
+        values["pinned_host_bytes"] = host_stats.get("reserved_bytes", host_stats["allocated_bytes"])["current"]
+        del missing["pinned_host_bytes"]
+    return Memory(**values, missing=missing)
 
 
 def read(device: Device) -> Memory:

@@ -16,18 +16,24 @@ _RETRY_SECONDS = 5.0
 _CARD_PATIENCE_SECONDS = 2.0
 _SCAN_PATIENCE_SECONDS = 5.0  # without persistence mode, NVML takes seconds to start
 
+# The numbers are those of nvml.h, since an old pynvml lacks some of their names.
+NOT_SUPPORTED, _NO_PERMISSION, _DRIVER_NOT_LOADED, _LIBRARY_NOT_FOUND = 3, 4, 9, 12
+_FUNCTION_NOT_FOUND, _GPU_IS_LOST, _LIBRARY_MISMATCH, _ARGUMENT_VERSION_MISMATCH = 13, 15, 18, 25
+TOO_NEW = (_FUNCTION_NOT_FOUND, _ARGUMENT_VERSION_MISMATCH, None)
+"""The codes of a call that this driver or this pynvml does not know."""
+
 _REASONS = {
-    pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "no NVIDIA driver is installed (its NVML library was not found)",
-    pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "the NVIDIA driver is not loaded, or it found no GPU",
-    pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: (
+    _LIBRARY_NOT_FOUND: "no NVIDIA driver is installed (its NVML library was not found)",
+    _DRIVER_NOT_LOADED: "the NVIDIA driver is not loaded, or it found no GPU",
+    _LIBRARY_MISMATCH: (
         "NVML reports a driver and library version mismatch, as after a driver update; a reboot usually mends it"
     ),
-    pynvml.NVML_ERROR_NOT_SUPPORTED: "not supported by this GPU or driver",
-    pynvml.NVML_ERROR_FUNCTION_NOT_FOUND: "this driver is too old to report it",
-    pynvml.NVML_ERROR_NO_PERMISSION: "this user may not read it",
-    pynvml.NVML_ERROR_GPU_IS_LOST: "the GPU is lost: it has fallen off the bus or needs a reset",
+    NOT_SUPPORTED: "not supported by this GPU or driver",
+    _FUNCTION_NOT_FOUND: "this driver is too old to report it",
+    _NO_PERMISSION: "this user may not read it",
+    _GPU_IS_LOST: "the GPU is lost: it has fallen off the bus or needs a reset",
 }
-_MEANS_NO_GPU = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+_MEANS_NO_GPU = (_LIBRARY_NOT_FOUND, _DRIVER_NOT_LOADED)
 
 
 class NvmlError(Exception):
@@ -38,15 +44,24 @@ class NvmlError(Exception):
         self.code = code
 
 
+def named(name: str) -> Any:
+    """One of pynvml's functions or constants."""
+    if not hasattr(pynvml, name):
+        raise NvmlError(f"the installed pynvml has no {name}; a newer nvidia-ml-py has")
+    return getattr(pynvml, name)
+
+
 def call(function: str, *arguments: object) -> Any:
     """Every NVML call goes through here. Any of them can hang, so only workers make them."""
+    found = named(function)
     try:
-        return getattr(pynvml, function)(*arguments)
+        answer = found(*arguments)
+        return answer.decode() if isinstance(answer, bytes) else answer  # an old pynvml gives text as bytes
     except pynvml.NVMLError as error:
         raise NvmlError(_REASONS.get(error.value) or f"NVML failed: {error}", error.value) from None
     except UnicodeDecodeError:
         raise NvmlError("the driver gave text that is not UTF-8") from None
-    except Exception as error:  # such as a pynvml too old to have the function
+    except Exception as error:  # such as an old pynvml's, which takes fewer arguments
         raise NvmlError(f"{function} failed: {error}") from None
 
 

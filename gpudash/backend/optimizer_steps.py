@@ -44,7 +44,7 @@ class _Steps:
             try:
                 for listener in self._listeners:
                     with contextlib.suppress(Exception):  # a fault of ours must not end their training
-                        listener(optimizer)
+                        torch_access.call_untraced(listener, optimizer)
             finally:
                 self._telling.pop()
 

@@ -7,13 +7,12 @@ import shutil
 import tempfile
 import threading
 import time
-import warnings
 from pathlib import Path
 from typing import ClassVar
 
 from gpudash.backend import streams, torch_access
 from gpudash.backend.capture_gate import gate
-from gpudash.model.errors import UnavailableError, first_line
+from gpudash.model.errors import UnavailableError, first_line, warnings_ignored
 from gpudash.model.trace import Captured
 
 COST = (
@@ -58,7 +57,7 @@ class Profiler:
         self._name = f"{label}, {time.strftime('%H:%M:%S')}"
         self._pid = os.getpid()
         kinds = torch.profiler.ProfilerActivity
-        with _starting, warnings.catch_warnings(action="ignore"):  # the trace itself says what it lacks
+        with _starting, warnings_ignored():  # the trace itself says what it lacks
             check_free()
             self._profile = torch.profiler.profile(
                 activities={kinds.CPU, kinds.CUDA} & torch.profiler.supported_activities()
@@ -81,7 +80,7 @@ class Profiler:
         self.is_running, Profiler._ordered = False, None
         self._unhook()
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with warnings_ignored():
                 try:
                     warning = self._wait_for_gpus() or warning
                 finally:

@@ -5,9 +5,9 @@ It goes around torch because it needs relaxed capture mode and the capture statu
 
 import ctypes
 import threading
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
-from gpudash.backend.driver import RELAXED_CAPTURE_MODE, SUCCESS, check, library
+from gpudash.backend.driver import RELAXED_CAPTURE_MODE, check, library
 
 _NOT_READY = 600
 _CAPTURE_ERRORS = range(900, 909)
@@ -27,32 +27,31 @@ class StreamProbe:
         self._capture_status = ctypes.c_int()
 
     def _enter_context(self) -> None:
-        previous = getattr(_thread, "context", None)
-        if previous is not self._context:
-            check(library().cuCtxSetCurrent(self._context))
-            _thread.context = self._context
-        if previous is None:
+        """Each time, because torch's calls on this thread can make another context current."""
+        check(library().cuCtxSetCurrent(self._context))
+        if not getattr(_thread, "is_relaxed", False):
             check(library().cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(RELAXED_CAPTURE_MODE))))
+            _thread.is_relaxed = True
 
-    def any_is_capturing(self, handles: Collection[int]) -> bool:
-        return len(self.poll(handles)) < len(handles)
+    def any_is_capturing(self, handles: Iterable[int]) -> bool:
+        self._enter_context()
+        return any(map(self._is_capturing, handles))
 
     def poll(self, handles: Iterable[int]) -> dict[int, bool]:
         """Whether each stream is busy. One that is being captured is left out."""
         self._enter_context()
-        driver, capturing = library(), self._capture_status
-        is_capturing, query, capturing_at = (
-            driver.cuStreamIsCapturing,
-            driver.cuStreamQuery,
-            ctypes.addressof(capturing),
-        )
         busy = {}
         for handle in handles:
-            status = is_capturing(handle, capturing_at)
-            if status in _CAPTURE_ERRORS or (status == SUCCESS and capturing.value):
-                continue
-            status = status or query(handle)
-            if status not in (SUCCESS, _NOT_READY):
-                check(status)
-            busy[handle] = status == _NOT_READY
+            # A capture that began just now gives an error, which unlike CUDA's other errors does not last.
+            if not self._is_capturing(handle) and (status := library().cuStreamQuery(handle)) not in _CAPTURE_ERRORS:
+                if status != _NOT_READY:
+                    check(status)
+                busy[handle] = status == _NOT_READY
         return busy
+
+    def _is_capturing(self, handle: int) -> bool:
+        status = library().cuStreamIsCapturing(handle, ctypes.addressof(self._capture_status))
+        if status in _CAPTURE_ERRORS:
+            return True
+        check(status)
+        return bool(self._capture_status.value)

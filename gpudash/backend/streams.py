@@ -1,6 +1,5 @@
 """Which streams a device has, and the memory that each owns."""
 
-import threading
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -8,7 +7,7 @@ from typing import NamedTuple
 from gpudash.backend import collector, devices, memory, torch_access
 from gpudash.backend.allocation_history import allocation_history
 from gpudash.backend.stream_probe import StreamProbe
-from gpudash.model import clock
+from gpudash.model import clock, threads
 from gpudash.model.gpu import Device, Stream
 from gpudash.model.result import Results
 
@@ -16,6 +15,9 @@ DEFAULT_HANDLE = 0
 _PRIORITY_LEVELS = 4
 _SLOTS_PER_LEVEL = 32
 
+_PROBE_SECONDS = 30.0
+
+ON_ROCM = "streams are sampled through NVIDIA's driver, and this torch is built for ROCm"
 _FOREIGN = "not one of torch's streams, so it may be destroyed"
 HISTORY_IS_ON = "torch's memory history is on, and every reading would add an entry to it"
 
@@ -33,7 +35,9 @@ def torch_streams(index: int) -> Mapping[int, Identity]:
     if index in _pools:
         return _pools[index]
     found = {DEFAULT_HANDLE: Identity("default", 0)}
-    if not torch_access.has_context(index) or torch_access.pool_stream_handle(index, 0, 0) is None:
+    if torch_access.is_rocm() or not torch_access.has_context(index):  # ROCm would create the pool to answer
+        return found
+    if torch_access.pool_stream_handle(index, 0, 0) is None:
         return found
     for slot in range(_SLOTS_PER_LEVEL):
         for level in range(_PRIORITY_LEVELS):
@@ -64,11 +68,13 @@ def is_any_capturing() -> bool:
     def look() -> bool:
         return any(StreamProbe(each).any_is_capturing(torch_streams(each)) for each in torch_access.used_devices())
 
+    if torch_access.is_rocm():
+        return False
     answers: list[bool] = []
-    prober = threading.Thread(target=lambda: answers.append(look()))  # a probe changes its thread's device
+    prober = threads.Thread("gpudash-probe", lambda: answers.append(look()))  # a probe changes its thread's device
     prober.start()
-    prober.join()
-    return any(answers)
+    prober.join(_PROBE_SECONDS)
+    return prober.is_alive() or any(answers)
 
 
 class Owned(NamedTuple):
@@ -106,15 +112,15 @@ def describe(
         return Results(note=devices.why_unused(device))
     index, identities = device.index, torch_streams(device.index)
     owners = ownership.by_device.get(index, {}) if ownership else {}
-    held_back = allocation_history.is_users()
+    held_back = allocation_history.why_no_polling()
     why_no_memory = memory.why_no_snapshot() or (HISTORY_IS_ON if held_back else "not read yet")
 
     def one(handle: int) -> Stream:
         identity, owned, share = identities.get(handle), owners.get(handle, Owned()), shares.get(handle)
         missing = {"busy_share": why_no_share} if share is None else {}
         if identity is None:
-            missing["priority"] = _FOREIGN
-        if not may_query(index, handle):
+            missing["priority"] = ON_ROCM if torch_access.is_rocm() else _FOREIGN
+        if not may_query(index, handle) and not torch_access.is_rocm():
             share, missing["busy_share"] = None, f"{_FOREIGN}. It is sampled inside `with gpudash.name_stream(...)`"
         if ownership is None:
             missing |= dict.fromkeys(

@@ -1,12 +1,11 @@
 """Reads the driver's figures, one worker per device, so that a stuck GPU holds up no other."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any
 
-import pynvml
-
-from gpudash.backend import devices, nvml, processes, torch_access
+from gpudash.backend import devices, identity, nvml, processes, torch_access
 from gpudash.backend.worker import Worker
 from gpudash.model import clock
 from gpudash.model.gpu import Device, Telemetry
@@ -14,6 +13,8 @@ from gpudash.model.gpu import Device, Telemetry
 _PATIENCE_SECONDS = 1.0
 _STALE_SECONDS = 5.0
 _SLOW_SECONDS = 2.5
+_GRAPHICS_SECONDS = 60.0
+_GPU_SENSOR, _SM_CLOCK, _MEMORY_CLOCK = 0, 1, 2  # as in nvml.h
 
 # Idling (0x1) also lowers the clocks, but it holds no work back.
 _THROTTLE_REASONS = {
@@ -39,17 +40,16 @@ def _first_supported(*reads: _Read) -> _Read:
         try:
             return reads[0](card, device)
         except nvml.NvmlError as error:
-            too_new = (pynvml.NVML_ERROR_FUNCTION_NOT_FOUND, pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH, None)
-            if error.code not in too_new:
+            if error.code not in nvml.TOO_NEW:
                 raise
         return reads[1](card, device)
 
     return read
 
 
-def _memory(*version: int) -> _Read:
+def _memory(*version: str) -> _Read:
     def read(card: nvml.Card, _: Device) -> tuple[int, int, int]:
-        info = nvml.call("nvmlDeviceGetMemoryInfo", card.handle, *version)
+        info = nvml.call("nvmlDeviceGetMemoryInfo", card.handle, *map(nvml.named, version))
         return info.used, info.free, info.total
 
     return read
@@ -65,28 +65,43 @@ def _watts(milliwatts: int) -> float:
     return milliwatts / 1000
 
 
+_graphics: dict[str, tuple[float, list[Any]]] = {}
+"""By device, when the list of graphics processes is next due, and the last one."""
+
+
+def _graphics_processes(card: nvml.Card, device: Device) -> list[Any]:
+    """The call is slow and its answer seldom changes. So it is made once a minute, by a node's first rank."""
+    due, running = _graphics.get(device.key, (math.inf if identity.local_rank() else -math.inf, []))
+    if clock.now() >= due:
+        try:
+            running = nvml.call("nvmlDeviceGetGraphicsRunningProcesses", card.handle)
+        except nvml.NvmlError as error:
+            if error.code not in (nvml.NOT_SUPPORTED, *nvml.TOO_NEW):
+                raise
+        _graphics[device.key] = (math.inf if identity.local_rank() else clock.now() + _GRAPHICS_SECONDS, running)
+    return running
+
+
 def _processes(card: nvml.Card, device: Device) -> tuple[Any]:
     we_have_context = device.index is not None and torch_access.has_context(device.index)
-    running = nvml.call("nvmlDeviceGetComputeRunningProcesses", card.handle)
-    try:
-        running += nvml.call("nvmlDeviceGetGraphicsRunningProcesses", card.handle)
-    except nvml.NvmlError as error:
-        if error.code != pynvml.NVML_ERROR_NOT_SUPPORTED:
-            raise
+    running = [*_graphics_processes(card, device), *nvml.call("nvmlDeviceGetComputeRunningProcesses", card.handle)]
     used_by_pid = {process.pid: process.usedGpuMemory for process in running}
     return (processes.identify(used_by_pid, we_have_context=we_have_context),)
 
 
+_MEMORY = ("used_bytes", "free_bytes", "total_bytes")
 _READS: dict[tuple[str, ...], _Read] = {
     ("utilization_percent",): _sensor("nvmlDeviceGetUtilizationRates", convert=lambda rates: rates.gpu),
     # Version 2 leaves the driver's own reserve out of "used", as nvidia-smi does.
-    ("used_bytes", "free_bytes", "total_bytes"): _first_supported(_memory(pynvml.nvmlMemory_v2), _memory()),
+    _MEMORY: _first_supported(_memory("nvmlMemory_v2"), _memory()),
     ("power_watts",): _sensor("nvmlDeviceGetPowerUsage", convert=_watts),
     ("power_limit_watts",): _sensor("nvmlDeviceGetEnforcedPowerLimit", convert=_watts),
-    ("temperature_celsius",): _sensor("nvmlDeviceGetTemperature", pynvml.NVML_TEMPERATURE_GPU),
-    ("sm_clock_mhz",): _sensor("nvmlDeviceGetClockInfo", pynvml.NVML_CLOCK_SM),
-    ("max_sm_clock_mhz",): _sensor("nvmlDeviceGetMaxClockInfo", pynvml.NVML_CLOCK_SM),
-    ("memory_clock_mhz",): _sensor("nvmlDeviceGetClockInfo", pynvml.NVML_CLOCK_MEM),
+    ("temperature_celsius",): _first_supported(
+        _sensor("nvmlDeviceGetTemperatureV", _GPU_SENSOR), _sensor("nvmlDeviceGetTemperature", _GPU_SENSOR)
+    ),
+    ("sm_clock_mhz",): _sensor("nvmlDeviceGetClockInfo", _SM_CLOCK),
+    ("max_sm_clock_mhz",): _sensor("nvmlDeviceGetMaxClockInfo", _SM_CLOCK),
+    ("memory_clock_mhz",): _sensor("nvmlDeviceGetClockInfo", _MEMORY_CLOCK),
     ("throttle_reasons",): _first_supported(
         _sensor("nvmlDeviceGetCurrentClocksEventReasons", convert=_throttle_reasons),
         _sensor("nvmlDeviceGetCurrentClocksThrottleReasons", convert=_throttle_reasons),
@@ -102,6 +117,7 @@ class _Answer:
     time: float
     values: tuple[Any, ...] = ()
     failure: str | None = None
+    is_unsupported: bool = False
 
 
 class _Reader:
@@ -124,7 +140,9 @@ class _Reader:
                 values = read(self.card, self.device)
                 self._answers[names] = _Answer(clock.now(), values)
             except Exception as error:  # one field must not cost the others
-                self._answers[names] = _Answer(clock.now(), failure=str(error))
+                self._answers[names] = _Answer(
+                    clock.now(), (), str(error), getattr(error, "code", None) == nvml.NOT_SUPPORTED
+                )
 
     def fields_answered_since(self, moment: float) -> list[str]:
         return [name for names, answer in list(self._answers.items()) if answer.time > moment for name in names]
@@ -142,7 +160,17 @@ class _Reader:
                 missing |= dict.fromkeys(names, answer.failure)
             else:
                 values.update(zip(names, answer.values, strict=True))
+        if total := self._total_from_cuda():
+            values["total_bytes"] = total
+            missing.pop("total_bytes", None)
         return Telemetry(**values, missing=missing)
+
+    def _total_from_cuda(self) -> int | None:
+        """Where the GPU shares the host's memory, NVML has no total."""
+        answer, index = self._answers.get(_MEMORY), self.device.index
+        if answer and answer.is_unsupported and index is not None and torch_access.cuda_started():
+            return next((int(each.total_memory) for each in torch_access.device_properties()[index:]), None)
+        return None
 
 
 _readers: dict[str, _Reader] = {}
@@ -168,6 +196,7 @@ def latest(device: Device, max_age_seconds: float = _STALE_SECONDS) -> Telemetry
 
 def read(device: Device) -> Telemetry:
     """A fresh reading, or as much of one as NVML gives within a second."""
+    _graphics[device.key] = (-math.inf, [])
     request(device, everything=True)
     if reader := _readers.get(device.key):
         reader.worker.wait(_PATIENCE_SECONDS)

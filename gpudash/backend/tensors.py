@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from gpudash.backend import torch_access
+from gpudash.backend import features, torch_access
 
 _SAVED_PREFIX = "_raw_saved_"  # `_saved_` would unpack: it calls the user's hook, or reruns a checkpointed forward
 
@@ -57,6 +57,8 @@ class Reader:
         ]
         if checkpoint := sys.modules.get("torch.utils.checkpoint"):
             self._bases.append((checkpoint._CheckpointFrame, Kind.CHECKPOINT))
+        # Without it, the only way to a saved tensor is to unpack it.
+        self._sees_saved = not torch_access.lacks(features.SAVED_TENSOR_DATA)
         self._kinds: dict[int, Kind | None] = {}
         self._saved_names: dict[int, list[str]] = {}
 
@@ -128,7 +130,8 @@ class Reader:
         saved = [
             each for each in getattr(frame, "saved_args", ()) if type(each) is self._torch._C._autograd.SavedTensor
         ]
-        return [part for each in saved for part in (each.data, each.unpack_hook) if part is not None]
+        parts = (part for each in saved if self._sees_saved for part in (each.data, each.unpack_hook))
+        return [part for part in parts if part is not None]
 
     def held_by_node(self, node: Any) -> list[Any]:
         """The nodes before it, and what it saved: a tensor, or what a hook packed together with the hook."""
@@ -140,7 +143,7 @@ class Reader:
             held += [earlier for earlier, _ in cls.next_functions.__get__(node)]
         if "variable" in namespace_of(cls):
             held.append(node.variable)
-        for name in self._saved_names[id(cls)]:
+        for name in self._saved_names[id(cls)] if self._sees_saved else ():
             with contextlib.suppress(RuntimeError):  # a backward pass has freed it
                 saved = getattr(cls, name).__get__(node)
                 for each in saved if isinstance(saved, tuple) else [saved]:

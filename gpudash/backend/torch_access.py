@@ -7,42 +7,86 @@ import contextlib
 import ctypes
 import gc
 import importlib
+import re
 import sys
-import warnings
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
-from gpudash.model.errors import UnavailableError, first_line
+from gpudash.backend import features
+from gpudash.backend.custom_pools import custom_pools
+from gpudash.model.errors import UnavailableError, first_line, warnings_ignored
 
-NOT_IMPORTED = "torch is not imported yet"
+T = TypeVar("T")
+
+_NOT_IMPORTED = "torch is not imported yet"
 _CUDA_DEVICE_TYPE = 1
 _HISTORY_SETTERS = ("_cuda_record_memory_history", "_cuda_record_memory_history_legacy")
 
 _torch: ModuleType | None = None
 
 
+def why_too_old(version: object) -> str | None:
+    release = tuple(int(number) for number in re.findall(r"\d+", str(version))[:2])
+    if release and release < features.OLDEST_TORCH:
+        oldest = ".".join(map(str, features.OLDEST_TORCH))
+        return f"torch {version} is older than {oldest}, the oldest that gpudash reads"
+    return None
+
+
+def imported() -> ModuleType | None:
+    """Torch of any age, unless it is not imported or another thread is still importing it."""
+    module = sys.modules.get("torch")
+    return None if module is None or getattr(module.__spec__, "_initializing", False) else module
+
+
 def loaded() -> ModuleType | None:
-    """Torch, unless it is not imported or another thread is still importing it."""
+    """Torch, if it is imported and new enough to be read."""
     global _torch  # noqa: PLW0603 - the sampler asks many times a second
-    if _torch is None and (module := sys.modules.get("torch")) and not getattr(module.__spec__, "_initializing", False):
+    if _torch is None and (module := imported()) and not why_too_old(module.__version__):
         _torch = module
     return _torch
 
 
+def why_not_loaded() -> str:
+    module = imported()
+    return (module and why_too_old(module.__version__)) or _NOT_IMPORTED
+
+
 def load() -> ModuleType:
     """Imports torch, which fixes the allocator backend. For what the user asked for, not for watching."""
+    if torch := loaded():
+        return torch
     try:
-        return loaded() or importlib.import_module("torch")
+        torch = importlib.import_module("torch")
     except (ImportError, OSError) as error:
         raise UnavailableError(f"torch cannot be imported: {error}") from error
+    if reason := why_too_old(torch.__version__):
+        raise UnavailableError(f"This cannot be done: {reason}.")
+    return torch
+
+
+def lacks(feature: features.Feature) -> str | None:
+    """Why this torch does not have the feature, or `None` if it does."""
+    return feature.why_missing(load())
+
+
+def is_rocm() -> bool:
+    torch = loaded()
+    return bool(torch and torch.version.hip)
+
+
+def is_being_traced() -> bool:
+    """Whether Dynamo is reading the calling code. It takes this for a constant, and leaves out what that rules out."""
+    is_compiling = getattr(getattr(sys.modules.get("torch"), "compiler", None), "is_dynamo_compiling", None)
+    return is_compiling is not None and is_compiling()
 
 
 def why_cuda_is_off() -> str | None:
     """`None` once the user has started CUDA. Until then, nearly any call would start it or freeze its options."""
     torch = loaded()
     if torch is None:
-        return NOT_IMPORTED
+        return why_not_loaded()
     if torch.cuda.is_initialized():
         return None
     if not torch.backends.cuda.is_built():
@@ -96,11 +140,18 @@ def attach_oom_observer(observer: Callable[[int, int, int, int], None]) -> None:
 
 
 def clear_cublas_workspaces() -> None:
-    load()._C._cuda_clearCublasWorkspaces()
+    with custom_pools:
+        load()._C._cuda_clearCublasWorkspaces()
+
+
+def allocator_settings_setter() -> str:
+    """Its name in `torch._C`."""
+    is_older = lacks(features.SHARED_ALLOCATOR_SETTINGS)
+    return "_cuda_cudaCachingAllocator_set_allocator_settings" if is_older else "_accelerator_setAllocatorSettings"
 
 
 def set_allocator_settings(text: str) -> None:
-    load()._C._accelerator_setAllocatorSettings(text)
+    getattr(load()._C, allocator_settings_setter())(text)
 
 
 def device_properties() -> list[Any]:
@@ -110,33 +161,40 @@ def device_properties() -> list[Any]:
 
 def memory_stats(index: int) -> dict[str, Any]:
     """Needs CUDA started. What `memory_stats_as_nested_dict` gives, without parsing the device each time."""
-    stats: dict[str, Any] = load()._C._cuda_memoryStats(index)
+    with custom_pools:
+        stats: dict[str, Any] = load()._C._cuda_memoryStats(index)
     return stats
 
 
 def memory_history_is_on() -> bool:
     """Needs CUDA started, or it segfaults, and the native allocator."""
-    return bool(load()._C._cuda_isHistoryEnabled())
+    with custom_pools:
+        return bool(load()._C._cuda_isHistoryEnabled())
 
 
 def memory_snapshot(*, with_history: bool) -> dict[str, Any]:
     """Needs CUDA started and the native allocator."""
-    if with_history:
-        return dict(load().cuda.memory._snapshot())
-    # Torch drops a reference to each item of this tuple. Before Python 3.12, False has only some thousands, and
-    # losing the last aborts the process: after five hours, at one snapshot a second.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(False))
-    return dict(load()._C._cuda_memorySnapshot((0, 0, False)))
+    with custom_pools:
+        if with_history:
+            return dict(load().cuda.memory._snapshot())
+        if lacks(features.SNAPSHOT_WITHOUT_HISTORY):
+            snapshot = dict(load().cuda.memory._snapshot())
+            return snapshot | {"device_traces": [[] for _ in snapshot["device_traces"]]}
+        # Torch drops a reference to each item of this tuple. Before Python 3.12, False has only some thousands, and
+        # losing the last aborts the process: after five hours, at one snapshot a second.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(False))
+        return dict(load()._C._cuda_memorySnapshot((0, 0, False)))
 
 
 def start_memory_history(entries: int) -> None:
-    load().cuda.memory._record_memory_history(
-        context="alloc",  # the stacks of frees cost as much again, and nothing shows them
-        stacks="python",
-        max_entries=entries,
-        skip_actions=["snapshot"],  # or our own polling would push the entries out
-        global_record_annotations=True,  # this may not be the thread that trains
-    )
+    options: dict[str, object] = {}
+    if not lacks(features.HISTORY_SKIPS_ACTIONS):
+        options["skip_actions"] = ["snapshot"]  # or our own polling would push the entries out
+    if not lacks(features.HISTORY_ANNOTATIONS):
+        options["global_record_annotations"] = True  # this may not be the thread that trains
+    with custom_pools:
+        # The stacks of frees cost as much again as those of allocations, and nothing shows them.
+        load().cuda.memory._record_memory_history(context="alloc", stacks="python", max_entries=entries, **options)
 
 
 def stop_memory_history() -> None:
@@ -192,7 +250,7 @@ def unreported_synchronizations() -> Iterator[None]:
         yield
     finally:
         if mode:
-            with warnings.catch_warnings(action="ignore"):
+            with warnings_ignored():
                 natives._cuda_set_sync_debug_mode(mode)
 
 
@@ -208,7 +266,7 @@ def when_cuda_starts(hook: Callable[[], None]) -> bool:
     It works while another thread is still importing torch, whose next line may be the first CUDA call.
     """
     cuda: Any = sys.modules.get("torch.cuda")
-    if not hasattr(cuda, "_lazy_call"):
+    if not hasattr(cuda, "_lazy_call") or why_too_old(getattr(sys.modules.get("torch.version"), "__version__", "")):
         return False
 
     def quietly() -> None:
@@ -229,8 +287,9 @@ def pool_stream_handle(index: int, level: int, slot: int) -> int | None:
     """
     stream_id = 32 * slot + 2 * (level + 1) + 1
     try:
-        stream = load().cuda.Stream(stream_id=stream_id, device_index=index, device_type=_CUDA_DEVICE_TYPE)
-        return int(stream.cuda_stream) or None
+        with on_device(index):  # torch's first look at any stream makes a context on the thread's current device
+            stream = load().cuda.Stream(stream_id=stream_id, device_index=index, device_type=_CUDA_DEVICE_TYPE)
+            return int(stream.cuda_stream) or None
     except RuntimeError:
         return None
 
@@ -264,14 +323,25 @@ def has_compiled() -> bool:
 
 def nears_recompile_limit() -> bool:
     """Whether some compiled function has at most one recompile left. Past the limit, `fullgraph=True` raises."""
-    counts = _compiles_by_function()
-    return bool(counts and max(counts) >= sys.modules["torch._dynamo.config"].recompile_limit - 1)
+    if not (counts := _compiles_by_function()):
+        return False
+    config = sys.modules["torch._dynamo.config"]
+    return bool(max(counts) >= config.cache_size_limit - 1)  # the older name of `recompile_limit`
 
 
-def swap_frame_hook(hook: object) -> object:
+def _swap_frame_hook(hook: object) -> object:
     """Dynamo's, for the calling thread. Gives the one that was there."""
     hooks = getattr(sys.modules.get("torch._dynamo.eval_frame"), "set_eval_frame", None)
     return hooks(hook) if hooks else None
+
+
+def call_untraced(function: Callable[..., T], *arguments: object) -> T:
+    """For our code on the user's thread. Inside a compiled function, Dynamo would trace each function that it calls."""
+    hook = _swap_frame_hook(None)
+    try:
+        return function(*arguments)
+    finally:
+        _swap_frame_hook(hook)
 
 
 def _compile_lock() -> Any:

@@ -5,19 +5,13 @@ import threading
 import weakref
 from collections.abc import Callable
 
-from gpudash.model import clock
+from gpudash.model import clock, threads
 
 _LINGER_SECONDS = 5.0  # outlasts the sampler's period, so that polling reuses one thread
 _DISMISS_SECONDS = 0.1
 
 # Unlike a WeakSet, it can be listed while another thread adds to it.
 _workers: "weakref.WeakKeyDictionary[Worker, None]" = weakref.WeakKeyDictionary()
-
-
-def wait_for_end(thread: threading.Thread | None, seconds: float) -> None:
-    """A stop can come at any moment, and `join` raises for a thread that has yet to start, or is this one."""
-    if thread and thread.is_alive() and thread is not threading.current_thread():
-        thread.join(seconds)
 
 
 class Worker:
@@ -35,7 +29,7 @@ class Worker:
         self._idle = threading.Event()
         self._idle.set()
         self._requested_at = 0.0
-        self._thread: threading.Thread | None = None
+        self._thread: threads.Thread | None = None
 
     def request(self) -> None:
         with self._lock:
@@ -44,7 +38,7 @@ class Worker:
                 self._idle.clear()
                 self._wanted.set()
             if self._thread is None:
-                self._thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
+                self._thread = threads.Thread(self._name, self._serve)
                 self._thread.start()
 
     @property
@@ -58,6 +52,7 @@ class Worker:
     def _serve(self) -> None:
         while True:
             self._wanted.wait(_LINGER_SECONDS)
+            threads.stay_unnoticed()
             with self._lock:
                 self._wanted.clear()
                 if self._idle.is_set():
@@ -69,7 +64,7 @@ class Worker:
     def dismiss(self) -> None:
         if thread := self._thread:
             self._wanted.set()
-            wait_for_end(thread, _DISMISS_SECONDS)
+            thread.join(_DISMISS_SECONDS)
 
 
 def dismiss_all() -> None:

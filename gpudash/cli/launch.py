@@ -13,8 +13,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
+import click
+
 from gpudash.cli.watched import VARIABLE, Options, inherited_options, tagged
 from gpudash.live import locks
+from gpudash.live.recording import is_recording
 from gpudash.model.errors import ExistingFileError, FileAccessError, MissingFileError, file_error
 from gpudash.remote import metrics_server, sockets
 
@@ -25,20 +28,34 @@ _LAUNCHER_MODULES = re.compile(
 
 
 def _resolve(words: Sequence[str]) -> list[str]:
-    """A program is looked for beside this Python first, so that an inactive environment's torchrun is found."""
+    """A program is the one that a shell would run, or else the one beside this Python. Anything else is Python's."""
     first = Path(words[0])
-    is_program = first.suffix != ".py" and first.is_file() and os.access(first, os.X_OK)
-    if first.suffix == ".sh" and first.is_file() and not is_program:
-        raise FileAccessError(f"Cannot run {first}: it is not executable. Try: gpudash run bash {first}")
-    if words[0].startswith("-") or first.suffix == ".py" or (first.exists() and not is_program):
-        if not words[0].startswith("-") and not first.exists():
-            raise MissingFileError(f"Cannot run {first}: No such file or directory.")
+    if words[0].startswith("-") or (first.suffix == ".py" and first.exists()):
         return [sys.executable, *words]
-    search_path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
-    program = shutil.which(words[0], path=search_path) or (str(first.absolute()) if is_program else None)
-    if program is None:
-        raise MissingFileError(f"Cannot run {first}: it is neither a file nor a program on PATH.")
-    return [program, *words[1:]]
+    search_path = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
+    if program := shutil.which(words[0], path=search_path) or shutil.which(str(first.absolute())):
+        return [program, *words[1:]]
+    if first.suffix == ".sh" and first.is_file():
+        raise FileAccessError(f"Cannot run {first}: it is not executable. Try: gpudash run bash {first}")
+    if first.exists():
+        return [sys.executable, *words]
+    why = "No such file or directory" if first.suffix == ".py" else "it is neither a file nor a program on PATH"
+    raise MissingFileError(f"Cannot run {first}: {why}.")
+
+
+def _isolating_option(command: Sequence[str]) -> str | None:
+    """One of Python's own options that keeps it from reading PYTHONPATH or from running `sitecustomize`."""
+    words = iter(command[1:])
+    for word in words:
+        if not (options := re.fullmatch(r"-([^-cmWX]*)([cmWX]?)(.*)", word)):
+            break
+        if found := re.search("[EIS]", options[1]):
+            return f"-{found[0]}"
+        if options[2] in ("c", "m"):
+            break
+        if options[2] and not options[3]:  # its value is the next word
+            next(words, None)
+    return None
 
 
 def _is_the_script(command: Sequence[str]) -> bool:
@@ -46,12 +63,19 @@ def _is_the_script(command: Sequence[str]) -> bool:
     return bool(is_python) and not any(map(_LAUNCHER_MODULES.fullmatch, command[1:5]))
 
 
+def _may_be_replaced(old: Path) -> bool:
+    """A recording, even a damaged one, or something that holds nothing. A forgotten name must not cost the script."""
+    if not old.exists():  # a link that leads nowhere
+        return True
+    return old.is_file() and (old.suffix == ".gpudash" or is_recording(old) or not old.stat().st_size)
+
+
 def _clear_the_way(path: Path, *, overwrite: bool) -> None:
     """Ranks never overwrite, or a restart would erase the record of the crash. So old files go here, or not at all."""
     if path.is_dir():
         raise ExistingFileError(f"{path} is a folder. Give the recording a file's name.")
     pattern = Path(glob.escape(path.name))
-    tags = re.compile(rf"{re.escape(path.stem)}(\.rank\d+)?(\.pid\d+)?{re.escape(path.suffix)}")
+    tags = re.compile(rf"{re.escape(path.stem)}(\.rank\d+)?(\.pid\d+(-\d+)?)?{re.escape(path.suffix)}")
     taken = [old for old in [path, *path.parent.glob(tagged(pattern, "*").name)] if tags.fullmatch(old.name)]
     if locks.is_claimed(path):
         raise ExistingFileError(f"{path} is being recorded to by another process. Choose another name.")
@@ -59,14 +83,12 @@ def _clear_the_way(path: Path, *, overwrite: bool) -> None:
     taken = sorted(old for old in taken if os.path.lexists(old) and not locks.is_claimed(old))
     if taken and not overwrite:
         raise ExistingFileError(f"{taken[0]} exists. Choose another name, or pass --overwrite.")
+    if precious := next((old for old in taken if not _may_be_replaced(old)), None):
+        raise ExistingFileError(f"{precious} is not a recording, so --overwrite leaves it alone. Choose another name.")
     try:
         tempfile.TemporaryFile(dir=path.parent).close()
         for old in taken:
-            if old.exists() and not (old.is_file() or old.is_symlink()):
-                raise ExistingFileError(f"{old} exists and is not a file. Choose another name.")
             old.unlink(missing_ok=True)
-    except ExistingFileError:
-        raise
     except OSError as error:
         raise file_error("write", path, error) from None
 
@@ -84,6 +106,8 @@ def run(words: Sequence[str], options: Options, *, overwrite: bool) -> NoReturn:
             record=options.record or outer.record,
             read_only=options.read_only or outer.read_only,
         )
+    if _is_the_script(command) and (option := _isolating_option(command)):
+        click.echo(f"gpudash: this process runs unwatched: Python's {option} keeps gpudash from loading.", err=True)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and the command would inherit that
         signal.signal(number, signal.SIG_DFL)
     variables = {

@@ -32,7 +32,10 @@ def serve(file: Path | None, port: int | None, token: str | None, no_browser: bo
     server.serve(file, port=port, token=token, open_browser=not no_browser, read_only=read_only)
 
 
-@commands.command(context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})
+# It has no short option, since click would find `-h` among the letters of Python's `-mbench`.
+@commands.command(
+    context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True, "help_option_names": ["--help"]}
+)
 @click.option("--record", type=click.Path(path_type=Path), help="Record to this file; ranks add .rankN to its name.")
 @click.option("--overwrite", is_flag=True, help="Replace an earlier recording of that name, and those of its ranks.")
 @click.option("--read-only", is_flag=True, help="Refuse every change from a viewer.")
@@ -44,6 +47,9 @@ def run(command: tuple[str, ...], record: Path | None, overwrite: bool, **option
 
     COMMAND is `train.py ARGS`, `-m package.module ARGS`, or a program such as `torchrun ARGS`.
     """
+    if command[0] == "-h":
+        click.echo(click.get_current_context().get_help())
+        return
     if command[0].startswith("--"):
         raise click.NoSuchOption(command[0])
     from gpudash.cli import launch, watched  # noqa: PLC0415

@@ -4,13 +4,12 @@ import json
 import platform
 import queue
 import threading
-import warnings
 from dataclasses import dataclass
 
 from gpudash.api.jobs import jobs
 from gpudash.backend import devices, diagnosis, nvml, telemetry, torch_access
 from gpudash.backend.system.survey import survey
-from gpudash.model.errors import GpudashError
+from gpudash.model.errors import GpudashError, warnings_ignored
 from gpudash.model.feed import Notice
 from gpudash.model.gpu import Device, Telemetry
 from gpudash.model.job import Job
@@ -43,7 +42,9 @@ def _start_cuda(outcome: "queue.SimpleQueue[str | None]") -> None:
 def _why_cuda_does_not_start() -> str | None:
     """On a thread, because a broken driver can hang, and that is when this command is run."""
     try:
-        if not torch_access.load().backends.cuda.is_built() or nvml.inventory.get().no_gpu:
+        if not torch_access.load().backends.cuda.is_built() or (
+            nvml.inventory.get().no_gpu and not diagnosis.is_rocm()
+        ):
             return None
     except GpudashError as error:
         return str(error)
@@ -69,8 +70,8 @@ def gather(*, with_system: bool) -> Report:
         published: list[Job] = jobs()
     except GpudashError as error:
         published, notices = [], [*notices, Notice(level="warning", text=str(error))]
-    if with_system:
-        with warnings.catch_warnings(action="ignore"):  # torch's, which say what the report does
+    if with_system and not torch_access.why_too_old(installed["torch"]):
+        with warnings_ignored():  # torch's, which say what the report does
             if trouble := _why_cuda_does_not_start():
                 notices.append(Notice(level="warning", text=trouble))
     return Report(versions, gpus, notices, published, survey() if with_system else None)

@@ -1,9 +1,10 @@
 """What `gpudash run` does inside each process that it watches. A failure here never stops the job."""
 
+import contextlib
+import itertools
 import json
 import os
 import sys
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,10 +34,12 @@ def tagged(path: Path, tag: str) -> Path:
 def _record(path: Path) -> None:
     if identity.is_one_of_several() and (rank := identity.rank()) is not None:
         path = tagged(path, f"rank{rank}")
-    try:
-        Recorder(path, overwrite=False)
-    except ExistingFileError:  # a restarted rank, or a second process of the same command
-        Recorder(tagged(path, f"pid{os.getpid()}"), overwrite=False)
+    # A restarted rank or a second process finds the name taken, and one that calls exec finds its own pid's taken too.
+    repeats = (tagged(path, f"pid{os.getpid()}" + f"-{number}" * (number > 1)) for number in itertools.count(1))
+    for candidate in itertools.chain([path], repeats):
+        with contextlib.suppress(ExistingFileError):
+            Recorder(candidate, overwrite=False)
+            return
 
 
 def _spawn_number() -> int:
@@ -56,7 +59,7 @@ def _attempt(action: Callable[[], object]) -> None:
 
 
 def _say_if_cut_short() -> None:
-    if threading.main_thread().is_alive():  # otherwise this is the exit
+    if not lifecycle.is_exiting():
         sys.stderr.write("gpudash: the script called gpudash.stop(), so from here on it runs unwatched.\n")
 
 
@@ -69,6 +72,9 @@ def start() -> None:
     options = inherited_options()
     assert options is not None
     lifecycle.call_on_stop(start, _say_if_cut_short)
+    processes, helpers = (sys.modules.get(f"multiprocessing.{name}") for name in ("process", "util"))
+    if processes and helpers and processes.parent_process():
+        helpers.Finalize(None, lifecycle.at_exit, exitpriority=0)  # a forked child ends without running `atexit`
     _attempt(lambda: publish(read_only=options.read_only))
     if path := options.record:
         _attempt(lambda: _record(Path(path)))

@@ -1,11 +1,12 @@
 """Starts and stops the demo workload, and tells the page how it is doing."""
 
+import functools
 import threading
 
 from gpudash.backend import torch_access
-from gpudash.backend.worker import wait_for_end
 from gpudash.live import lifecycle
 from gpudash.live.history import History
+from gpudash.model import threads
 
 _STOP_SECONDS = 10.0
 
@@ -14,14 +15,14 @@ class Runner:
     def __init__(self, history: History) -> None:
         self._history = history
         self._stop = threading.Event()
-        self._thread: threading.Thread | None = None
+        self._thread: threads.Thread | None = None
 
     def start(self, index: int) -> None:
         if self._thread and self._thread.is_alive():
             return
         self._stop.clear()
         self._report("starting")
-        self._thread = threading.Thread(target=self._run, args=(index,), name="gpudash-demo", daemon=True)
+        self._thread = threads.Thread("gpudash-demo", functools.partial(self._run, index), is_listed=True)
         lifecycle.hold(self, on_stop=self.close)
         self._thread.start()
 
@@ -32,7 +33,8 @@ class Runner:
 
     def close(self) -> None:
         self.stop()
-        wait_for_end(self._thread, _STOP_SECONDS)
+        if self._thread:
+            self._thread.join(_STOP_SECONDS)
         lifecycle.release(self)
 
     def _report(self, state: str, error: str | None = None) -> None:

@@ -11,13 +11,17 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from subprocess import PIPE, STDOUT
-from typing import NamedTuple, Self
+from typing import NamedTuple
+
+from typing_extensions import Self
 
 from gpudash.files.decode import MAX_BYTES, TOO_DEEP
 from gpudash.files.progress import progress_bar
 from gpudash.model.errors import FileFormatError, UnavailableError, file_error
 from gpudash.model.units import GIB
 
+# The current folder is left off the path, since a module there could have the name of one that the reader needs.
+_START_READER = "import sys; sys.path[:] = filter(None, sys.path); from gpudash.files.reader import main; main()"
 _CAUSE_BY_SIGNAL = {
     "SIGSEGV": TOO_DEEP,
     "SIGXCPU": "reading it takes far longer than for a real file of its size",
@@ -43,7 +47,7 @@ class Reading:
         self.path = path
         environment = {name: value for name, value in os.environ.items() if name != "GPUDASH_RUN"}
         environment |= {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
-        command = [sys.executable, "-P", "-m", "gpudash.files.reader", *["--brief"] * is_brief]
+        command = [sys.executable, "-c", _START_READER, *["--brief"] * is_brief]
         try:
             with path.open("rb") as file:
                 if os.fstat(file.fileno()).st_size > MAX_BYTES:

@@ -8,6 +8,7 @@ import contextlib
 import gc
 import json
 import os
+import signal
 import sys
 from typing import Any, cast
 
@@ -43,6 +44,8 @@ def main() -> None:
     gc.disable()  # it would walk millions of dicts again and again, and triple the time
     size, own_bytes = os.fstat(sys.stdin.fileno()).st_size, psutil.Process().memory_info().vms
     _limit("RLIMIT_CORE", 0)
+    if sys.platform != "win32":  # one of our threads may have started this, and the limit on time is a signal
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
     def on_read(read: int, unpacked: int) -> None:
         _limit("RLIMIT_AS", own_bytes + _FIRST_BYTES + _BYTES_PER_BYTE * unpacked)
@@ -67,7 +70,3 @@ def main() -> None:
         sys.stdout.buffer.write(packed)
         sys.stdout.buffer.flush()
     os._exit(0)  # freeing every dict would take a fifth as long again
-
-
-if __name__ == "__main__":
-    main()

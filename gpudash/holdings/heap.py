@@ -140,7 +140,8 @@ def _leading_to(
         places = np.arange(counts.sum()) + np.repeat(starts - np.cumsum(counts) + counts, counts)
         owners = references[places] & ((1 << _ROW_BITS) - 1)
         rows = np.unique(owners[~is_closed[owners]])
-    return np.flatnonzero(is_closed & ~is_stop).tolist()
+    found: list[int] = np.flatnonzero(is_closed & ~is_stop).tolist()
+    return found
 
 
 class Heap:

@@ -11,7 +11,9 @@ from gpudash.holdings.heap import Deadline, Heap
 _STEPS_PER_CHECK = 4096
 
 
-class Use(enum.StrEnum):
+class Use(str, enum.Enum):
+    __str__ = str.__str__
+
     PARAMETERS = "parameters"
     GRADIENTS = "gradients"
     BUFFERS = "buffers"

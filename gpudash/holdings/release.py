@@ -16,7 +16,11 @@ def _freed_by(release: Callable[[], None]) -> int:
     with main_thread.paused():
         before = allocator.total_allocated()
         release()
-        return max(0, before - allocator.total_allocated())
+        after = allocator.total_allocated()
+    if isinstance(before, str) or isinstance(after, str):
+        reason = before if isinstance(before, str) else after
+        raise UnavailableError(f"They were released, but the bytes that this freed are not known: {reason}.")
+    return max(0, before - after)
 
 
 def _then_collect(forget: Callable[[], None]) -> Callable[[], None]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from gpudash.backend import allocator, collector, cublas, devices, main_thread, memory
+from gpudash.backend import allocator, collector, cublas, devices, features, main_thread, memory, torch_access
 from gpudash.backend.tensors import Kind, Reader
 from gpudash.holdings import inside, names
 from gpudash.holdings.heap import Deadline, Heap, OutOfTimeError, rows_of_types
@@ -97,11 +97,14 @@ def scan(device: Device) -> Found:
             return Found(Results(note="Nothing is allocated on this GPU."), lambda *_: None)
         search = _Search(device.index)
         is_whole = search.run()
-    if memory.why_not_native():
+    if memory.why_no_blocks():
         blocks = {address: (size, size) for address, size in search.reach.sizes.items()}
     ledger = Ledger(search.claims, Blocks(blocks), search.reach.viewed)
     holders = ledger.holders(allocated, cublas.workspace_sizes(device.index))
     if not is_whole:
         holders = [replace(each, note=None) if each.kind == "unattributed" else each for each in holders]
     note = None if is_whole else f"The search stopped after {_LONGEST_SECONDS:.0f} s, so some names are missing."
+    too_old = torch_access.lacks(features.SAVED_TENSOR_DATA)
+    if too_old and not note and any(each.kind == "unattributed" for each in holders):
+        note = f"What autograd's graphs keep is unattributed: to name it, {too_old}."
     return Found(Results(holders, note), ledger.name_of)

@@ -30,7 +30,7 @@ def present_blocks() -> "Contents":
 def _usage(device: Device, why_not: str | None) -> breakdown.Usage:
     if devices.why_unused(device):
         return breakdown.NOTHING
-    if why_not := why_not or memory.why_not_native():
+    if why_not := why_not or memory.why_no_blocks():
         return breakdown.usage_from_counters(memory.read(device), why_not)
     from gpudash.analysis.snapshot import usage  # noqa: PLC0415
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from gpudash.backend import devices, torch_access
 from gpudash.backend.allocation_history import allocation_history
 from gpudash.live.accounting import take_breakdown
-from gpudash.live.allocator_desk import HELD_BACK, check_harmless
+from gpudash.live.allocator_desk import check_harmless
 from gpudash.model.errors import InvalidArgumentError, UnavailableError, briefly
 from gpudash.model.feed import Command
 from gpudash.model.gpu import Device
@@ -45,9 +45,7 @@ class AccountsDesk:
         may_not_add = command.get("polled") or command.get("read_only")
         with self._lock:
             started = time.thread_time()
-            found = take_breakdown(
-                _device(command), HELD_BACK if may_not_add and allocation_history.is_users() else None
-            )
+            found = take_breakdown(_device(command), allocation_history.why_no_polling() if may_not_add else None)
             cost = (time.thread_time() - started) * self._has_imported
             self._has_imported = torch_access.cuda_started()
         return to_json(

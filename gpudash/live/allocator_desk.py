@@ -16,7 +16,6 @@ _SHORTEST_PERIOD_SECONDS = 1.0
 _SHARE_OF_A_CORE = 0.005
 _REFRESH_SHARE_OF_A_CORE = 0.2
 _BOUNDS_ON_OFFER = (10_000, DEFAULT_ENTRIES, 1_000_000)
-HELD_BACK = "the program is recording its own history, and every reading would add an entry to it"
 
 
 @collector.paused()
@@ -28,7 +27,7 @@ def packed_snapshot() -> bytes:
 
 def check_harmless(command: Command) -> None:
     if command.get("read_only") and allocation_history.is_users():
-        raise ReadOnlyError(f"This is read-only, but {HELD_BACK}.")
+        raise ReadOnlyError(f"This is read-only, but {allocation_history.why_no_polling()}.")
 
 
 def _packed_block_map() -> bytes:
@@ -72,8 +71,8 @@ class AllocatorDesk:
             why_not, is_refresh = memory.why_no_snapshot(), command.get("refresh") is True
             if is_refresh:
                 check_harmless(command)
-            if not why_not and allocation_history.is_users():
-                why_not = HELD_BACK
+            can_refresh = why_not is None
+            why_not = why_not or allocation_history.why_no_polling()
             share = _REFRESH_SHARE_OF_A_CORE if is_refresh else _SHARE_OF_A_CORE
             # A little early, or a page that asks on time would miss every other turn.
             wait = 0.8 * max(self._cost_seconds / share, 0.0 if is_refresh else _SHORTEST_PERIOD_SECONDS)
@@ -84,7 +83,7 @@ class AllocatorDesk:
                 "taken_at": self._taken_at or None,
                 "period_seconds": round(max(_SHORTEST_PERIOD_SECONDS, self._cost_seconds / _SHARE_OF_A_CORE)),
                 "why_not": why_not,
-                "can_refresh": why_not in (None, HELD_BACK),
+                "can_refresh": can_refresh,
             }
             self._history.put("block_map", status)
             return None if command.get("known") == status["id"] else self._block_map

@@ -1,6 +1,7 @@
 """Samples one device's allocator, and catches from torch's counters what fell between two samples."""
 
 import math
+from collections import Counter
 
 from gpudash.backend import memory
 from gpudash.live.history import History
@@ -21,7 +22,7 @@ def period_seconds(device_count: int) -> float:
 
 
 class AllocatorWatch:
-    def __init__(self, history: History, device: Device, *, counts_from_zero: bool) -> None:
+    def __init__(self, history: History, device: Device, raised_ooms: Counter[int], *, counts_from_zero: bool) -> None:
         """`counts_from_zero` if watching began before CUDA did, so that every peak and OOM is news."""
         self._history = history
         self.device = device
@@ -29,7 +30,8 @@ class AllocatorWatch:
         self._sampled_at = self._published_at = history.clock()
         self._names = {level: f"{device.key}/{level}" for level in _LEVELS}
         self._peaks = dict.fromkeys(_LEVELS, 0) if counts_from_zero else {}
-        self._oom_count = 0 if counts_from_zero else None
+        self._raised_ooms, self._marked_ooms = raised_ooms, 0
+        self._earlier_ooms = 0 if counts_from_zero else None
 
     def sample(self, now: float, *, in_full: bool = False) -> None:
         """The other counters are published once a second, or now if `in_full`.
@@ -59,8 +61,14 @@ class AllocatorWatch:
             self._peaks[level] = peak
             self._history.add(name, now, current)
 
-    def _mark_ooms(self, now: float, count: int) -> bool:
-        new, self._oom_count = 0 if self._oom_count is None else count - self._oom_count, count
+    def _mark_ooms(self, now: float, counted: int) -> bool:
+        """Only those that reached Python. Torch has `counted` also those that cuDNN caught itself."""
+        raised = self._raised_ooms[self.device.index or 0]
+        if self._earlier_ooms is None:
+            self._earlier_ooms = counted - raised
+        new, self._marked_ooms = raised - self._marked_ooms, raised
+        if counted:
+            self._history.put(f"ooms/{self.device.key}", self._earlier_ooms + raised)
         if new > 0:
             text = "Out of memory" + (f", {new} times" if new > 1 else "")
             self._history.mark(Mark(time=now, kind="oom", text=text, device_key=self.device.key))

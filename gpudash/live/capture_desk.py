@@ -80,7 +80,7 @@ class CaptureDesk:
             raise UnavailableError("This process runs no cells. Capture optimizer steps instead.")
         steps = None if steps is None else checked_steps(steps)
         if not torch_access.loaded():
-            raise UnavailableError(f"There is nothing to capture: {torch_access.NOT_IMPORTED}.")
+            raise UnavailableError(f"There is nothing to capture: {torch_access.why_not_loaded()}.")
         with self._ordering:
             if self._order:
                 raise UnavailableError("A capture has been asked for already. Wait for it, or cancel it.")

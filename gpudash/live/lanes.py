@@ -1,18 +1,31 @@
 """Samples whether one device's streams are busy."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from gpudash.backend import streams
 from gpudash.backend.stream_probe import StreamProbe
 from gpudash.live.history import History
+from gpudash.model import clock
 
 SHARE_SECONDS = 5.0
 INTERVAL_SECONDS = 0.5
 _LONGEST_TURN_SECONDS = 1.5
 _QUERIES_PER_POLL = 16  # more lanes than this take turns, which bounds the cost
+# After each query the GIL has to be won back, which takes 5 ms while the program runs pure Python.
+_LONGEST_POLL_SECONDS = 0.05
 _ALWAYS_SWEPT = 16
 _SWEEPS_PER_POOL = 4
+
+
+def _in_turn(turns: deque[int], most: int) -> Iterator[int]:
+    """The next few, for as long as a poll may take. Those that are not reached come first the next time."""
+    deadline = clock.now() + _LONGEST_POLL_SECONDS
+    for _ in range(min(most, len(turns))):
+        turns.rotate(-1)
+        yield turns[-1]
+        if clock.now() > deadline:
+            return
 
 
 class _Lane:
@@ -39,7 +52,9 @@ class Lanes:
         self._probe: StreamProbe | None = None
         self._lanes: dict[int, _Lane] = {}
         self._turns: deque[int] = deque()
-        self._sweep_count = 0
+        self._pool: object = None
+        self._first: deque[int] = deque()
+        self._others: deque[int] = deque()
         self._has_foreign = False
         self.partly_busy: deque[int] = deque()
         self.adopt([streams.DEFAULT_HANDLE])
@@ -63,12 +78,9 @@ class Lanes:
             self._sample(self.partly_busy)
 
     def _sample(self, turns: deque[int]) -> None:
-        handles: Iterable[int] = turns
-        if len(turns) > _QUERIES_PER_POLL:
-            turns.rotate(_QUERIES_PER_POLL)
-            handles = list(turns)[:_QUERIES_PER_POLL]
+        handles = _in_turn(turns, _QUERIES_PER_POLL)
         if self._has_foreign:
-            handles = [handle for handle in handles if streams.may_query(self._index, handle)]
+            handles = (handle for handle in handles if streams.may_query(self._index, handle))
         for handle, busy in self._query(handles).items():
             lane = self._lanes[handle]
             lane.busy += busy
@@ -77,10 +89,12 @@ class Lanes:
     def sweep(self) -> None:
         """Looks for work on the rest of the pool: on those that torch hands out first, and on a share of the others."""
         self.adopt(streams.named_handles(self._index))
-        rest = [handle for handle in streams.torch_streams(self._index) if handle not in self._lanes]
-        self._sweep_count += 1
-        others = rest[_ALWAYS_SWEPT + self._sweep_count % _SWEEPS_PER_POOL :: _SWEEPS_PER_POOL]
-        self.adopt(handle for handle, busy in self._query(rest[:_ALWAYS_SWEPT] + others).items() if busy)
+        if self._pool is not (pool := streams.torch_streams(self._index)):
+            self._pool, handles = pool, list(pool)[1:]  # the first is the default stream
+            self._first, self._others = deque(handles[:_ALWAYS_SWEPT]), deque(handles[_ALWAYS_SWEPT:])
+        for turns, most in ((self._first, _ALWAYS_SWEPT), (self._others, len(self._others) // _SWEEPS_PER_POOL)):
+            unseen = (handle for handle in _in_turn(turns, most) if handle not in self._lanes)
+            self.adopt(handle for handle, busy in self._query(unseen).items() if busy)
 
     def close_interval(self, now: float) -> None:
         for lane in self._lanes.values():
@@ -93,7 +107,7 @@ class Lanes:
                 lane.busy = lane.polls = 0
             while lane.recent and lane.recent[0][0] <= now - SHARE_SECONDS:
                 lane.recent.popleft()
-        self.partly_busy = deque(handle for handle, lane in self._lanes.items() if lane.share not in (None, 0, 1))
+        self.partly_busy = deque(handle for handle in self._turns if self._lanes[handle].share not in (None, 0, 1))
 
     def shares(self) -> dict[int, float | None]:
         """Safe to call from any thread."""

@@ -8,11 +8,12 @@ import textwrap
 import threading
 import traceback
 from collections.abc import Callable
-from typing import Self
+
+from typing_extensions import Self
 
 from gpudash.backend import worker
 from gpudash.live.sampler import Sampler
-from gpudash.model import clock
+from gpudash.model import threads
 from gpudash.model.errors import SamplerNotRunningError
 from gpudash.model.feed import REQUEST_THREAD, Mark, Notice
 
@@ -93,10 +94,7 @@ def stop() -> None:
     _stop_sampler()
     while _followers:
         _followers.popitem()[1]()
-    deadline = clock.now() + _REQUEST_SECONDS
-    for thread in threading.enumerate():
-        if thread.name == REQUEST_THREAD:
-            worker.wait_for_end(thread, max(0.0, deadline - clock.now()))
+    threads.join_all(REQUEST_THREAD, _REQUEST_SECONDS)
 
 
 def _stop_sampler() -> None:
@@ -129,7 +127,7 @@ def _forget_in_child() -> None:
     _farewells.clear()
 
 
-def _at_exit() -> None:
+def at_exit() -> None:
     """A thread that is inside torch while Python shuts down can abort the process."""
     _exiting.set()
     error = getattr(sys, "last_value", None)
@@ -143,6 +141,6 @@ def _at_exit() -> None:
     stop()
 
 
-atexit.register(_at_exit)
+atexit.register(at_exit)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_in_child)

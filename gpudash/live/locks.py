@@ -4,17 +4,16 @@ import contextlib
 import errno
 import sys
 from pathlib import Path
-from typing import BinaryIO
 
 if sys.platform != "win32":
     import fcntl
 
 
-def claim(file: BinaryIO) -> None:
+def claim(descriptor: int) -> None:
     """Until the file is closed or the process dies. A forked child does not inherit this kind of lock."""
     if sys.platform != "win32":
         with contextlib.suppress(OSError):  # a file system without locks
-            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def is_claimed(path: Path) -> bool:

@@ -5,13 +5,14 @@ import linecache
 import sys
 import threading
 import traceback
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpudash.analysis import breakdown, oom
 from gpudash.backend import allocator, devices, ipython_access, memory, telemetry, torch_access
 from gpudash.backend.allocation_history import allocation_history
-from gpudash.backend.oom_observer import observer
+from gpudash.backend.oom_observer import is_allocators_message, observer
 from gpudash.backend.settings import allocator_options
 from gpudash.live.history import History
 from gpudash.model import clock
@@ -43,7 +44,8 @@ class _Capture:
     driver: Telemetry
     circumstances: oom.Circumstances
     snapshot: dict[str, Any] | None
-    count: int = 1
+    count: int = 0
+    """How many of these failures were raised in Python."""
 
 
 class Kept(NamedTuple):
@@ -54,7 +56,7 @@ class Kept(NamedTuple):
 def _stack() -> tuple[Frame, ...]:
     """Autograd's threads have no frames of their own, so there it is the main thread's, which called backward()."""
     frame: Any = sys._getframe()
-    while frame and frame.f_globals.get("__name__") in (__name__, observer.__module__):
+    while frame and frame.f_globals.get("__name__") in (__name__, observer.__module__, torch_access.__name__):
         frame = frame.f_back
     frame = frame or sys._current_frames().get(threading.main_thread().ident or 0)
     frames = traceback.walk_stack(frame) if frame else ()
@@ -69,6 +71,7 @@ def _circumstances() -> oom.Circumstances:
     tensors = (each for frame, _ in stored for each in gc.get_referents(frame) if type(each) is torch.Tensor)
     return oom.Circumstances(
         is_expandable=allocator_options.read("expandable_segments") is True,
+        can_expand=allocator_options.why_not_expandable() is None,
         records_gradients=torch.is_grad_enabled() or torch_access.in_backward(),
         is_autocast=torch.is_autocast_enabled("cuda"),
         has_stored_traceback=any(each.is_cuda for each in tensors),
@@ -79,6 +82,11 @@ class OomWatch:
     def __init__(self, history: History) -> None:
         self._history = history
         self._lock = threading.RLock()
+        self.raised: Counter[int] = Counter()
+        """By device, the OOMs that reached Python. Those that a library caught in C++ are only in torch's counter."""
+        self._heard: _Capture | None = None
+        self._is_unraised = False
+        self._earlier_error_id = 0
         self._latest: _Capture | None = None
         self._explained: tuple[_Capture, OomReport] | None = None
         self._heard_at = 0.0
@@ -89,12 +97,12 @@ class OomWatch:
         """The snapshot of the last OOM that got one."""
 
     def start(self) -> None:
-        observer.listener = self._hear
+        observer.listener = self
         observer.arm()
 
     def close(self) -> None:
-        if observer.listener == self._hear:
-            observer.listener = None
+        if observer.listener is self:
+            observer.disarm()
 
     def _can_afford_snapshot(self, stack: tuple[Frame, ...]) -> bool:
         """The first at each place can, so that the one that ends a program does, after any number caught."""
@@ -103,15 +111,16 @@ class OomWatch:
         if stack not in self._places and len(self._places) < _MOST_FREE_PLACES:
             self._places.add(stack)
             return True
-        return self._tokens >= 1 and not allocation_history.is_users()  # each would add an entry to it
+        return self._tokens >= 1 and not allocation_history.why_no_polling()
 
-    def _hear(self, index: int, size: int, limit: int, free: int) -> None:
+    def allocation_failed(self, index: int, size: int, limit: int, free: int) -> None:
         stats, stack, now = torch_access.memory_stats(index), _stack(), self._history.clock()
         levels = (stats[level]["all"]["current"] for level in ("allocated_bytes", "reserved_bytes"))
         signature = (index, size, limit, free, stack, *levels)
         since_last, self._heard_at = now - self._heard_at, now
-        if self._latest and signature == self._signature and since_last < _REPEAT_SECONDS:
-            self._latest.count += 1
+        self._earlier_error_id = id(getattr(sys, "last_value", None))
+        if self._heard and signature == self._signature and since_last < _REPEAT_SECONDS:
+            self._is_unraised = True
             return
         driver, snapshot = Telemetry(missing={"processes": _TOO_MANY}), None
         if self._can_afford_snapshot(stack):
@@ -119,11 +128,24 @@ class OomWatch:
             allocator_options.expire()
             snapshot = allocator.take_snapshot(with_history=allocation_history.is_ours)
             self._tokens -= max(1.0, (clock.now() - started) / _SECONDS_PER_TOKEN)
-        self._latest = _Capture(now, index, size, limit, free, stats, stack, driver, _circumstances(), snapshot)
-        self._signature = signature
+        self._heard = _Capture(now, index, size, limit, free, stats, stack, driver, _circumstances(), snapshot)
+        self._signature, self._is_unraised = signature, True
+
+    def error_raised(self) -> None:
+        if self._is_unraised and (capture := self._heard):
+            self._is_unraised, self._latest = False, capture
+            capture.count += 1
+            self.raised[capture.device] += 1
+
+    def _look_for_wrapped_error(self) -> None:
+        """TorchScript and some extensions pass an OOM on as a plain `RuntimeError`. We see that if it is uncaught."""
+        error = getattr(sys, "last_value", None)
+        if self._is_unraised and id(error) != self._earlier_error_id and is_allocators_message(str(error)):
+            self.error_raised()
 
     def report(self) -> OomReport | None:
         """Publishes it too."""
+        self._look_for_wrapped_error()
         with self._lock:
             if (capture := self._latest) is None:
                 return None
@@ -140,7 +162,7 @@ class OomWatch:
         from gpudash.holdings.scan import scan  # noqa: PLC0415 - watching alone needs no numpy
 
         report = self.report()
-        if report is None or all(pin.holder for pin in report.pins):
+        if report is None or all(pin.holder for pin in report.pins) or memory.why_no_blocks():
             return report
         found, then = scan(devices.resolve_for_cuda(report.device)), self._latest
         assert then
@@ -169,7 +191,9 @@ class OomWatch:
             device=capture.device,
             requested=capture.size,
             usage=usage,
-            driver=breakdown.Driver(total - capture.free, capture.free, total, own),
+            driver=breakdown.Driver(
+                total - capture.free, capture.free, total, own, breakdown.others_share(capture.driver)
+            ),
             limit=capture.limit if capture.limit < total else None,
             circumstances=capture.circumstances,
             line=_failing_line(capture.stack),

@@ -1,19 +1,23 @@
 """Appends what the sampler sees to a file, once a second."""
 
+import contextlib
+import errno
 import gzip
 import logging
 import os
 import threading
+import weakref
 from pathlib import Path
 from typing import Any
 
 from gpudash.backend import identity
-from gpudash.backend.worker import wait_for_end
+from gpudash.backend.descriptors import Descriptor, duplicate_high
+from gpudash.files.writing import replacing
 from gpudash.live import lifecycle, locks
 from gpudash.live.history import History
 from gpudash.live.recording import Encoder
-from gpudash.model import clock
-from gpudash.model.errors import file_error
+from gpudash.model import clock, threads
+from gpudash.model.errors import ExistingFileError, file_error
 from gpudash.model.feed import Cursor, Notice
 from gpudash.model.version import __version__
 
@@ -46,6 +50,56 @@ class Scribe:
         return summary + self.encoder.frame(update, self._parts if starts_chapter else update.parts)
 
 
+class _File:
+    """A recording's file, unbuffered, so that a forked child has nothing of ours to flush."""
+
+    def __init__(self, path: Path, header: bytes, *, is_new: bool) -> None:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL * is_new | getattr(os, "O_BINARY", 0)
+        self._opened = Descriptor(os.open(path, flags, 0o666))
+        # Writes go through a duplicate, since a low number could be closed and reused between a check and a write.
+        self._duplicate = self._opened
+        try:
+            self._duplicate = Descriptor(duplicate_high(self._opened.number))
+            locks.claim(self._opened.number)
+            self.write(header)
+        except BaseException:
+            self.close()
+            raise
+
+    def is_at(self, path: Path) -> bool:
+        with contextlib.suppress(OSError):
+            return os.path.samestat(os.fstat(self._duplicate.number), path.stat())
+        return False
+
+    def write(self, data: bytes) -> None:
+        while data:
+            if not (self._opened.is_ours and self._duplicate.is_ours):
+                raise OSError(errno.EBADF, "the program closed the file")
+            data = data[os.write(self._duplicate.number, data) :]
+
+    def close(self) -> None:
+        self._duplicate.close()
+        self._opened.close()
+
+
+def _open(path: Path, header: bytes, *, overwrite: bool) -> _File:
+    if not overwrite:  # exclusively, since several ranks may try one name
+        try:
+            return _File(path, header, is_new=True)
+        except OSError as error:
+            raise file_error("write", path, error) from None
+    for earlier in list(_recorders):  # as when a cell is run again
+        if earlier._thread.is_alive() and earlier._file.is_at(path):
+            earlier._finish()
+    if locks.is_claimed(path):
+        raise ExistingFileError(f"{path} is being recorded to by another process. Choose another name.")
+    with replacing(path, overwrite=True) as draft:
+        return _File(draft, header, is_new=False)
+
+
+_recorders: "weakref.WeakSet[Recorder]" = weakref.WeakSet()
+
+
 class Recorder(lifecycle.Stoppable):
     """A recording in progress. It ends with `stop()`, a `with` block, `gpudash.stop()` or the process."""
 
@@ -53,18 +107,18 @@ class Recorder(lifecycle.Stoppable):
         self.path = path
         self.error: str | None = None
         """Why the recording stopped by itself, such as a full disk."""
-        try:
-            # Unbuffered, so that a forked child has nothing of ours to flush.
-            self._file = path.open("wb" if overwrite else "xb", buffering=0)
-        except OSError as error:
-            raise file_error("write", path, error) from None
-        locks.claim(self._file)
+        self._scribe = Scribe()
+        about = {"gpudash": __version__, "pid": os.getpid(), "rank": identity.rank(), "script": identity.script()}
+        self._file = _open(path, self._scribe.encoder.header(about), overwrite=overwrite)
         self._last_oom_time, self._snapshot_gap, self._next_snapshot = 0.0, 5.0, 0.0
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._loop, name="gpudash-recorder", daemon=True)
+        self._thread = threads.Thread("gpudash-recorder", self._loop)
         self._sampler = lifecycle.hold(self, on_stop=self._finish)
         self._history = self._sampler.history
         self._thread.start()
+        for ended in [each for each in _recorders if each._stopping.is_set()]:  # only now, so that the sampler runs on
+            lifecycle.release(ended)
+        _recorders.add(self)
 
     def stop(self) -> None:
         if self._thread.is_alive():
@@ -78,11 +132,7 @@ class Recorder(lifecycle.Stoppable):
 
     def _finish(self) -> None:
         self._stopping.set()
-        wait_for_end(self._thread, _STOP_SECONDS)
-
-    def _write(self, data: bytes) -> None:
-        while data:
-            data = data[self._file.write(data) :]
+        self._thread.join(_STOP_SECONDS)
 
     def _write_oom_snapshot(self, encoder: Encoder) -> None:
         """Ever more seldom, so that a job that catches OOMs all day writes a dozen. The last is written at the end."""
@@ -92,23 +142,23 @@ class Recorder(lifecycle.Stoppable):
 
         gzipped = gzip.compress(to_pickle(kept.tables), compresslevel=1)
         if len(gzipped) <= _MOST_SNAPSHOT_BYTES:
-            self._write(encoder.oom_snapshot(kept.time, gzipped))
+            self._file.write(encoder.oom_snapshot(kept.time, gzipped))
         self._last_oom_time, self._snapshot_gap = kept.time, 2 * self._snapshot_gap
         self._next_snapshot = clock.now() + self._snapshot_gap
 
     def _loop(self) -> None:
-        scribe = Scribe()
-        about = {"gpudash": __version__, "pid": os.getpid(), "rank": identity.rank(), "script": identity.script()}
+        scribe = self._scribe
         try:
-            with self._file:
-                self._write(scribe.encoder.header(about) + scribe.next_bytes(self._history))
+            with contextlib.closing(self._file):
+                self._file.write(scribe.next_bytes(self._history))
                 while not self._stopping.wait(_FRAME_SECONDS):
-                    self._write(scribe.next_bytes(self._history))
+                    threads.stay_unnoticed()
+                    self._file.write(scribe.next_bytes(self._history))
                     if clock.now() >= self._next_snapshot:
                         self._write_oom_snapshot(scribe.encoder)
-                self._write(scribe.next_bytes(self._history))
+                self._file.write(scribe.next_bytes(self._history))
                 self._write_oom_snapshot(scribe.encoder)
-                self._write(scribe.encoder.end(self._history.clock()))
+                self._file.write(scribe.encoder.end(self._history.clock()))
         except OSError as error:
             self.error = f"Recording to {self.path} stopped: {error.strerror}."
             self._history.put("recorder_notice", Notice(level="warning", text=self.error))

@@ -5,7 +5,7 @@ import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,7 @@ def recorded_on(parts: Mapping[str, Any], when: float) -> str:
     devices, software = parts.get("devices"), parts.get("software")
     names = [str(gpu.get("name")) for gpu in devices if isinstance(gpu, dict)] if isinstance(devices, list) else []
     versions = [f"{name} {number}" for name, number in software.items() if number] if isinstance(software, dict) else []
-    day = datetime.fromtimestamp(when, UTC).date().isoformat()
+    day = datetime.fromtimestamp(when, timezone.utc).date().isoformat()
     return ", ".join([*(dict.fromkeys(names) or ["no GPU"]), *versions, day])
 
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from gpudash.backend import devices, diagnosis, nvml, torch_access
 from gpudash.backend.allocation_history import allocation_history
 from gpudash.backend.capture_gate import gate
+from gpudash.backend.custom_pools import custom_pools
 from gpudash.backend.oom_observer import observer
-from gpudash.backend.worker import wait_for_end
 from gpudash.live.allocator_desk import AllocatorDesk
 from gpudash.live.allocator_watch import DEVICES_PER_SLOT, SLOT_SECONDS, AllocatorWatch
 from gpudash.live.capture_desk import CaptureDesk
@@ -23,7 +23,7 @@ from gpudash.live.span_watch import SpanWatch
 from gpudash.live.stream_watch import StreamWatch
 from gpudash.live.switchboard import Switchboard
 from gpudash.live.telemetry_watch import TelemetryWatch
-from gpudash.model import clock
+from gpudash.model import clock, threads
 from gpudash.model.feed import Notice, Origin
 from gpudash.model.gpu import Device
 
@@ -100,7 +100,7 @@ class Sampler:
         self._running = threading.Lock()  # released to stop
         self._running.acquire()
         self._is_stopping = False
-        self._thread = threading.Thread(target=self._loop, name="gpudash-sampler", daemon=True)
+        self._thread = threads.Thread("gpudash-sampler", self._loop)
 
     def start(self) -> None:
         process = f"pid {os.getpid()}"
@@ -116,7 +116,7 @@ class Sampler:
         if not self._is_stopping:
             self._is_stopping = True
             self._running.release()
-        wait_for_end(self._thread, _STOP_SECONDS)
+        self._thread.join(_STOP_SECONDS)
         while self.on_stop:
             self.on_stop.pop()()
         self.captures.close()
@@ -124,6 +124,7 @@ class Sampler:
         self.allocator.close()
         self.ooms.close()
         gate.uninstall()
+        custom_pools.uninstall()
         end = self.history.clock()
         self.history.clock = lambda: end
         self.history.put("origin", Origin(state="ended", description=f"pid {os.getpid()}, until gpudash stopped"))
@@ -136,21 +137,27 @@ class Sampler:
             with self._sampling:
                 self._run_jobs(slot - started)
             slot, sample = next(samples)
-            while self.streams.looks_closely and close_poll < sample and clock.sleep_until(close_poll, self._running):
+            while self.streams.looks_closely and close_poll < sample and self._sleep_until(close_poll):
                 self.streams.poll_closely()
                 _, close_poll = next(close_polls)
-            if not clock.sleep_until(sample, self._running):
+            if not self._sleep_until(sample):
                 break
         self.look_now()
+
+    def _sleep_until(self, moment: float) -> bool:
+        """`False` from the moment that the sampler is stopped."""
+        is_running = clock.sleep_until(moment, self._running)
+        threads.stay_unnoticed()
+        return is_running
 
     def look_now(self) -> None:
         """For the end of a recording or a process: after an OOM, either is gone before the next sample is due."""
         with self._sampling, contextlib.suppress(Exception):
             self._survey()
+            self.ooms.report()
             self._look_at_allocators(self.history.clock(), self._used)
             self.switchboard.poll()
             self.publish_spans()
-            self.ooms.report()
 
     def publish_spans(self) -> None:
         self.spans.publish([device.key for device in self._used])
@@ -178,15 +185,16 @@ class Sampler:
 
     def _survey(self) -> None:
         """Follows the device list, which changes as NVML answers, the user sets the mask, and CUDA starts."""
+        custom_pools.install()
         inventory, why_off = nvml.inventory.peek(), torch_access.why_cuda_is_off()
         state = (inventory, why_off, *map(os.environ.get, _DEVICE_VARIABLES))
         if state != self._surveyed:
             self._surveyed = state
             self.devices = devices.join(inventory)
-            self.found_no_gpu = inventory.no_gpu and not self.devices
+            self.found_no_gpu = inventory.no_gpu and not self.devices and not diagnosis.is_rocm()
             self.history.put("devices", self.devices)
             for device in self.devices:
-                new = AllocatorWatch(self.history, device, counts_from_zero=self._began_before_cuda)
+                new = AllocatorWatch(self.history, device, self.ooms.raised, counts_from_zero=self._began_before_cuda)
                 self._allocators.setdefault(device.key, new).device = device
             self._look_at_allocators(self.history.clock(), self.devices)
         self._used = [each for each in self.devices if each.index is not None and torch_access.has_context(each.index)]

@@ -46,5 +46,5 @@ class SettingsDesk:
     @staticmethod
     def _start_cuda(_: Command) -> None:
         if not torch_access.loaded():
-            raise UnavailableError(f"CUDA cannot start: {torch_access.NOT_IMPORTED}.")
+            raise UnavailableError(f"CUDA cannot start: {torch_access.why_not_loaded()}.")
         torch_access.start_cuda()

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Sequence
 
-from gpudash.backend import devices, streams
+from gpudash.backend import devices, streams, torch_access
 from gpudash.backend.allocation_history import allocation_history
 from gpudash.backend.capture_gate import gate
 from gpudash.backend.driver import DriverError
@@ -45,7 +45,7 @@ class StreamWatch:
 
     def follow(self, used: Iterable[Device]) -> None:
         """The devices must have a context already, or querying them would make one."""
-        for device in used:
+        for device in () if torch_access.is_rocm() else used:
             if device.index is not None and device.index not in self._lanes:
                 self._lanes[device.index] = Lanes(self._history, device.key, device.index)
 
@@ -92,7 +92,7 @@ class StreamWatch:
         self._next_snapshot = clock.now() + (time.thread_time() - started) / _SNAPSHOT_SHARE_OF_A_CORE
 
     def publish(self, known: Iterable[Device], used: Sequence[Device]) -> None:
-        if clock.now() >= self._next_snapshot and not allocation_history.is_users():
+        if clock.now() >= self._next_snapshot and not allocation_history.why_no_polling():
             self.read_memory()
         for index, lanes in self._lanes.items():
             lanes.adopt(self._ownership.by_device.get(index, ()) if self._ownership else ())
@@ -104,7 +104,7 @@ class StreamWatch:
     def idle_cache(self, device: Device) -> dict[int, int]:
         """By side stream. Nothing if that is not known now."""
         lanes = self._lanes.get(device.index) if self._sampling and device.index is not None else None
-        if not (lanes and self._ownership) or allocation_history.is_users():
+        if not (lanes and self._ownership) or allocation_history.why_no_polling():
             return {}
         owners = self._ownership.by_device.get(device.index or 0, {})
         spare = {handle: owned.spare_bytes for handle, owned in owners.items() if handle and owned.spare_bytes}
@@ -116,6 +116,8 @@ class StreamWatch:
         shares = lanes.shares() if lanes else {}
         if not self._sampling:
             shares, reason = dict.fromkeys(shares), "stream sampling is off"
+        elif torch_access.is_rocm():
+            reason = streams.ON_ROCM
         elif device.index in self._failures:
             reason = self._failures[device.index]
         elif lanes:

@@ -1,4 +1,4 @@
-"""The clock behind every schedule and timeout. Call it as `clock.now()`, so that a test can put in one that it advances.
+"""The clock behind every schedule and timeout. Call it as `clock.now()`, so that a test can replace it.
 
 The functions of `time` are bound on import, so a script that mocks them does not reach our threads.
 """

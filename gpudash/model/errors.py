@@ -1,5 +1,9 @@
 """Every error that gpudash raises. Each is also the built-in that fits."""
 
+import contextlib
+import warnings
+from collections.abc import Iterator
+
 _LONGEST_VALUE = 80
 
 
@@ -77,3 +81,10 @@ def file_error(verb: str, path: object, error: OSError) -> FileAccessError:
         return ExistingFileError(f"{path} exists. Choose another name, or pass overwrite=True.")
     kind = MissingFileError if isinstance(error, FileNotFoundError) else FileAccessError
     return kind(f"Cannot {verb} {path}: {error.strerror}.")
+
+
+@contextlib.contextmanager
+def warnings_ignored() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield

@@ -1,13 +1,14 @@
 """The one thread that sends every dashboard its updates and, through the tap, answers its page."""
 
 import contextlib
+import functools
 import os
 import queue
 import threading
 from typing import Any, Protocol
 
 from gpudash.backend.ipython_access import current_shell
-from gpudash.model import clock
+from gpudash.model import clock, threads
 from gpudash.model.feed import SLOW_TICK_SECONDS, TICK_SECONDS
 from gpudash.notebook.cells import cells
 from gpudash.notebook.tap import Job, Receiver, Tap
@@ -25,7 +26,7 @@ class Endpoint(Protocol):
 
 
 class Pace:
-    """When the next update is due. The rate halves during a long cell, where training has the better use for the CPU."""
+    """When the next update is due. The rate halves during a long cell, to leave the CPU to training."""
 
     def __init__(self) -> None:
         self.due = self._idle_at = clock.now()
@@ -48,7 +49,7 @@ class Pump:
         self._lock = threading.Lock()
         self._endpoints: dict[str, Endpoint] = {}
         self._inbox: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
-        self._thread: threading.Thread | None = None
+        self._thread: threads.Thread | None = None
 
     @property
     def hears_during_cells(self) -> bool:
@@ -62,7 +63,9 @@ class Pump:
             self._endpoints[comm_id] = endpoint
             if self._thread is None:
                 self._inbox = queue.SimpleQueue()
-                self._thread = threading.Thread(target=self._loop, args=[self._inbox], name="gpudash-pump", daemon=True)
+                self._thread = threads.Thread(
+                    "gpudash-pump", functools.partial(self._loop, self._inbox), is_listed=True
+                )
                 self._thread.start()
                 cells.subscribe(self)
                 self._tap = self._tap or Tap(kernel)
@@ -80,8 +83,7 @@ class Pump:
             cells.unsubscribe(self)
             self._inbox.put(None)
             self._thread = None
-        if thread is not threading.current_thread():
-            thread.join(_STOP_SECONDS)
+        thread.join(_STOP_SECONDS)
 
     def stop(self) -> None:
         """After one last update. Pages are still answered between cells."""
@@ -102,6 +104,7 @@ class Pump:
     def _loop(self, inbox: "queue.SimpleQueue[Job | None]") -> None:
         pace = Pace()
         while True:
+            threads.stay_unnoticed()
             if clock.now() >= pace.due:
                 # A kernel that cannot hear keeps the full rate, since it has to repeat lost updates.
                 pace.schedule(may_slow_down=self.hears_during_cells and cells.are_running())

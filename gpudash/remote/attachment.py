@@ -11,7 +11,7 @@ from typing import Any
 from gpudash.live import records
 from gpudash.live.history import History
 from gpudash.live.records import Frame
-from gpudash.model import clock
+from gpudash.model import clock, threads
 from gpudash.model.errors import InvalidArgumentError, ReadOnlyError, UnavailableError, UnknownJobError
 from gpudash.model.feed import LOOKING_COMMANDS, SLOW_COMMANDS, Command, Cursor, Notice, Origin, Update
 from gpudash.model.job import Job
@@ -56,7 +56,7 @@ class Attachment:
         self._replies: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         self._command_lock = threading.Lock()
         self._command_ids = itertools.count()
-        self._thread = threading.Thread(target=self._listen, name=f"gpudash-attached-{pid}", daemon=True)
+        self._thread = threads.Thread(f"gpudash-attached-{pid}", self._listen)
         with contextlib.suppress(OSError):
             connection.send(to_json({"id": -1, "do": "watch", "briefly": briefly}) + b"\n", sockets.SEND_FLAGS)
         self._thread.start()
@@ -73,6 +73,7 @@ class Attachment:
         try:
             with self._connection, self._connection.makefile("rb") as lines:
                 while (line := lines.readline(_MAX_LINE_BYTES)).endswith(b"\n"):
+                    threads.stay_unnoticed()
                     self._take(records.parse(line))
         except OSError:
             pass

@@ -1,14 +1,15 @@
 """Prometheus metrics. A scrape reads what the sampler last saw, so it touches neither torch nor NVML."""
 
+import collections
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import prometheus_client
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector as Registered
 
 from gpudash.backend import identity
 from gpudash.live.history import History
-from gpudash.model.gpu import Device
+from gpudash.model.gpu import Device, Stream
 
 
 class _Spec(NamedTuple):
@@ -45,7 +46,14 @@ _STREAM = (
     _Spec("stream_allocated_bytes", "allocated_bytes", "Allocated memory that the stream owns."),
     _Spec("stream_reserved_bytes", "reserved_bytes", "Reserved memory that the stream owns."),
 )
+_OF_A_SLICE = ("used_bytes", "total_bytes")
 _LABELS = ["gpu_uuid", "rank"]
+
+
+def _named(streams: list[Stream]) -> list[tuple[str, Stream]]:
+    """Prometheus refuses two series with the same labels, so streams that share a name also get their handles."""
+    counts = collections.Counter(each.name for each in streams)
+    return [(each.name + f" ({each.handle:#x})" * (counts[each.name] > 1), each) for each in streams]
 
 
 def _family(spec: _Spec, labels: list[str], results: list[tuple[list[str], Any]]) -> Metric:
@@ -58,7 +66,7 @@ def _family(spec: _Spec, labels: list[str], results: list[tuple[list[str], Any]]
     return family
 
 
-class Collector(prometheus_client.registry.Collector):
+class Collector(Registered):
     def __init__(self, history: History) -> None:
         self._history = history
 
@@ -69,13 +77,17 @@ class Collector(prometheus_client.registry.Collector):
         def of(prefix: str) -> list[tuple[list[str], Any]]:
             return [([str(gpu.uuid), rank], part) for gpu in gpus if (part := parts.get(f"{prefix}/{gpu.key}"))]
 
-        streams = [([*labels, stream.name], stream) for labels, part in of("streams") for stream in part["items"]]
+        streams = [([*labels, name], each) for labels, part in of("streams") for name, each in _named(part["items"])]
+        # A MIG slice reports its card's sensors, so they go under the card's UUID, once.
+        cards = {gpu.uuid: gpu.mig_parent_uuid for gpu in gpus}
+        sensors = {cards[uuid] or uuid: reading for (uuid, _), reading in of("telemetry")}
+        by_card = [([uuid, rank], reading) for uuid, reading in sensors.items()]
         yield from (_family(spec, _LABELS, of("memory")) for spec in _ALLOCATOR)
-        yield from (_family(spec, _LABELS, of("telemetry")) for spec in _GPU)
+        yield from (_family(spec, _LABELS, of("telemetry") if spec.field in _OF_A_SLICE else by_card) for spec in _GPU)
         yield from (_family(spec, [*_LABELS, "stream"], streams) for spec in _STREAM)
 
         throttled = GaugeMetricFamily("gpudash_gpu_throttled", "1 while it slows the GPU.", labels=[*_LABELS, "reason"])
-        for labels, reading in of("telemetry"):
+        for labels, reading in by_card:
             for reason in reading.throttle_reasons or ():
                 throttled.add_metric([*labels, reason], 1)
         yield throttled

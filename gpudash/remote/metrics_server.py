@@ -1,19 +1,53 @@
 """Serves the Prometheus metrics over HTTP."""
 
-import functools
 import importlib.util
+import logging
 import os
-import socketserver
+import selectors
+import socket
 import weakref
+from typing import Any
 
 from gpudash.backend import identity
+from gpudash.backend.descriptors import Socket
 from gpudash.live import lifecycle
+from gpudash.model import threads
 from gpudash.model.errors import InvalidArgumentError, UnavailableError
+
+_CONNECTION_SECONDS, _POLL_SECONDS = 2, 0.5
 
 
 def check_installed() -> None:
     if not importlib.util.find_spec("prometheus_client"):
         raise UnavailableError("Metrics need prometheus-client. Install it with: pip install prometheus-client")
+
+
+def _http_server(host: str, port: int, application: Any) -> Any:
+    """It takes one connection at a time and briefly, or idle ones would pile up threads and descriptors in the job."""
+    from wsgiref import simple_server  # noqa: PLC0415 - most jobs serve no metrics
+
+    family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)[0]
+
+    class Handler(simple_server.WSGIRequestHandler):
+        timeout = _CONNECTION_SECONDS
+
+        def log_message(self, *_: Any) -> None:
+            """It would print in the job's output."""
+
+    class Server(simple_server.WSGIServer):
+        address_family, timeout = family, 0
+
+        def get_request(self) -> tuple[Socket, Any]:
+            connection, client = super().get_request()
+            return Socket(connection), client
+
+        def handle_error(self, *_: Any) -> None:
+            """So would this."""
+
+    server = Server((str(address[0]), port), Handler)
+    server.socket = Socket(server.socket)
+    server.set_app(application)
+    return server
 
 
 class MetricsServer(lifecycle.Stoppable):
@@ -30,23 +64,32 @@ class MetricsServer(lifecycle.Stoppable):
         # A registry of our own, so that the job's own Prometheus metrics are left alone.
         registry = prometheus_client.CollectorRegistry()
         try:
-            self._server, self._thread = prometheus_client.start_http_server(self.port, host, registry)
+            self._server = _http_server(host, self.port, prometheus_client.make_wsgi_app(registry))
         except (OSError, UnicodeError) as error:
             reason = getattr(error, "strerror", None) or error
             raise UnavailableError(f"Cannot serve metrics on {host}:{self.port}: {reason}.") from None
-        self._thread.name = "gpudash-metrics"
-        self._server.handle_error = lambda *_: None  # type: ignore[method-assign]  # it would print in the job's output
-        # One connection at a time and briefly, or idle ones would pile up threads and descriptors in the job.
-        self._server.RequestHandlerClass = type("Handler", (self._server.RequestHandlerClass,), {"timeout": 2})  # type: ignore[arg-type]
-        self._server.process_request = functools.partial(socketserver.BaseServer.process_request, self._server)  # type: ignore[method-assign]
+        self._is_open = True
+        self._thread = threads.Thread("gpudash-metrics", self._loop)
         registry.register(Collector(lifecycle.hold(self, on_stop=self.stop).history))
+        self._thread.start()
         _servers.add(self)
 
+    def _loop(self) -> None:
+        listener = self._server.socket
+        with listener, getattr(selectors, "PollSelector", selectors.SelectSelector)() as selector:
+            selector.register(listener, selectors.EVENT_READ)
+            while self._is_open:
+                is_ready = selector.select(_POLL_SECONDS)
+                threads.stay_unnoticed()
+                if not listener.is_ours:
+                    logging.getLogger("gpudash").warning("gpudash: Metrics stopped: the program closed their socket.")
+                    return
+                if is_ready:
+                    self._server.handle_request()
+
     def stop(self) -> None:
-        if self._thread.is_alive():
-            self._server.shutdown()
-            self._thread.join()
-        self._server.server_close()
+        self._is_open = False
+        self._thread.join(_CONNECTION_SECONDS + 2 * _POLL_SECONDS)
         lifecycle.release(self)
 
     def __repr__(self) -> str:

@@ -5,6 +5,7 @@ One thread serves every viewer and never blocks on any. A viewer that does not r
 
 import base64
 import contextlib
+import logging
 import os
 import selectors
 import socket
@@ -16,11 +17,11 @@ from typing import Any
 
 from gpudash.backend import identity
 from gpudash.backend.allocation_history import allocation_history
-from gpudash.backend.worker import wait_for_end
+from gpudash.backend.descriptors import Socket
 from gpudash.live import lifecycle, records
 from gpudash.live.local import LocalSource
 from gpudash.live.read_only import ReadOnly
-from gpudash.model import clock
+from gpudash.model import clock, threads
 from gpudash.model.errors import ReadOnlyError, refusal_for
 from gpudash.model.feed import REQUEST_THREAD, SLOW_COMMANDS, TICK_SECONDS, Cursor, Source, Update
 from gpudash.model.result import to_json
@@ -52,7 +53,7 @@ def _lines_of(update: Update) -> Iterator[bytes]:
 
 @dataclass(eq=False)
 class _Viewer:
-    connection: socket.socket
+    connection: Socket
     cursor: Cursor | None = None
     """`None` until it asks to watch."""
     unsent: bytearray = field(default_factory=bytearray)
@@ -73,9 +74,9 @@ class Publisher:
         self._viewers: list[_Viewer] = []
         self._job_line = b""
         self._selector = selectors.PollSelector()  # unlike epoll, it shares nothing with a forked child
-        self._alarm, self._stopper = socket.socketpair()
+        self._alarm, self._stopper = map(Socket, socket.socketpair())
         self._is_open = True
-        self._thread = threading.Thread(target=self._loop, name="gpudash-publisher", daemon=True)
+        self._thread = threads.Thread("gpudash-publisher", self._loop)
         self.sampler = lifecycle.hold(self, on_stop=self.close)  # from here on, any thread may close it
         self._thread.start()
 
@@ -90,10 +91,11 @@ class Publisher:
     def close(self) -> None:
         if self._is_open:
             self._is_open = False
-            self._stopper.shutdown(socket.SHUT_WR)
-            wait_for_end(self._thread, _STOP_SECONDS)
-            self._local.close()
-            lifecycle.release(self)
+            if self._stopper.is_ours:
+                self._stopper.shutdown(socket.SHUT_WR)
+            self._thread.join(_STOP_SECONDS)
+        self._local.close()
+        lifecycle.release(self)
 
     def close_sockets(self) -> None:
         """In a forked child too: while a DataLoader worker held them, viewers would not see the job die."""
@@ -112,21 +114,30 @@ class Publisher:
                     if ticks % _CHORE_TICKS == 1:
                         self._do_chores()
                     self._tick()
-            for key, events in self._selector.select(max(0.0, due - clock.now())):
-                if key.fileobj is self._listener:
-                    self._accept()
-                elif key.fileobj is self._alarm:
-                    self._alarm.recv(_MAX_VIEWERS)
-                    for viewer in list(self._viewers):
-                        self._serve(viewer, selectors.EVENT_WRITE)
-                elif key.data in self._viewers:
-                    self._serve(key.data, events)
+            ready = self._selector.select(max(0.0, due - clock.now()))
+            threads.stay_unnoticed()
+            if not self._listener.is_ours:
+                logging.getLogger("gpudash").warning("gpudash: Publishing stopped: the program closed its socket.")
+                self.close_sockets()
+                break
+            for key, events in ready:
+                self._handle(key, events)
         with contextlib.suppress(Exception):
             self._path.unlink(missing_ok=True)
             self._tick()
         for viewer in self._viewers:
             allocation_history.release(viewer)
         self.close_sockets()
+
+    def _handle(self, key: selectors.SelectorKey, events: int) -> None:
+        if key.fileobj is self._listener:
+            self._accept()
+        elif key.fileobj is self._alarm:
+            self._alarm.recv(_MAX_VIEWERS)
+            for viewer in list(self._viewers):
+                self._serve(viewer, selectors.EVENT_WRITE)
+        elif key.data in self._viewers:
+            self._serve(key.data, events)
 
     def _do_chores(self) -> None:
         job = identity.this_job(read_only=self.read_only)
@@ -147,7 +158,7 @@ class Publisher:
 
     def _accept(self) -> None:
         try:
-            connection, _ = self._listener.accept()
+            connection = Socket(self._listener.accept()[0])
         except OSError:  # such as no descriptor left
             clock.sleep(TICK_SECONDS)
             return
@@ -217,7 +228,7 @@ class Publisher:
             self._queue(viewer, history.glimpse(sockets.BRIEF_SECONDS) if briefly else history.update_since(None))
         elif command.get("do") in SLOW_COMMANDS:
             viewer.is_waiting = True
-            threading.Thread(target=self._reply_later, args=[viewer, command], name=REQUEST_THREAD, daemon=True).start()
+            threads.Thread(REQUEST_THREAD, lambda: self._reply_later(viewer, command)).start()
         else:
             viewer.reply = self._reply_to(viewer, command)
             self._queue_reply(viewer)

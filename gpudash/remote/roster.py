@@ -21,10 +21,16 @@ def _total(values: Iterable[Any]) -> int | None:
     return sum(known) if known else None
 
 
+def _memory(parts: dict[str, Any], key: str) -> dict[str, Any]:
+    """Its OOMs are only those that reached Python, where the job tells them apart."""
+    memory: dict[str, Any] = parts[f"memory/{key}"]
+    return memory | {"oom_count": parts.get(f"ooms/{key}", memory["oom_count"])}
+
+
 def _measured(job: Job, history: History) -> Job:
     parts = history.parts()
     used = [gpu for gpu in parts.get("devices", []) if parts.get(f"memory/{gpu['key']}", {}).get("peak_reserved_bytes")]
-    memories = [parts[f"memory/{gpu['key']}"] for gpu in used]
+    memories = [_memory(parts, gpu["key"]) for gpu in used]
     loads = [
         load for gpu in used for load in history.recent(f"{gpu['key']}/utilization_percent", sockets.BRIEF_SECONDS)
     ]

@@ -8,6 +8,7 @@ import struct
 import sys
 from pathlib import Path
 
+from gpudash.backend.descriptors import Socket
 from gpudash.model.errors import UnavailableError
 
 PROTOCOL = 1
@@ -36,10 +37,10 @@ def folder() -> Path:
     return path
 
 
-def listen() -> tuple[socket.socket, Path]:
+def listen() -> tuple[Socket, Path]:
     path = folder() / f"{os.getpid()}.sock"
     draft = path.with_suffix(".new")  # under its real name, a socket that is not yet listening would look stale
-    listener = socket.socket(socket.AF_UNIX)
+    listener = Socket(socket.socket(socket.AF_UNIX))
     try:
         draft.unlink(missing_ok=True)
         listener.bind(str(draft))

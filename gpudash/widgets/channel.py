@@ -13,6 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from gpudash.model import threads
 from gpudash.model.errors import refusal_for
 from gpudash.model.feed import REQUEST_THREAD, SLOW_COMMANDS, Command, Cursor, Source
 from gpudash.widgets.wire import pack
@@ -97,7 +98,7 @@ class Channel:
             self._send_since(self._cursors[-1], outcome=[name, message_id, "The kernel is busy with earlier requests."])
             return
         self._working.add((name, message_id))
-        threading.Thread(target=self._run, args=[name, message_id, command], name=REQUEST_THREAD, daemon=True).start()
+        threads.Thread(REQUEST_THREAD, lambda: self._run(name, message_id, command), is_listed=True).start()
 
     def _run(self, name: str, message_id: int, command: Command) -> None:
         answer = refusal = None

@@ -9,8 +9,14 @@ from ipywidgets.widgets import widget as ipywidgets_internals
 from gpudash.notebook.cells import cells
 
 
+def open_widgets() -> list[Any]:
+    """ipywidgets 7 keeps them on the class, and 8 in its module."""
+    registry = getattr(ipywidgets_internals, "_instances", None)
+    return list((vars(ipywidgets_internals.Widget).get("widgets", {}) if registry is None else registry).values())
+
+
 def _has_parent(widget: Any) -> bool:
-    others = list(getattr(ipywidgets_internals, "_instances", {}).values())
+    others = open_widgets()
     return any(
         isinstance(children := getattr(other, "children", None), tuple) and widget in children for other in others
     )

@@ -1,15 +1,13 @@
 """The main job, in JupyterLab: `show()` and a training loop in one cell."""
 
 import itertools
-import subprocess
-import sys
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.browser.servers import start_lab
 from tests.browser.training import Training
-from tests.support import eventually, on_simulator
+from tests.support import eventually, installed, on_simulator
 
 SHOW = "import gpudash\ndashboard = gpudash.show()\n"
 MOVES = "new Set(trace.y).size > 3"
@@ -48,7 +46,7 @@ def assert_lost_updates_leave_no_gap(tab, training):
     eventually(lambda: longest_gap_ms() < 1500)
 
 
-@pytest.mark.ipykernel7
+@pytest.mark.since(ipykernel="7")
 def test_graphs_move_and_clicks_reach_torch(tab, lab, training):
     first = start(tab, lab, training)
     tab.trace("memory", "Allocated", f"trace.x.at(-1) > {first['x'][-1]} + 1000")
@@ -74,7 +72,7 @@ def test_graphs_move_and_clicks_reach_torch(tab, lab, training):
     expect(tab.page.locator(".jp-OutputArea")).to_contain_text(["KeyboardInterrupt"])
 
 
-@pytest.mark.ipykernel7
+@pytest.mark.since(ipykernel="7")
 def test_changes_that_could_kill_a_run_wait_or_ask(tab, lab, training):
     start(tab, lab, training)
     tab.open_tab("Settings")
@@ -98,7 +96,7 @@ def test_changes_that_could_kill_a_run_wait_or_ask(tab, lab, training):
     expect(setting(tab, "deterministic_algorithms")).to_have_value("error")
 
 
-@pytest.mark.ipykernel7
+@pytest.mark.since(ipykernel="7")
 def test_a_reload_keeps_the_history(tab, lab, training):
     first = start(tab, lab, training)["x"][0]
     tab.page.evaluate("jupyterapp.commands.execute('docmanager:save')")
@@ -112,7 +110,7 @@ def test_a_reload_keeps_the_history(tab, lab, training):
         training.stop()
 
 
-@pytest.mark.ipykernel7
+@pytest.mark.since(ipykernel="7")
 def test_nothing_is_sent_to_a_page_that_nobody_sees(tab, lab, training):
     start(tab, lab, training)
     tab.page.evaluate("jupyterapp.commands.execute('launcher:create').then(() => null)")
@@ -131,9 +129,7 @@ def test_nothing_is_sent_to_a_page_that_nobody_sees(tab, lab, training):
 
 
 def test_on_ipykernel_6_graphs_move_and_a_click_waits_for_the_cell(tab, training, tmp_path):
-    old = tmp_path / "ipykernel6"
-    install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", old]
-    subprocess.run([*install, "ipykernel==6.*", "nest-asyncio"], check=True)
+    old = installed("ipykernel==6.*", "nest-asyncio")
     with start_lab(tmp_path, on_simulator(PYTHONPATH=old)) as lab:
         start(tab, lab, training)
         training.execute("import ipykernel; assert ipykernel.version_info[0] == 6")

@@ -15,7 +15,7 @@ def assert_moves(tab):
     tab.trace("memory", "Allocated", f"trace.x.at(-1) > {first} + 1000")
 
 
-@pytest.mark.ipykernel7
+@pytest.mark.since(ipykernel="7")
 def test_two_dashboards_and_two_browsers_share_one_busy_kernel(browser, tab, lab, tmp_path):
     training = Training(tmp_path)
     cells = "import gpudash\nswitches = gpudash.show('settings')\ngpudash.show('memory')", training.code
@@ -57,7 +57,7 @@ def test_after_an_interrupt_it_goes_on_and_after_a_restart_it_says_so(tab, lab, 
     assert_moves(tab)
 
 
-@pytest.mark.ipykernel7
+@pytest.mark.since(ipykernel="7")
 def test_notebook_7_draws_and_takes_clicks_during_a_cell(tab, tmp_path):
     training = Training(tmp_path)
     with start_lab(tmp_path, on_simulator(), program="notebook") as server:

@@ -67,7 +67,7 @@ def test_the_offline_page_zooms_searches_and_shows_stacks_as_text(tab, tmp_path)
     assert page.locator("img").count() == 0
 
 
-@pytest.mark.ipykernel7
+@pytest.mark.since(ipykernel="7")
 def test_a_busy_cell_is_mapped_emptied_recorded_and_saved(tab, lab):
     page = tab.page
     tab.open_notebook(lab, "import gpudash\ngpudash.show('memory')", LEAKING)

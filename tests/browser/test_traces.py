@@ -44,7 +44,7 @@ def test_serve_shows_density_and_fetches_detail_for_a_zoom(tab, tmp_path):
         expect(point_at_the_first_lane(page)).to_contain_text(ADD)
 
 
-@pytest.mark.ipykernel7
+@pytest.mark.since(ipykernel="7")
 def test_a_cell_and_steps_of_a_running_loop_are_captured(tab, lab):
     page = tab.page
     first = "import gpudash, torch\n%load_ext gpudash\ngpudash.show('streams')\n"

@@ -2,11 +2,13 @@
 
 import ctypes
 import os
+import sys
 import threading
 import time
 
 import gpudash
 from gpudash.live import lifecycle
+from gpudash.model import threads
 from tests.support import MIB, eventually
 
 _NOT_INITIALIZED = 3
@@ -30,6 +32,11 @@ def has_context(index):
     flags = ctypes.byref(ctypes.c_uint())
     ctypes.CDLL("libcuda.so.1").cuDevicePrimaryCtxGetState(index, flags, ctypes.byref(active))
     return bool(active.value)
+
+
+def calls_to(function):
+    """How often the simulator has been called."""
+    return ctypes.CDLL(None).cudasim_calls(function.encode())
 
 
 def keep_busy(stream, seconds):
@@ -66,6 +73,11 @@ def succeeds_in_a_fork(function):
             os._exit(1)
         os._exit(0)
     return os.waitpid(child, 0)[1] == 0
+
+
+def live_threads():
+    """`threading.enumerate()` leaves ours out."""
+    return {*sys._current_frames(), *threads.running()}
 
 
 def on_another_thread(function):

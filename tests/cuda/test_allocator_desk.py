@@ -9,7 +9,7 @@ from gpudash.analysis import packing
 from gpudash.live.local import LocalSource
 from gpudash.live.read_only import ReadOnly
 from tests.cuda.helpers import block, cuda_has_started, has_context, let_every_job_run, on_another_thread, part
-from tests.support import MIB, eventually
+from tests.support import MIB, eventually, is_older
 
 ON, OFF = ({"do": "record_allocations", "on": on, "max_entries": 30} for on in (True, False))
 
@@ -21,6 +21,7 @@ def actions():
 
 
 @pytest.mark.before_torch
+@pytest.mark.since(torch="2.11")
 def test_recording_waits_for_cuda_catches_its_first_block_and_is_not_worn_away():
     source = LocalSource()
     source.run(ON)
@@ -80,7 +81,7 @@ def test_recording_lasts_while_anyone_wants_it():
         source.run(OFF)
         block(1)
     assert "600 entries" in outer.cost
-    assert outer.snapshot().summary().entries == 6
+    assert outer.snapshot().summary().entries == 6 + is_older("torch", "2.11")  # where the inner one's snapshot counts
     eventually(lambda: part("allocation_history").state == "off")
 
 
@@ -145,3 +146,19 @@ def test_read_only_adds_nothing_to_the_users_history():
     for command in ("snapshot", "block_map"):
         with pytest.raises(gpudash.ReadOnlyError, match="its own history"):
             source.run({"do": command, "refresh": True})
+
+
+def test_polling_adds_nothing_to_our_own_history_either():
+    source, _first = LocalSource(), block(1)
+    source.run(ON)
+    kept = block(2)
+    for _ in range(3):
+        source.run({"do": "block_map"})
+        source.run({"do": "breakdown", "polled": True})
+        gpudash.streams()
+        let_every_job_run()
+    assert [action for action in actions() if action != "snapshot"] == ["segment_alloc", "alloc"]
+    assert len(actions()) <= 4  # an older torch counts the two readings that this test makes
+    assert kept.data_ptr() in [each.address for each in gpudash.snapshot().allocations()]
+    if is_older("torch", "2.11"):
+        assert "it needs torch 2.11 or newer" in part("block_map")["why_not"]

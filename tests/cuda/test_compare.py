@@ -1,11 +1,12 @@
 import itertools
 import random
+import types
 
 import pytest
 
 import gpudash
 from tests.cuda.helpers import block, keep_busy
-from tests.support import MIB
+from tests.support import MIB, is_older
 
 GRID = {"matmul.precision": ["highest", "high"], "cudnn.allow_tf32": [False, True]}
 
@@ -16,7 +17,8 @@ def test_it_finds_what_each_setting_does_and_leaves_no_trace():
 
     side, seen = torch.cuda.Stream(), []
     block(200)
-    torch.backends.cudnn.rnn.fp32_precision = "ieee"
+    rnn = types.SimpleNamespace() if is_older("torch", "2.9") else torch.backends.cudnn.rnn
+    rnn.fp32_precision = "ieee"
     before = dict(gpudash.settings), torch.get_rng_state().tolist(), random.getstate()
 
     def step():
@@ -34,7 +36,7 @@ def test_it_finds_what_each_setting_does_and_leaves_no_trace():
     assert [trial.max_difference for trial in trials] == pytest.approx([0, 0, 0.25, 0.25])
     assert len(list(itertools.groupby(seen))) > 12
     assert (dict(gpudash.settings), torch.get_rng_state().tolist(), random.getstate()) == before
-    assert (torch.cuda.max_memory_allocated(), torch.backends.cudnn.rnn.fp32_precision) == (200 * MIB, "ieee")
+    assert (torch.cuda.max_memory_allocated(), rnn.fp32_precision) == (200 * MIB, "ieee")
     assert not torch._C._cuda_isHistoryEnabled()
 
 

@@ -33,7 +33,7 @@ def test_what_starts_cuda_and_what_makes_a_context(call, starts_cuda, makes_cont
 @pytest.mark.parametrize(
     ("call", "mode", "ruins"),
     [
-        ("cuda.memory_stats(), cuda.memory_snapshot(include_traces=False)", "global", False),
+        ("cuda.memory_stats(), cuda.memory_snapshot()", "global", False),
         ("driver.cuStreamIsCapturing(handle(capturing), out)", "global", False),
         ("event.query()", "global", True),
         ("event.query()", "relaxed", False),

@@ -41,8 +41,8 @@ def test_a_leak_is_found():
 def test_retries_and_throttling_are_found_and_the_latter_ends():
     gpudash.start()
     block(1)
-    eventually(lambda: part(f"memory/{gpudash.devices()[0].key}").retry_count == 0)
     let_every_job_run()  # retries count from the first reading that was examined
+    assert part(f"memory/{gpudash.devices()[0].key}").retry_count == 0
     for size in range(4200, 5000, 100):
         block(size)
     os.environ["CUDASIM_NVML"] = "throttled"

@@ -10,7 +10,7 @@ import pytest
 
 import gpudash
 from tests.cuda.helpers import block
-from tests.support import MIB, eventually
+from tests.support import MIB, eventually, is_older
 
 main = sys.modules["__main__"]
 
@@ -131,7 +131,11 @@ def test_graphs_are_read_without_unpacking():
     main.custom = Custom.apply(weight * 2)
     main.on_cpu = (weight * 2).sin().sum().cpu()
     in_graphs = {name: each.bytes_by_use.get("autograd graph", 0) / MIB for name, each in listed().items()}
-    assert in_graphs == {"weight": 0, "modern": 12, "reentrant": 12, "hooked": 12, "custom": 32, "on_cpu": 12}
+    if is_older("torch", "2.10"):
+        assert listed()["unattributed"].size_bytes == 5 * 12 * MIB
+        assert "it needs torch 2.10 or newer" in gpudash.holders().note
+    else:
+        assert in_graphs == {"weight": 0, "modern": 12, "reentrant": 12, "hooked": 12, "custom": 32, "on_cpu": 12}
     assert calls == ["forward"] * 2
 
 

@@ -4,7 +4,7 @@ import pytest
 
 import gpudash
 from tests.cuda.helpers import block, let_every_job_run
-from tests.support import MIB, eventually
+from tests.support import MIB, eventually, is_older
 
 TORCH_NAMES = {
     "allocated_bytes": "allocated_bytes.all.current",
@@ -44,8 +44,11 @@ def test_counters_are_torchs_own():
         name: stats[key] for name, key in TORCH_NAMES.items()
     }
     assert (memory.requested_bytes, memory.oom_count) == (40 * MIB + 1001, 1)
-    assert memory.pinned_host_bytes >= kept[-1].nbytes
-    assert not memory.missing
+    if is_older("torch", "2.7"):
+        assert memory.missing == {"pinned_host_bytes": "it needs torch 2.7 or newer"}
+    else:
+        assert memory.pinned_host_bytes >= kept[-1].nbytes
+        assert not memory.missing
 
 
 def test_before_cuda_starts_there_is_a_reason_and_no_zero():
@@ -56,7 +59,7 @@ def test_before_cuda_starts_there_is_a_reason_and_no_zero():
     assert memory.missing["allocated_bytes"] == "this process has not used CUDA yet"
 
 
-@pytest.mark.environment(PYTORCH_ALLOC_CONF="backend:cudaMallocAsync")
+@pytest.mark.environment(PYTORCH_CUDA_ALLOC_CONF="backend:cudaMallocAsync")
 def test_cuda_malloc_async_gives_what_it_has_and_a_reason_for_the_rest():
     gpudash.start()
     kept = block(64)

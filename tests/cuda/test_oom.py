@@ -1,10 +1,13 @@
 import contextlib
 import ctypes
+import sys
 
 import pytest
 
 import gpudash
 from gpudash.backend import allocator
+from tests.clock import advance
+from tests.cuda.allocators import run_out_of_memory_in_cpp
 from tests.cuda.helpers import block, cuda_has_started, part
 from tests.support import MIB, eventually
 
@@ -163,3 +166,58 @@ def test_small_gaps_in_a_full_gpu_are_not_the_cause():
 @pytest.mark.simulator(CUDASIM_MEMORY_MIB=7420, CUDASIM_OTHERS_MIB=4200)
 def test_nor_do_they_hide_another_process():
     assert cause_with_small_gaps(4).cause == "other_processes"
+
+
+@pytest.mark.simulator(CUDASIM_UNOWNED_MIB=127)
+def test_what_no_process_owns_is_blamed_on_no_process():
+    gpudash.start()
+    kept = block(7600)
+    fail(100)
+    report = gpudash.last_oom()
+    assert (report.cause, known_sum(report.breakdown)) == ("capacity", 8192 * MIB)
+    for found in (report.breakdown, gpudash.breakdown()):
+        assert (found["other processes"].size_bytes, found["no process's"].size_bytes) == (0, 127 * MIB)
+    assert report.breakdown["tensors"].size_bytes == kept.numel()
+
+
+@pytest.mark.simulator(CUDASIM_UNOWNED_MIB=127, CUDASIM_OTHERS_MIB=200)
+def test_others_are_blamed_only_if_their_own_share_would_have_been_enough():
+    gpudash.start()
+    _kept = block(7400)  # which leaves 65 MiB
+    fail(260)
+    assert (gpudash.last_oom().cause, "held 200.0 MiB" in gpudash.last_oom().explanation) == ("other_processes", True)
+    fail(300)
+    assert (gpudash.last_oom().cause, "lacked 35.0 MiB" in gpudash.last_oom().explanation) == ("capacity", True)
+
+
+@pytest.mark.simulator(CUDASIM_UNOWNED_MIB=5000)
+def test_gigabytes_that_no_listed_process_owns_are_probably_another_containers():
+    gpudash.start()
+    fail(4000)
+    assert (gpudash.last_oom().cause, "not certain" in gpudash.last_oom().explanation) == ("other_processes", True)
+
+
+def test_an_oom_that_a_library_catches_in_cpp_is_only_counted():
+    gpudash.start()
+    gpudash.publish()
+    block(1)
+    run_out_of_memory_in_cpp()
+    advance(2)
+    assert (gpudash.memory().oom_count, gpudash.last_oom(), part("oom"), gpudash.history().marks) == (1, None, None, ())
+    assert part(f"ooms/{gpudash.devices()[0].key}") == gpudash.jobs()[0].oom_count == 0
+    fail(1 << 21)
+    run_out_of_memory_in_cpp()
+    advance(2)
+    assert (gpudash.last_oom().requested_bytes, gpudash.memory().oom_count) == ((1 << 21) * MIB, 3)
+    assert [mark.text for mark in gpudash.history().marks] == ["Out of memory"]
+
+
+def test_an_oom_that_torchscript_wraps_is_reported_once_it_goes_uncaught():
+    import torch
+
+    gpudash.start()
+    script = torch.jit.CompilationUnit("def grow(x):\n    return x.repeat(1 << 40)\n")
+    with pytest.raises(RuntimeError, match="TorchScript") as caught:
+        script.grow(torch.ones(1, device="cuda"))
+    sys.last_value = caught.value
+    assert gpudash.last_oom().requested_bytes == 4 << 40

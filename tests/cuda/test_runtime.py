@@ -1,11 +1,11 @@
 import re
 import threading
+from pathlib import Path
 
 import pytest
 
 import gpudash
 from gpudash import runtime
-from tests import cudasim
 from tests.cuda.helpers import block, cuda_has_started, has_context, keep_busy
 
 
@@ -101,16 +101,18 @@ def test_no_call_ruins_a_capture():
 def test_codes_are_those_of_the_headers():
     import torch
 
-    (folder, *_) = (each for each in cudasim.header_folders() if (each / "cublas_api.h").exists())
+    def header_text(name):
+        return next(Path(torch.__path__[0]).parent.glob(f"nvidia/*/include/{name}")).read_text()
+
     for library, header in {
         "cublas": "cublas_api.h",
         "cusparse": "cusparse.h",
         "cusolver": "cusolver_common.h",
     }.items():
-        statuses = re.findall(rf"({library.upper()}_STATUS_\w+)\s*=\s*(\d+)", (folder / header).read_text())
+        statuses = re.findall(rf"({library.upper()}_STATUS_\w+)\s*=\s*(\d+)", header_text(header))
         assert len(statuses) >= 10
         assert [runtime.status_name(library, int(code)) for _, code in statuses] == [name for name, _ in statuses]
-    cudnn = (folder.parents[1] / "cudnn/include/cudnn_graph.h").read_text()
+    cudnn = header_text("cudnn_graph.h")
     for dtype in (torch.float32, torch.float64, torch.float16, torch.bfloat16):
         found = runtime.cudnn_data_type(dtype)
         assert re.search(rf"{found.name}\s*= {found.code},", cudnn)

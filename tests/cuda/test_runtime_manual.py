@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 import gpudash
 from gpudash import runtime
 from tests.support import ROOT
@@ -15,6 +17,7 @@ def rows():
     return [[cell.strip() for cell in line[1:-1].split("|")] for line in lines]
 
 
+@pytest.mark.since(torch="2.11")
 def test_every_row_runs_and_has_an_answer():
     import torch
 

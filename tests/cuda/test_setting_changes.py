@@ -4,15 +4,17 @@ import json
 import os
 import sys
 import threading
+import types
 
 import pytest
 
 import gpudash
-from gpudash import settings
+from gpudash import InvalidArgumentError, UnavailableError, settings
+from gpudash.backend import torch_access
 from gpudash.live.local import LocalSource
 from tests.cuda.helpers import block, cuda_has_started, let_every_job_run, on_another_thread, part
 from tests.cuda.test_settings import checkpointed_step
-from tests.support import eventually
+from tests.support import eventually, is_older
 
 
 def test_reading_starts_nothing_and_leaves_the_environment_unread():
@@ -28,7 +30,7 @@ def test_reading_starts_nothing_and_leaves_the_environment_unread():
     let_every_job_run()
     os.environ |= {"PYTORCH_TUNABLEOP_ENABLED": "1", "CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
     assert torch.cuda.tunable.is_enabled()
-    assert settings["matmul.cublas_workspace_bytes"] == (32 << 20 if torch.__version__ >= "2.12" else None)
+    assert settings["matmul.cublas_workspace_bytes"] == (32 << 20 if torch.__version__ >= "2.13" else None)
 
 
 def test_an_update_is_all_or_nothing():
@@ -37,7 +39,10 @@ def test_an_update_is_all_or_nothing():
     before = dict(settings)
     with pytest.raises(gpudash.InvalidArgumentError):
         settings.update({"matmul.precision": "high", "debug.sync": "loud"})
-    with pytest.raises(gpudash.InvalidArgumentError, match="only while"):
+    error, words = (
+        (UnavailableError, "needs torch 2.10") if is_older("torch", "2.10") else (InvalidArgumentError, "only while")
+    )
+    with pytest.raises(error, match=words):
         settings.update(matmul_precision="high", matmul_allow_fp16_reduced_precision_reduction_split_k=False)
     assert not cuda_has_started()
     torch.backends.disable_global_flags()
@@ -63,7 +68,8 @@ def test_override_restores_exactly_and_each_change_is_a_mark():
     import torch
 
     torch.set_float32_matmul_precision("medium")
-    on_cpu = torch.backends.mkldnn.matmul.fp32_precision
+    cpu = types.SimpleNamespace(fp32_precision=None) if is_older("torch", "2.9") else torch.backends.mkldnn.matmul
+    on_cpu = cpu.fp32_precision
 
     @settings.override({"cudnn.benchmark": True}, matmul_precision="highest")
     def evaluate():
@@ -73,7 +79,7 @@ def test_override_restores_exactly_and_each_change_is_a_mark():
     for _ in range(2):
         with pytest.raises(ZeroDivisionError):
             evaluate()
-    assert (torch.get_float32_matmul_precision(), torch.backends.mkldnn.matmul.fp32_precision) == ("medium", on_cpu)
+    assert (torch.get_float32_matmul_precision(), cpu.fp32_precision) == ("medium", on_cpu)
     marks = [mark.text for mark in gpudash.history().marks if "benchmark" in mark.text]
     assert marks == ["cudnn.benchmark = True", "cudnn.benchmark = False"] * 2
 
@@ -175,7 +181,7 @@ def test_an_override_restores_its_own_keys_from_what_was_really_there():
     block(1)
     assert settings["allocator.max_split_size_mb"] == 0
     torch.cuda.memory._record_memory_history()
-    torch._C._accelerator_setAllocatorSettings("max_split_size_mb:64")
+    torch_access.set_allocator_settings("max_split_size_mb:64")
     with settings.override(allocator_max_split_size_mb=128, matmul_precision="high"):
         torch.backends.cudnn.allow_tf32 = False
     assert torch.cuda.memory._snapshot()["allocator_settings"]["max_split_size"] == 64 << 20
@@ -184,6 +190,7 @@ def test_an_override_restores_its_own_keys_from_what_was_really_there():
         settings.override(cudnn_benchmark=True)(lambda: (yield))
 
 
+@pytest.mark.since(torch="2.9")
 def test_reset_mends_a_mixed_state_whose_values_are_the_defaults():
     import torch
 
@@ -197,3 +204,24 @@ def test_a_malformed_allocator_variable_is_named():
     assert "takes only True and False" in gpudash.system().to_markdown()
     with pytest.raises(gpudash.UnavailableError, match="CUDA cannot start"):
         gpudash.system(start_cuda=True)
+
+
+@pytest.mark.environment(PYTORCH_ALLOC_CONF="max_split_size_mb:64")
+def test_the_newer_allocator_variable_counts_only_where_torch_reads_it():
+    import torch  # noqa: F401
+
+    foreseen = settings["allocator.max_split_size_mb"]
+    block(1)
+    assert foreseen == settings["allocator.max_split_size_mb"] == (0 if is_older("torch", "2.10") else 64)
+    assert ("reads only PYTORCH_CUDA_ALLOC_CONF" in str(gpudash.system().warnings)) == is_older("torch", "2.10")
+
+
+def test_either_tf32_setting_mends_the_old_flags_on_any_torch():
+    import torch
+
+    torch.set_float32_matmul_precision("medium")
+    torch.backends.cuda.matmul.allow_tf32 = False
+    for level, cudnn in (("high", False), ("highest", True), ("medium", True)):
+        settings.update({"matmul.precision": level, "cudnn.allow_tf32": cudnn})
+        assert (torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32) == (level, cudnn)
+        assert torch.backends.cuda.matmul.allow_tf32 == (level != "highest")

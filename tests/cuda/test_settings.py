@@ -6,7 +6,7 @@ import pytest
 import gpudash
 from gpudash.live.local import LocalSource
 from tests.cuda.helpers import block, part
-from tests.support import eventually
+from tests.support import eventually, is_older
 
 IN_TORCH = {
     "cudnn.enabled": "torch.backends.cudnn.enabled",
@@ -56,11 +56,16 @@ IN_TORCH = {
     "onednn.enabled": "torch.backends.mkldnn.enabled",
     "onednn.deterministic": "torch.backends.mkldnn.deterministic",
 }
-NEWER_THAN_2_11 = {
-    "cudnn.depthwise_kernel",
-    "matmul.prefer_cublaslt_grouped_gemm",
-    "matmul.cublas_workspace_bytes",
-    "matmul.cublaslt_workspace_bytes",
+SINCE = {
+    "matmul.allow_fp16_accumulation": "2.7",
+    "attention.priority": "2.9",
+    "allocator.graph_capture_record_stream_reuse": "2.9",
+    "matmul.allow_fp16_reduced_precision_reduction_split_k": "2.10",
+    "matmul.allow_bf16_reduced_precision_reduction_split_k": "2.10",
+    "cudnn.depthwise_kernel": "2.13",
+    "matmul.cublas_workspace_bytes": "2.13",
+    "matmul.cublaslt_workspace_bytes": "2.13",
+    "matmul.prefer_cublaslt_grouped_gemm": "2.14",
 }
 UNUSUAL = {
     "cudnn.benchmark_limit": 0,
@@ -79,7 +84,7 @@ def according_to_torch():
     allocator = torch.cuda.memory._snapshot()["allocator_settings"]
     names = {"torch": torch, "matmul": torch.backends.cuda.matmul, "allocator": allocator}
     names["BACKENDS"] = ("math", "flash", "mem_efficient", "cudnn", "overrideable")
-    absent = NEWER_THAN_2_11 if torch.__version__ < "2.12" else ()
+    absent = [key for key, version in SINCE.items() if torch.__version__ < version]
     return {key: None if key in absent else eval(code, names) for key, code in IN_TORCH.items()}
 
 
@@ -133,6 +138,7 @@ def test_bad_keys_and_values_change_nothing_and_say_what_is_valid():
         gpudash.settings["attention.math"] = False
 
 
+@pytest.mark.since(torch="2.9")
 def test_from_any_tf32_state_reading_works_and_a_write_mends_every_getter():
     """pytorch#179445"""
     import torch
@@ -251,7 +257,8 @@ def test_a_change_that_would_pass_the_recompile_limit_asks_first():
     with pytest.raises(gpudash.InvalidArgumentError, match="recompile limit"):
         request(source, "matmul.precision", "highest")
     request(source, "matmul.precision", "highest", confirmed=True)
-    with pytest.raises(torch._dynamo.exc.FailOnRecompileLimitHit):
+    errors = torch._dynamo.exc
+    with pytest.raises(errors.RecompileLimitExceeded if is_older("torch", "2.7") else errors.FailOnRecompileLimitHit):
         compiled(torch.ones(8))
 
 

@@ -7,6 +7,7 @@ import pytest
 import gpudash
 from gpudash.live.local import LocalSource
 from tests.cuda.helpers import block, cuda_has_started, has_context
+from tests.support import is_older
 
 
 def test_it_waits_for_cuda_and_then_makes_no_context():
@@ -18,7 +19,9 @@ def test_it_waits_for_cuda_and_then_makes_no_context():
     torch.manual_seed(7)
     torch.set_default_device("cuda")
     system = gpudash.system(start_cuda=True)
-    assert [key for key, fact in system.facts.items() if fact.missing] == ["thread.stream_handle"]
+    missing = {key: fact.missing["value"] for key, fact in system.facts.items() if fact.missing}
+    assert [key for key, reason in missing.items() if "needs torch" not in reason] == ["thread.stream_handle"]
+    assert len(missing) == 1 or is_older("torch", "2.10")
     assert (system["gpu.seed"][0], system["thread.default_device"], has_context(0)) == (7, "cuda", False)
     assert system["gpu.total_bytes"][0] == torch.cuda.get_device_properties(0).total_memory
     major, minor, patch = map(int, system["cudnn.version"].split("."))

@@ -1,12 +1,16 @@
+import json
 import os
+import subprocess
+import sys
 
 import pynvml
 import pytest
 
 import gpudash
 from gpudash.backend import nvml
-from tests.cuda.helpers import block, let_every_job_run, part
-from tests.support import MIB, eventually
+from tests.clock import advance
+from tests.cuda.helpers import block, calls_to, cuda_has_started, let_every_job_run, part
+from tests.support import MIB, eventually, installed
 
 
 def allocator_rows(device=0):
@@ -128,3 +132,51 @@ def test_hung_nvml_stalls_neither_the_allocator_graph_nor_the_caller():
     assert gpudash.telemetry().used_bytes is None
     os.environ["CUDASIM_NVML"] = ""
     eventually(lambda: gpudash.telemetry().used_bytes)
+
+
+@pytest.mark.simulator(CUDASIM_NVML="unsupported")
+def test_where_nvml_has_no_total_cuda_gives_the_capacity_once_it_has_started():
+    gpudash.start()
+    assert (gpudash.telemetry().total_bytes, cuda_has_started()) == (None, False)
+    block(1)
+    assert (gpudash.telemetry().total_bytes, gpudash.telemetry().used_bytes) == (8192 * MIB, None)
+    advance(3)
+    assert gpudash.history().curves["total_bytes"].maximum[-1] == 8192 * MIB
+
+
+@pytest.mark.simulator(CUDASIM_DEVICES=1)
+@pytest.mark.parametrize(("local_rank", "times_asked"), [("0", 1), ("1", 0)])
+def test_the_slow_list_of_graphics_processes_is_asked_for_seldom_and_by_one_rank(local_rank, times_asked):
+    os.environ["LOCAL_RANK"] = local_rank
+    block(1)
+    gpudash.start()
+    advance(20)
+    assert calls_to("nvmlDeviceGetGraphicsRunningProcesses_v3") == times_asked
+    assert calls_to("nvmlDeviceGetComputeRunningProcesses_v3") > 5
+    gpudash.telemetry()
+    assert calls_to("nvmlDeviceGetGraphicsRunningProcesses_v3") == times_asked + 1
+
+
+@pytest.mark.simulator
+def test_the_temperature_comes_from_the_newer_call_where_there_is_one(monkeypatch):
+    assert (gpudash.telemetry().temperature_celsius, calls_to("nvmlDeviceGetTemperature")) == (30, 0)
+    monkeypatch.delattr(pynvml, "nvmlDeviceGetTemperatureV")
+    assert (gpudash.telemetry().temperature_celsius, calls_to("nvmlDeviceGetTemperature")) == (30, 1)
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("requirement", ["nvidia-ml-py==11.450.51", "nvidia-ml-py==11.525.150", "pynvml==11.4.1"])
+def test_an_old_pynvml_costs_only_the_fields_that_it_lacks(requirement):
+    command = [sys.executable, "-m", "gpudash", "status", "--json", "--brief"]
+    report = json.loads(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": installed(requirement)}))
+    device = report["devices"][0]
+    assert (device["name"], device["telemetry"]["total_bytes"]) == ("Simulated GPU", 8192 * MIB)
+    assert device["telemetry"]["missing"] == {}
+
+
+@pytest.mark.simulator
+def test_a_call_that_pynvml_lacks_costs_its_own_field(monkeypatch):
+    monkeypatch.delattr(pynvml, "nvmlDeviceGetPowerUsage")
+    assert gpudash.telemetry().missing == {
+        "power_watts": "the installed pynvml has no nvmlDeviceGetPowerUsage; a newer nvidia-ml-py has"
+    }

@@ -5,6 +5,7 @@ import sys
 from gpudash.backend import torch_access
 from gpudash.backend.optimizer_steps import optimizer_steps
 from tests.cuda.helpers import block
+from tests.support import is_older
 
 
 def test_private_cuda_names():
@@ -26,8 +27,9 @@ def test_private_cuda_names():
 
 def test_private_names_for_settings():
     torch = torch_access.load()
-    torch_access.set_fp32_precision("cuda", "matmul", "tf32")
-    assert torch.backends.cuda.matmul.fp32_precision == torch_access.fp32_precision("cuda", "matmul") == "tf32"
+    if not is_older("torch", "2.9"):
+        torch_access.set_fp32_precision("cuda", "matmul", "tf32")
+        assert torch.backends.cuda.matmul.fp32_precision == torch_access.fp32_precision("cuda", "matmul") == "tf32"
 
     seen = []
     weight = torch.ones(1, requires_grad=True)

@@ -7,7 +7,6 @@ import random
 import signal
 import subprocess
 import sys
-import threading
 from concurrent import futures
 
 import pytest
@@ -15,7 +14,8 @@ import pytest
 import gpudash
 from gpudash.live import lifecycle, recording
 from gpudash.live.local import LocalSource
-from tests.cuda.helpers import block, let_every_job_run, part, succeeds_in_a_fork
+from gpudash.model.threads import Thread
+from tests.cuda.helpers import block, let_every_job_run, live_threads, part, succeeds_in_a_fork
 from tests.mutation import mutated
 from tests.support import MIB, eventually
 
@@ -109,7 +109,7 @@ def test_an_interrupt_inside_any_call_leaves_gpudash_usable(tmp_path):
     import torch
 
     block(1)
-    threads, begin = set(threading.enumerate()), torch.cuda.CUDAGraph.capture_begin
+    threads, begin = live_threads(), torch.cuda.CUDAGraph.capture_begin
 
     def use():
         gpudash.record(tmp_path / "run", overwrite=True)
@@ -139,7 +139,7 @@ def test_an_interrupt_inside_any_call_leaves_gpudash_usable(tmp_path):
     for wanted in {*range(1, total, total // 60), *range(total - 30, total)}:
         calls_until_interrupt(wanted)
         gpudash.stop()
-        eventually(lambda: set(threading.enumerate()) == threads, seconds=10)
+        eventually(lambda: live_threads() == threads, seconds=10)
         assert torch.cuda.CUDAGraph.capture_begin is begin
     gpudash.start()
     let_every_job_run()
@@ -148,7 +148,7 @@ def test_an_interrupt_inside_any_call_leaves_gpudash_usable(tmp_path):
 @pytest.mark.parametrize("starting", ["nvml", "nvml-list-0", "sampler", "recorder", "publisher"])
 def test_a_stop_just_before_a_thread_starts_is_silent(starting, tmp_path, monkeypatch, capfd):
     """As when a short script exits while NVML is first being read."""
-    start, stops = threading.Thread.start, []
+    start, stops = Thread.start, []
 
     def stop_first(thread):
         if thread.name == f"gpudash-{starting}" and not stops:
@@ -156,15 +156,15 @@ def test_a_stop_just_before_a_thread_starts_is_silent(starting, tmp_path, monkey
             futures.wait(stops, timeout=1)  # it may need a lock that this thread holds
         start(thread)
 
-    threads = set(threading.enumerate())
-    monkeypatch.setattr(threading.Thread, "start", stop_first)
+    threads = live_threads()
+    monkeypatch.setattr(Thread, "start", stop_first)
     with futures.ThreadPoolExecutor() as pool:
         with contextlib.suppress(gpudash.SamplerNotRunningError):
             gpudash.record(tmp_path / "run")
             gpudash.publish()
         eventually(lambda: stops)[0].result()
     gpudash.stop()
-    eventually(lambda: set(threading.enumerate()) == threads)
+    eventually(lambda: live_threads() == threads)
     assert recording.read(tmp_path / "run").flaw is None
     assert capfd.readouterr() == ("", "")
 

@@ -4,7 +4,6 @@ import gc
 import os
 import random
 import sys
-import threading
 import weakref
 
 import pytest
@@ -18,10 +17,13 @@ from tests.cuda.helpers import (
     has_context,
     keep_busy,
     let_every_job_run,
+    live_threads,
     on_another_thread,
     succeeds_in_a_fork,
 )
-from tests.support import MIB, eventually
+from tests.support import MIB, eventually, is_older
+
+ALLOCATOR_VARIABLE = "PYTORCH_CUDA_ALLOC_CONF" if is_older("torch", "2.10") else "PYTORCH_ALLOC_CONF"
 
 
 def watch_everything():
@@ -56,7 +58,7 @@ def test_allocator_options_set_later_still_count():
     import torch
 
     watch_everything()
-    os.environ["PYTORCH_ALLOC_CONF"] = "max_split_size_mb:128"
+    os.environ[ALLOCATOR_VARIABLE] = "max_split_size_mb:128"
     block(1)
     assert torch.cuda.memory._snapshot()["allocator_settings"]["max_split_size"] == 128 * MIB
 
@@ -64,7 +66,7 @@ def test_allocator_options_set_later_still_count():
 @pytest.mark.before_torch
 def test_an_allocator_backend_set_later_still_counts():
     watch_everything()
-    os.environ["PYTORCH_ALLOC_CONF"] = "backend:cudaMallocAsync"
+    os.environ[ALLOCATOR_VARIABLE] = "backend:cudaMallocAsync"
     block(1)
     assert gpudash.memory().backend == "cudaMallocAsync"
 
@@ -164,7 +166,7 @@ def test_stop_removes_every_thread_and_hook(tmp_path):
     import torch
     from torch.optim.optimizer import _global_optimizer_post_hooks
 
-    threads, begin = set(threading.enumerate()), torch.cuda.CUDAGraph.capture_begin
+    threads, begin = live_threads(), torch.cuda.CUDAGraph.capture_begin
     block(1)
     gpudash.record(tmp_path / "run.gpudash")
     LocalSource().run({"do": "set", "key": "cudnn.enabled", "value": False})
@@ -172,7 +174,7 @@ def test_stop_removes_every_thread_and_hook(tmp_path):
     assert _global_optimizer_post_hooks
     assert torch.cuda.CUDAGraph.capture_begin is not begin
     gpudash.stop()
-    eventually(lambda: set(threading.enumerate()) == threads, seconds=2)
+    eventually(lambda: live_threads() == threads, seconds=2)
     assert not _global_optimizer_post_hooks
     assert torch.cuda.CUDAGraph.capture_begin is begin
     with pytest.raises(gpudash.SamplerNotRunningError, match=r"gpudash\.start\(\)"):

@@ -1,5 +1,6 @@
 """Builds the simulated CUDA runtime, driver and NVML, and gives the environment that loads them."""
 
+import fcntl
 import functools
 import hashlib
 import importlib.metadata
@@ -44,18 +45,23 @@ def build():
     digest.update(installed_torch()["torch_cuda"].encode())
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     folder = cache / "cudasim" / digest.hexdigest()[:12]
-    if not (folder / "libcudasim.so").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        draft = folder / f"{os.getpid()}.so"
-        flags = ["-std=c++17", "-O1", "-shared", "-fPIC", "-fvisibility=hidden"]
-        try:
-            subprocess.run(["g++", *flags, *includes, *units, "-o", draft, "-ldl"], check=True)
-        except FileNotFoundError:
-            raise UnavailableError("cudasim needs g++") from None
-        for alias in ("libcuda.so.1", "libnvidia-ml.so.1"):
-            subprocess.run(["ln", "-sf", "libcudasim.so", folder / alias], check=True)
-        draft.rename(folder / "libcudasim.so")
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # a process that loaded one build must not find another under its aliases
+        if not (folder / "libcudasim.so").exists():
+            _compile([*includes, *units], folder)
     return folder
+
+
+def _compile(arguments, folder):
+    flags = ["-std=c++17", "-O1", "-shared", "-fPIC", "-fvisibility=hidden"]
+    try:
+        subprocess.run(["g++", *flags, *arguments, "-o", folder / "draft.so", "-ldl"], check=True)
+    except FileNotFoundError:
+        raise UnavailableError("cudasim needs g++") from None
+    for alias in ("libcuda.so.1", "libnvidia-ml.so.1"):
+        subprocess.run(["ln", "-sf", "libcudasim.so", folder / alias], check=True)
+    (folder / "draft.so").rename(folder / "libcudasim.so")
 
 
 def environment():

@@ -160,6 +160,7 @@ EXPORT CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle*, vo
 EXPORT CUresult cuMemsetD32Async(CUdeviceptr to, unsigned, size_t count, CUstream stream) {
   FORWARD(cudaMemsetAsync((void*)to, 0, 4 * count, stream));
 }
+#undef cuStreamWriteValue32
 EXPORT CUresult cuStreamWriteValue32(CUstream, CUdeviceptr, cuuint32_t, unsigned) {
   return CUDA_ERROR_NOT_SUPPORTED;
 }

@@ -20,6 +20,7 @@ struct CUstream_st {
 };
 struct CUevent_st {
   double done_at = 0;
+  bool has_timing = true;
 };
 
 namespace sim {

@@ -53,10 +53,10 @@ EXPORT cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event, u
   resolve(handle).busy_until = std::max(resolve(handle).busy_until, event->done_at);
   return cudaSuccess;
 }
-EXPORT cudaError_t cudaEventCreateWithFlags(cudaEvent_t* out, unsigned) {
+EXPORT cudaError_t cudaEventCreateWithFlags(cudaEvent_t* out, unsigned flags) {
   ENTER;
   context();
-  *out = new CUevent_st;
+  *out = new CUevent_st{0, !(flags & cudaEventDisableTiming)};
   return cudaSuccess;
 }
 EXPORT cudaError_t cudaEventCreate(cudaEvent_t* out) { return cudaEventCreateWithFlags(out, 0); }
@@ -85,6 +85,7 @@ EXPORT cudaError_t cudaEventSynchronize(cudaEvent_t event) {
 }
 EXPORT cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t start, cudaEvent_t end) {
   ENTER;
+  if (!start->has_timing || !end->has_timing) return fail(cudaErrorInvalidResourceHandle);
   *ms = (end->done_at - start->done_at) * 1e3;
   return now() >= end->done_at ? cudaSuccess : cudaErrorNotReady;
 }

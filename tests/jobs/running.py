@@ -13,6 +13,13 @@ SCRIPT = Path(__file__).with_name("job.py")
 RUN = (sys.executable, "-m", "gpudash", "run")
 
 
+def finish(folder, *command, **variables):
+    done = subprocess.run(
+        command, cwd=folder, env=on_simulator(**variables), input="typed", capture_output=True, text=True, check=False
+    )
+    return done.returncode, done.stdout, done.stderr
+
+
 class Running:
     """`gpudash run ARGUMENTS` on the simulator."""
 

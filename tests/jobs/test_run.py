@@ -1,6 +1,5 @@
 import contextlib
 import signal
-import subprocess
 import sys
 
 import psutil
@@ -9,8 +8,8 @@ import pytest
 import gpudash
 from gpudash.live import recording
 from gpudash.remote.attachment import attach
-from tests.jobs.running import RUN, SCRIPT, Running
-from tests.support import MIB, eventually, on_simulator
+from tests.jobs.running import RUN, SCRIPT, Running, finish
+from tests.support import MIB, eventually
 
 TELLS_ALL = """
 import queue, sys, sitecustomize
@@ -47,13 +46,6 @@ def work(rank):
 if __name__ == "__main__":
     torch.multiprocessing.spawn(work, nprocs=2)
 """
-
-
-def finish(folder, *command, **variables):
-    done = subprocess.run(
-        command, cwd=folder, env=on_simulator(**variables), input="typed", capture_output=True, text=True, check=False
-    )
-    return done.returncode, done.stdout, done.stderr
 
 
 @pytest.mark.parametrize(

@@ -43,14 +43,15 @@ def test_twenty_dashboards_save_one_copy_of_plotly_and_closed_ones_are_collected
     assert base64_size < len(json.dumps(notebook)) < 1.5 * base64_size
 
 
-@pytest.mark.ipykernel7
+@pytest.mark.since(ipykernel="7")
 def test_an_open_dashboard_imports_no_torch_and_stop_leaves_the_kernel_as_it_was():
     state = """
-import sys, threading, time, gpudash
+import sys, time, gpudash
+from gpudash.model.threads import running
 def state():
     time.sleep(0.5)
     shell = get_ipython()
-    threads = [thread.name for thread in threading.enumerate() if "gpudash" in thread.name]
+    threads = [thread.name for thread in running()]
     hooks = {name: len(hooks) for name, hooks in shell.events.callbacks.items()}
     return threads, hooks, shell.kernel.shell_stream._recv_callback
 before = state()
@@ -67,8 +68,9 @@ before = state()
 
 ROUNDS_OF_SHOW_AND_CLOSE = """
 import collections, gc, threading, time, tracemalloc, gpudash, torch
+from gpudash.model.threads import running
+from gpudash.widgets.display import open_widgets
 from IPython.display import clear_output
-from ipywidgets.widgets.widget import _instances
 from torch.optim.optimizer import _global_optimizer_post_hooks
 
 attach, observers = torch._C._cuda_attach_out_of_memory_observer, []
@@ -83,10 +85,11 @@ def after_rounds(count):
     gc.collect()
     shell = get_ipython()
     return {
-        "threads": {each.name for each in threading.enumerate() if not type(each).__module__.startswith("zmq")},
+        "threads": {each.name for each in threading.enumerate() + running() if "zmq" not in type(each).__module__},
         "hooks": [*map(len, shell.events.callbacks.values()), len(_global_optimizer_post_hooks)],
         "wrapped": (torch.cuda.CUDAGraph.capture_begin, shell.kernel.shell_stream._recv_callback),
-        "widgets": (len(_instances), len(shell.kernel.comm_manager.comms)),
+        "constructors": (torch.cuda.MemPool.__init__, torch.OutOfMemoryError.__init__),
+        "widgets": (len(open_widgets()), len(shell.kernel.comm_manager.comms)),
     }
 
 def our_objects():
@@ -111,7 +114,7 @@ def test_200_rounds_of_show_and_close_leave_only_the_oom_observer():
     assert printed(run_cells(ROUNDS_OF_SHOW_AND_CLOSE).cells[0]) == "1"
 
 
-@pytest.mark.ipykernel7
+@pytest.mark.since(ipykernel="7")
 @pytest.mark.parametrize(
     "surprise",
     [

@@ -1,5 +1,8 @@
+import csv
+import errno
 import gzip
 import json
+import os
 import pickle
 import subprocess
 import sys
@@ -9,11 +12,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpudash
+from gpudash.analysis import csv_export
+from gpudash.api.sampling import write_csv
 from gpudash.demo.source import RECORDING
-from gpudash.live import recording
+from gpudash.live import lifecycle, recording
 from gpudash.live.recording import Encoder
 from gpudash.live.replay import frames_of
-from gpudash.model.feed import Update
+from gpudash.model.feed import Mark, Update
 from tests.support import MIB, ROOT, eventually, on_simulator
 
 HEADER = {"format": "gpudash-recording", "version": 1}
@@ -135,3 +140,33 @@ def test_a_recording_from_the_first_release_opens_whole():
     rows = {name: len(curve.times) for name, curve in history.curves.items()}
     assert (len(rows), rows["allocated_bytes"], rows["power_watts"]) == (9, 904, 90)
     assert [len(lane.times) for lane in history.lanes.values()] == [226, 219]
+
+
+def test_running_a_cell_again_leaves_one_recorder_and_a_whole_file(tmp_path):
+    first = gpudash.record(tmp_path / "run", overwrite=True)
+    second = gpudash.record(tmp_path / "." / "run", overwrite=True)
+    assert ("stopped" in repr(first), "recording" in repr(second).rpartition(":")[2]) == (True, True)
+    second.stop()
+    assert (recording.read(tmp_path / "run").flaw, lifecycle.current()) == (None, None)
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]
+
+
+def test_a_write_that_fails_halfway_leaves_the_old_file(tmp_path, monkeypatch):
+    def rows():
+        yield from [(1.0, "gpu", "series", 1, 1, 1, None)] * 10_000
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    (path := tmp_path / "old").write_text("precious")
+    with pytest.raises(gpudash.FileAccessError, match="No space left"):
+        write_csv(rows(), path, overwrite=True)
+    monkeypatch.setattr(os, "write", lambda *_: list(rows()))
+    with pytest.raises(gpudash.FileAccessError, match="No space left"):
+        gpudash.record(path, overwrite=True)
+    assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("old", "precious")]
+
+
+@pytest.mark.parametrize("label", ["a\r=1+1", "a\n=1+1", "a\r\n=1+1", 'a",=1+1'])
+def test_a_label_is_one_cell_of_the_csv(label, tmp_path):
+    write_csv(csv_export.mark_rows([Mark(time=1, kind="region", text=label)]), tmp_path / "out", overwrite=False)
+    with (tmp_path / "out").open(newline="") as file:
+        assert [row["text"] for row in csv.DictReader(file)] == [label]

@@ -47,7 +47,7 @@ class Past:
         blocks = blocks[segments.device[blocks.segment] == self.device]
         self.entries, self.last_moment = entries, len(entries)
         self.allocations = replay.allocations(entries, blocks, segments.stream[blocks.segment])
-        self.extents = replay.extents(entries, segments[segments.device == self.device])
+        self.extents = replay.extents(entries, segments[segments.device == self.device], self.tables.settings_json)
         self.requested = self.allocations.curve(self.last_moment)
         self.reserved = self.extents.curve(self.last_moment)
 

@@ -3,6 +3,7 @@
 A history often starts late or has wrapped, so it is anchored at its end: the blocks that the snapshot holds.
 """
 
+import re
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from gpudash.analysis.packing import Ints, Mask
 from gpudash.analysis.snapshot.tables import ABSENT, NO_STACK, Action, Blocks, Columns, Entries, Segments, State
 from gpudash.model.units import MIB
 
-_SMALL_PAGE, _LARGE_PAGE = 2 * MIB, 20 * MIB  # what an expandable segment maps at a time
+_SMALL_PAGE, _USUAL_LARGE_PAGE = 2 * MIB, 20 * MIB  # what an expandable segment maps at a time
 _ROUNDING = 512
 _MAX_PIECES = 20_000_000
 
@@ -151,11 +152,21 @@ def _split(events: Extents) -> tuple[Extents, Ints]:
     return replace(pieces, address=address, size=np.where(is_mapped[rows], upper - lower, pieces.size)), rows
 
 
-def extents(entries: Entries, held: Segments) -> Extents:
+def _large_page(settings: str, held: Segments) -> int:
+    """The allocator's `large_segment_size_mb`. A snapshot tells it only if it was in the last settings string."""
+    if named := re.search(r"large_segment_size_mb *: *([1-9]\d{0,5})", settings):
+        return int(named[1]) * MIB
+    sizes = held.size[(held.is_expandable > 0) & (held.is_small == 0)]
+    divisor = int(np.gcd.reduce(sizes))  # 0 if there are none
+    return divisor if divisor % _USUAL_LARGE_PAGE and divisor > _SMALL_PAGE else _USUAL_LARGE_PAGE
+
+
+def extents(entries: Entries, held: Segments, settings: str) -> Extents:
+    large_page = _large_page(settings, held)
     rows = np.flatnonzero((entries.action >= Action.SEGMENT_ALLOC) & (entries.action <= Action.SEGMENT_UNMAP))
     traced = entries[rows]
     is_mapped = traced.action >= Action.SEGMENT_MAP
-    is_small = np.where(is_mapped, traced.size % _LARGE_PAGE > 0, traced.size == _SMALL_PAGE)
+    is_small = np.where(is_mapped, traced.size % large_page > 0, traced.size == _SMALL_PAGE)
     moment = np.concatenate([rows + 1, np.full(len(held), len(entries) + 1)])
     is_small = np.concatenate([is_small, held.is_small]).astype(np.int64)
     events = Extents(
@@ -166,7 +177,7 @@ def extents(entries: Entries, held: Segments) -> Extents:
         stream=np.concatenate([traced.stream, held.stream]),
         pool=np.concatenate([traced.pool.clip(0), held.pool]),
         is_small=is_small,
-        page=np.where(is_small, _SMALL_PAGE, _LARGE_PAGE) * np.concatenate([is_mapped, held.is_expandable]),
+        page=np.where(is_small, _SMALL_PAGE, large_page) * np.concatenate([is_mapped, held.is_expandable]),
     )
     opens = np.append(np.isin(traced.action, [Action.SEGMENT_ALLOC, Action.SEGMENT_MAP]), np.zeros(len(held), bool))
     pieces, origins = _split(events)

@@ -2,9 +2,10 @@
 
 import enum
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
+from typing_extensions import Self
 
 from gpudash.analysis import packing
 from gpudash.analysis.packing import Ints, Mask

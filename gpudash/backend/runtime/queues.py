@@ -28,7 +28,7 @@ def _on(device: object) -> Iterator[Any]:
             yield torch_access.load().cuda
     except GpudashError:
         raise
-    except (RuntimeError, driver.DriverError) as error:
+    except (RuntimeError, OSError, driver.DriverError) as error:  # ROCm has no libcuda to load
         raise UnavailableError(str(error).partition("\n")[0]) from error
 
 
@@ -85,7 +85,7 @@ def external_stream(handle: int, device: object = None) -> "Stream":
     with _on(device) as cuda:
         if not handle:  # torch 2.11 can take 0 for a stream of its pool
             return cuda.default_stream()  # type: ignore[no-any-return]
-        return cuda.get_stream_from_external(handle, cuda.current_device())  # type: ignore[no-any-return]
+        return cuda.ExternalStream(handle, cuda.current_device())  # type: ignore[no-any-return]
 
 
 def set_stream(stream: "Stream") -> "Stream":
@@ -154,5 +154,5 @@ def elapsed_seconds(start: "Event", end: "Event") -> float:
         last.synchronize()
         try:
             return float(first.elapsed_time(last)) / 1000
-        except ValueError:
+        except (ValueError, RuntimeError):  # older torch passes on CUDA's own error
             raise InvalidArgumentError("Both events need enable_timing=True, which record_event() sets.") from None

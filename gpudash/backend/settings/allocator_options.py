@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import ClassVar
 
-from gpudash.backend import collector, memory, torch_access
+from gpudash.backend import collector, driver, features, memory, torch_access
 from gpudash.backend.allocation_history import allocation_history
 from gpudash.model import clock
 from gpudash.model.errors import first_line
@@ -14,7 +14,7 @@ from gpudash.model.settings import Value
 from gpudash.model.units import MIB
 
 VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
-"""The first that is set is used alone."""
+"""The first that is set is used alone. An older torch knows only the first."""
 DEFAULTS: dict[str, Value] = {
     "expandable_segments": False,
     "max_split_size_mb": 0,
@@ -26,7 +26,9 @@ DEFAULTS: dict[str, Value] = {
     "pinned_num_register_threads": 1,
 }
 """The options that torch can report. It takes others, which could not be read back."""
-_RESET_UNLESS_NAMED = ("roundup_power2_divisions", "max_non_split_rounding_mb")
+_CARRIED_OVER = ("large_segment_size_mb", "roundup_power2_divisions", "max_non_split_rounding_mb")
+"""Torch resets the last two unless they are named, and a snapshot tells the first only by naming it."""
+_USUAL_LARGE_SEGMENT_MIB = 20
 _PARSERS: dict[type, Callable[[str], Value]] = {bool: "True".__eq__, int: int, float: float}
 
 _SHARE_OF_A_CORE, _SHORTEST_PERIOD_SECONDS = 0.0005, 2.0
@@ -42,8 +44,13 @@ def parse(text: str) -> dict[str, str]:
     return dict(re.findall(r"(\w+):(\[[^\]]*\]|[^,]*)", text.replace(" ", "")))
 
 
+def variables_read() -> tuple[str, ...]:
+    is_older = torch_access.loaded() and torch_access.lacks(features.SHARED_ALLOCATOR_SETTINGS)
+    return VARIABLES[:1] if is_older else VARIABLES
+
+
 def from_environment() -> dict[str, str]:
-    return parse(next((os.environ[name] for name in VARIABLES if name in os.environ), ""))
+    return parse(next((os.environ[name] for name in variables_read() if name in os.environ), ""))
 
 
 def _read_from_torch() -> None:
@@ -69,16 +76,16 @@ def expire() -> None:
 
 def refresh() -> None:
     """Before a write, so that what is put back later is what was there, even at the cost of an entry in a history."""
-    if torch_access.cuda_started() and not memory.why_not_native():
+    if torch_access.cuda_started() and not memory.why_no_blocks():
         _read_from_torch()
 
 
 def read(name: str) -> Value | None:
     """Asking torch fixes its reading of the environment, and adds an entry to the user's history. Then this is
     the last value that was read or written, or else the environment's."""
-    if memory.why_not_native() or not torch_access.load().backends.cuda.is_built():
+    if memory.why_no_blocks() or not torch_access.load().backends.cuda.is_built():
         return None
-    if clock.now() >= _LastRead.fresh_until and torch_access.cuda_started() and not allocation_history.is_users():
+    if clock.now() >= _LastRead.fresh_until and torch_access.cuda_started() and not allocation_history.why_no_polling():
         _read_from_torch()
     if _LastRead.values:
         return _LastRead.values[name]
@@ -95,15 +102,40 @@ def configured(name: str) -> Value | None:
 
 
 def why_absent(name: str) -> str | None:
-    if reason := memory.why_not_native():
+    if reason := memory.why_no_blocks():
         return reason
     if read(name) is None and name in _given():
         return f"it was given as {_given()[name]!r}, which gpudash keeps but cannot show as one value"
     return None
 
 
+def large_segment_mib() -> int:
+    """No block under this size is kept whole, so it is the least that `max_split_size_mb` can be."""
+    given = _given().get("large_segment_size_mb", "")
+    return int(given) if given.isdecimal() else _USUAL_LARGE_SEGMENT_MIB
+
+
+def why_not_expandable() -> str | None:
+    """It asks the driver, so it can know only once CUDA has started."""
+    if not torch_access.cuda_started() or torch_access.is_rocm():
+        return None
+    for index in torch_access.used_devices() or range(torch_access.device_count()):
+        if not driver.has_virtual_memory(index):
+            return f"cuda:{index} has no virtual memory management, so the next new segment would fail"
+    return None
+
+
+def expandable_risk() -> str | None:
+    if torch_access.cuda_started() and not torch_access.is_rocm():
+        return None
+    return (
+        "Allocations will raise if the GPU has no virtual memory management, as under WSL2 and on some vGPUs. "
+        "gpudash can ask that only of an NVIDIA GPU, once CUDA has started."
+    )
+
+
 def stale_note() -> str | None:
-    if allocation_history.is_users():
+    if allocation_history.why_no_polling():
         return "As last read: torch's memory history is on, and every reading would add an entry to it."
     return None
 
@@ -115,7 +147,7 @@ def _given() -> dict[str, str]:
 def _text(values: Mapping[str, Value | None]) -> str:
     """With what torch would otherwise reset. An option that is off by being 0 is turned off by leaving it out."""
     given = _given()
-    options = {name: given[name] for name in _RESET_UNLESS_NAMED if name in given and values.get(name) is None}
+    options = {name: given[name] for name in _CARRIED_OVER if name in given and values.get(name) is None}
     for name, value in values.items():
         if value or isinstance(value, bool):
             options[name] = f"{value:f}".rstrip("0") if isinstance(value, float) else str(value)
@@ -125,7 +157,7 @@ def _text(values: Mapping[str, Value | None]) -> str:
 def code(name: str, values: Mapping[str, Value | None]) -> str:
     """It names every option that is not at its default, so that it resets none."""
     changed = {each: value for each, value in values.items() if each == name or value != DEFAULTS[each]}
-    return f"torch._C._accelerator_setAllocatorSettings({_text(changed)!r})"
+    return f"torch._C.{torch_access.allocator_settings_setter()}({_text(changed)!r})"
 
 
 def write(name: str, value: Value) -> None:

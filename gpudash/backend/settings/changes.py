@@ -150,7 +150,7 @@ def plan(targets: Mapping[str, Value], present: Values) -> Results[SettingChange
     """What it would take to get there. Settings that cannot be read are left out."""
     steps = _with_risks(_steps(present, targets), {**present, **targets})
     if all(value is None for value in present.values()):
-        raise UnavailableError(f"There are no settings to change: {torch_access.NOT_IMPORTED}.")
+        raise UnavailableError(f"There are no settings to change: {torch_access.why_not_loaded()}.")
     return Results(steps, None if steps else "Nothing to change.")
 
 

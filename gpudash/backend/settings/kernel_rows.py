@@ -4,7 +4,7 @@ import os
 from types import ModuleType
 from typing import Any
 
-from gpudash.backend import cublas, torch_access
+from gpudash.backend import cublas, features, torch_access
 from gpudash.backend.settings import tf32
 from gpudash.backend.settings.spec import Access, Domain, Latched, Spec, Values, attribute, functions
 from gpudash.model.settings import Value
@@ -26,8 +26,11 @@ def _reduction_rows(key: str, dtype: str, trade: str) -> tuple[Spec, Spec]:
     """Torch sets the two as a pair, and insists on split-K while reductions are allowed."""
     allow, split_k = attribute(f"backends.cuda.{key}"), attribute(f"backends.cuda.{key}_split_k")
 
-    def pair(is_allowed: object, may_split: object) -> object:
-        return is_allowed if is_allowed or may_split is not False else (False, False)
+    def may_split(torch: ModuleType) -> object:
+        return True if torch_access.lacks(features.SPLIT_K) else split_k.read(torch)
+
+    def pair(is_allowed: object, splits: object) -> object:
+        return is_allowed if is_allowed or splits is not False else (False, False)
 
     return (
         Spec(
@@ -38,7 +41,7 @@ def _reduction_rows(key: str, dtype: str, trade: str) -> tuple[Spec, Spec]:
             default=True,
             access=Access(
                 allow.read,
-                lambda torch, value: allow.write(torch, pair(value, split_k.read(torch))),
+                lambda torch, value: allow.write(torch, pair(value, may_split(torch))),
                 lambda value, values: allow.code(pair(value, values[f"{key}_split_k"]), values),
             ),
             recompiles=True,
@@ -55,6 +58,7 @@ def _reduction_rows(key: str, dtype: str, trade: str) -> tuple[Spec, Spec]:
                 lambda torch, value: allow.write(torch, pair(allow.read(torch), value)),
                 lambda value, values: allow.code(pair(value and values[key], value), values),
             ),
+            feature=features.SPLIT_K,
             recompiles=True,
             risk=lambda value, values: (
                 None
@@ -77,9 +81,7 @@ def _workspace(library: str, label: str, variable: str, **fields: Any) -> Spec:
         choices=(),
         needs_cuda=True,
         latched=Latched(variable, lambda: cublas.configured_workspaces(0)[library]),
-        why_absent=lambda: (
-            None if hasattr(torch_access.load().backends.cuda, name) else f"this torch takes it only from {variable}"
-        ),
+        feature=features.WORKSPACE_SIZES,
         **fields,
     )
 
@@ -118,12 +120,6 @@ def _order_that_torch_chose(torch: ModuleType) -> dict[str, Value]:
         gpu.major >= cublas.HOPPER for gpu in torch_access.device_properties()
     )
     return {"default": str(order)} if may_have and order == "cudnn,flash,mem_efficient,math,overrideable" else {}
-
-
-def _depthwise_kernel(torch: ModuleType) -> Value | None:
-    """On a torch that lacks it, assigning makes a dummy that reads back."""
-    cudnn = torch.backends.cudnn
-    return cudnn.depthwise_kernel if "depthwise_kernel" in vars(type(cudnn)) else None
 
 
 ROWS = (
@@ -185,7 +181,8 @@ ROWS = (
         label="Depthwise kernel",
         help="Whose kernel runs depthwise convolutions. Which is faster depends on the shapes.",
         default="auto",
-        access=attribute("backends.cudnn.depthwise_kernel")._replace(read=_depthwise_kernel),
+        access=attribute("backends.cudnn.depthwise_kernel"),
+        feature=features.DEPTHWISE_KERNEL,
         choices=("auto", "cudnn", "native"),
     ),
     Spec(
@@ -216,6 +213,7 @@ ROWS = (
         help="Does a whole fp16 matmul in fp16: much faster on consumer GPUs, less exact, and it can overflow.",
         default=False,
         access=attribute("backends.cuda.matmul.allow_fp16_accumulation"),
+        feature=features.FP16_ACCUMULATION,
     ),
     Spec(
         key="matmul.library",
@@ -234,6 +232,7 @@ ROWS = (
         help="Gives grouped matmuls, as in mixtures of experts, to cuBLASLt in place of torch's own kernels.",
         default=False,
         access=attribute("backends.cuda.matmul.prefer_cublaslt_grouped_gemm"),
+        feature=features.GROUPED_GEMM,
     ),
     Spec(
         key="matmul.tunable_op",
@@ -291,6 +290,7 @@ ROWS = (
         help="The first that is on and takes the input runs. On some GPUs torch moves cuDNN up at its first attention.",
         default="flash,mem_efficient,math,cudnn,overrideable",
         access=_ATTENTION_ORDER,
+        feature=features.ATTENTION_ORDER,
         choices=(),
         domain=Domain(
             f"{','.join(_SDP_BACKENDS)!r} in any order", lambda text: sorted(text.split(",")) == sorted(_SDP_BACKENDS)

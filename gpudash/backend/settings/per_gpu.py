@@ -4,7 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from gpudash.backend import memory, torch_access
+from gpudash.backend.custom_pools import custom_pools
+from gpudash.backend.settings import allocator_options
 from gpudash.backend.settings.spec import Access, Restore
+from gpudash.model import threads
 
 
 def _gpus() -> list[int]:
@@ -17,7 +20,7 @@ def _for_each_gpu(
     """The fields of a row."""
 
     def is_mixed() -> bool:
-        return torch_access.cuda_started() and not memory.why_not_native() and len(set(map(get, _gpus()))) > 1
+        return torch_access.cuda_started() and not memory.why_no_blocks() and len(set(map(get, _gpus()))) > 1
 
     def note() -> str | None:
         if not is_mixed():
@@ -47,11 +50,16 @@ def _for_each_gpu(
 
 
 def _fraction(index: int) -> float:
-    return float(torch_access.load().cuda.get_per_process_memory_fraction(index))
+    if not torch_access.has_context(index):  # setting it makes one, and on an older torch so does asking
+        return float(allocator_options.from_environment().get("per_process_memory_fraction", 1))
+    with custom_pools, torch_access.on_device(index):
+        return float(torch_access.load().cuda.get_per_process_memory_fraction(index))
 
 
 def _set_fraction(index: int, fraction: float) -> None:
-    with torch_access.on_device(index):
+    if threads.current() and not torch_access.has_context(index):
+        raise RuntimeError("this process has not used a GPU yet, and it would get a context on one that it may not use")
+    with custom_pools, torch_access.on_device(index):
         torch_access.load().cuda.set_per_process_memory_fraction(fraction, index)
 
 

@@ -4,7 +4,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from gpudash.backend import memory
+from gpudash.backend import features, memory
 from gpudash.backend.settings import allocator_options
 from gpudash.backend.settings.per_gpu import CUFFT_PLAN_LIMIT, MEMORY_FRACTION
 from gpudash.backend.settings.spec import Access, Domain, Spec, attribute, functions
@@ -34,6 +34,10 @@ def _allocator_option(name: str, **fields: Any) -> Spec:
         note=allocator_options.stale_note,
         **fields,
     )
+
+
+def _split_sizes(least: int) -> Domain:
+    return Domain(f"0, or a whole number from {least} up", lambda number: number == 0 or least <= number < 2**31)
 
 
 def _quantized_engines(torch: ModuleType) -> dict[str, Any]:
@@ -82,6 +86,8 @@ ROWS = (
         label="Expandable segments",
         help="New segments grow and shrink by pages, which nearly ends fragmentation. Sharing tensors between "
         "processes then needs a recent Linux.",
+        why_refused=lambda is_on: allocator_options.why_not_expandable() if is_on else None,
+        risk=lambda is_on, _: allocator_options.expandable_risk() if is_on else None,
         is_common=True,
     ),
     _allocator_option(
@@ -89,7 +95,8 @@ ROWS = (
         label="Largest block to split, MiB",
         help="Larger blocks are kept whole, which fragments less and calls cudaMalloc more. 0 is no limit.",
         choices=(),
-        domain=Domain("0, or a whole number from 20 up", lambda number: number == 0 or 20 <= number < 2**31),
+        domain=_split_sizes(20),
+        fit_to_machine=lambda _: {"domain": _split_sizes(allocator_options.large_segment_mib())},
     ),
     _allocator_option(
         "garbage_collection_threshold",
@@ -117,6 +124,7 @@ ROWS = (
         label="Reuse blocks during a capture",
         help="Reuses blocks that other streams have finished with while a graph is captured: smaller pools. "
         "Experimental.",
+        feature=features.GRAPH_STREAM_REUSE,
     ),
     _allocator_option(
         "pinned_use_cuda_host_register",
@@ -138,7 +146,7 @@ ROWS = (
         default=1.0,
         domain=Domain("a number above 0, up to 1", lambda number: 0 < number <= 1),
         is_common=True,
-        why_absent=memory.why_not_native,
+        why_absent=memory.why_no_blocks,
         risk=lambda share, _: None if share == 1 else "Any allocation past that share will raise OutOfMemoryError.",
         **MEMORY_FRACTION,
     ),

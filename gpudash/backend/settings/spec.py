@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from gpudash.backend.features import Feature
 from gpudash.model.settings import Value
 
 Values = Mapping[str, Value | None]
@@ -53,6 +54,8 @@ class Spec:
     """Gives the fields that depend on the build or the GPU."""
     is_common: bool = False
     is_per_thread: bool = False
+    feature: Feature | None = None
+    """What an older torch lacks for it."""
     needs_cuda_build: bool = False
     needs_cuda: bool = False
     """It cannot be read before CUDA has started, and writing it starts CUDA."""
@@ -64,6 +67,8 @@ class Spec:
     """A compiled function recompiles on its next call after this changes."""
     risk: Callable[[Value, Values], str | None] = lambda _value, _all_values: None
     """Why running code could raise with this value, given what all the settings would then be."""
+    why_refused: Callable[[Value], str | None] = lambda _value: None
+    """Why this machine cannot take the value at all."""
     note: Callable[[], str | None] = lambda: None
     is_mixed: Callable[[], bool] = lambda: False
     """Torch's state is more than the one value says, so that even the same value is worth writing."""

@@ -38,6 +38,8 @@ def spec_of(key: object) -> Spec:
 def _why_unreadable(spec: Spec, torch: ModuleType) -> str | None:
     if (spec.needs_cuda or spec.needs_cuda_build) and not torch.backends.cuda.is_built():
         return torch_access.why_cuda_is_off()
+    if spec.feature and (too_old := spec.feature.why_missing(torch)):
+        return too_old
     return spec.why_absent() or (torch_access.why_cuda_is_off() if spec.needs_cuda else None)
 
 
@@ -88,9 +90,10 @@ def needs_writing(key: str, value: Value, present: Value | None) -> bool:
 def circumstances() -> list[object]:
     """What a description depends on, besides the values."""
     if not torch_access.loaded():
-        return []
+        return [torch_access.why_not_loaded()]
     notes = {spec.note for spec in SPECS.values()}
-    return [torch_access.nears_recompile_limit(), len(_unlatched), {note() for note in notes}]
+    state = [torch_access.nears_recompile_limit(), torch_access.cuda_started(), len(_unlatched)]
+    return [*state, {note() for note in notes}]
 
 
 def checked_value(key: object, given: object) -> Value:
@@ -114,9 +117,11 @@ def takes(spec: Spec) -> str:
 def check(changes: Mapping[str, object], present: Values) -> dict[str, Value]:
     """The changes, if all of them can be made together."""
     checked = {key: checked_value(key, value) for key, value in changes.items()}
-    for key in checked:
+    for key, value in checked.items():
         if present[key] is None:
             raise UnavailableError(f"{key} cannot be set: {why_missing(key)}.")
+        if value != present[key] and (reason := SPECS[key].why_refused(value)):
+            raise UnavailableError(f"{key} cannot be {value!r}: {reason}.")
     after = {**present, **checked}
     for key in checked.keys() & ATTENTION_BACKENDS:
         if not any(after[backend] for backend in ATTENTION_BACKENDS):
@@ -129,7 +134,7 @@ def check(changes: Mapping[str, object], present: Values) -> dict[str, Value]:
 
 def why_missing(key: str) -> str:
     torch = torch_access.loaded()
-    return (_why_unreadable(SPECS[key], torch) or _NOT_IN_BUILD) if torch else torch_access.NOT_IMPORTED
+    return (_why_unreadable(SPECS[key], torch) or _NOT_IN_BUILD) if torch else torch_access.why_not_loaded()
 
 
 def risk_of(key: str, value: Value, others: Values) -> str | None:

@@ -20,6 +20,8 @@ def _allocator_conflict(name: str, text: str) -> str | None:
     in_force = next(each for each in allocator_options.VARIABLES if each in os.environ)
     if name != in_force:
         return None if text == os.environ[in_force] else f"is ignored, not merged, because {in_force} is set"
+    if name not in allocator_options.variables_read():
+        return f"is ignored: this torch reads only {allocator_options.VARIABLES[0]}"
     if odd := [name for name, value in allocator_options.parse(text).items() if value in ("true", "false")]:
         return f"has {odd[0]} in lower case, so CUDA will not start: torch takes only True and False"
     if not (torch := torch_access.loaded()) or not torch.backends.cuda.is_built():

@@ -1,8 +1,6 @@
 """Reads the table of facts. It imports no torch, starts no CUDA and makes no context."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from gpudash.backend import main_thread, nvml, torch_access
 from gpudash.backend.settings import values
@@ -13,24 +11,26 @@ from gpudash.model.system import Fact, Scalar, Section, System
 from gpudash.model.units import format_field
 
 
+def _may_have_gpu() -> bool:
+    return torch_access.is_rocm() or not nvml.inventory.get().no_gpu
+
+
 def _why_not(needs: Needs) -> str | None:
     torch = torch_access.loaded()
     if needs is Needs.NOTHING or (torch and needs is Needs.TORCH):
         return None
     if torch and needs is Needs.CUDA_BUILD and torch.backends.cuda.is_built():
         return None
-    if (
-        torch
-        and needs is Needs.NO_HARM_IN_STARTING
-        and (not torch.backends.cuda.is_built() or nvml.inventory.get().no_gpu)
-    ):
+    if torch and needs is Needs.NO_HARM_IN_STARTING and (not torch.backends.cuda.is_built() or not _may_have_gpu()):
         return None
     return torch_access.why_cuda_is_off()
 
 
-def _attempt(read: Callable[..., Any], *arguments: object) -> tuple[Scalar, str | None]:
+def _attempt(fact: FactSpec, *arguments: object) -> tuple[Scalar, str | None]:
+    if fact.feature and (too_old := torch_access.lacks(fact.feature)):
+        return None, too_old
     try:
-        return read(torch_access.loaded(), *arguments), None
+        return fact.read(torch_access.loaded(), *arguments), None
     except (AttributeError, KeyError):
         return None, "this build of torch does not have it"
     except Exception as error:  # one fact must not cost the others
@@ -59,7 +59,7 @@ def _fact(spec: FactSpec, answers: list[tuple[Scalar, str | None]], *, by_gpu: b
 def _section(spec: SectionSpec, why_not: str | None = None) -> Section:
     def answer(fact: FactSpec) -> tuple[Scalar, str | None]:
         reason = why_not or _why_not(fact.needs)
-        return (None, reason) if reason else _attempt(fact.read)
+        return (None, reason) if reason else _attempt(fact)
 
     return Section(title=spec.title, facts=tuple(_fact(fact, [answer(fact)]) for fact in spec.facts), note=spec.note)
 
@@ -67,7 +67,7 @@ def _section(spec: SectionSpec, why_not: str | None = None) -> Section:
 def _section_by_gpu(spec: SectionSpec, count: int) -> Section:
     if not count:
         return _section(spec._replace(note=None), torch_access.why_cuda_is_off())
-    facts = (_fact(fact, [_attempt(fact.read, index) for index in range(count)], by_gpu=True) for fact in spec.facts)
+    facts = (_fact(fact, [_attempt(fact, index) for index in range(count)], by_gpu=True) for fact in spec.facts)
     columns = tuple(f"cuda:{index}" for index in range(count))
     return Section(title=spec.title, facts=tuple(facts), columns=columns, note=spec.note)
 
@@ -119,5 +119,5 @@ def survey() -> System:
         _section(table.BACKENDS),
         _section(table.BUILD),
     )
-    can_start = bool(torch and torch.backends.cuda.is_built() and not is_started and not nvml.inventory.get().no_gpu)
+    can_start = bool(torch and torch.backends.cuda.is_built() and not is_started and _may_have_gpu())
     return System(sections=sections, has_torch=torch is not None, can_start_cuda=can_start)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from gpudash.backend import memory, nvml, torch_access
+from gpudash.backend import features, memory, nvml, torch_access
 from gpudash.backend.settings.per_gpu import cufft_plans
 from gpudash.backend.system import libraries
 from gpudash.model.version import __version__
@@ -28,6 +28,7 @@ class FactSpec(NamedTuple):
     read: Callable[..., Any]
     """Takes torch, and in a section by GPU also the index. It may raise, which gives the reason."""
     needs: Needs = Needs.TORCH
+    feature: features.Feature | None = None
 
 
 class SectionSpec(NamedTuple):
@@ -71,8 +72,18 @@ def _build_line(pattern: str) -> Callable[[Any], str]:
     return read
 
 
-def _pinned(figure: str) -> Callable[[Any], int]:
-    return lambda torch: int(torch.cuda.host_memory_stats()[figure])
+def _pinned(key: str, label: str, figure: str, older_figure: str) -> FactSpec:
+    """Torch renamed its figures in 2.10. Only before that is there one for what is reserved."""
+
+    def read(torch: Any) -> int:
+        stats = torch.cuda.host_memory_stats()
+        return int(stats[older_figure if "reserved_bytes.current" in stats else figure])
+
+    return FactSpec(f"pinned.{key}", label, read, Needs.CUDA_STARTED, features.HOST_MEMORY_STATS)
+
+
+def _since(feature: features.Feature, *facts: FactSpec) -> list[FactSpec]:
+    return [fact._replace(feature=feature) for fact in facts]
 
 
 def _property(
@@ -98,7 +109,12 @@ def _cudnn_can(key: str, label: str, least_major: int) -> FactSpec:
 
 
 def _precision(key: str, label: str, backend: str, operation: str) -> FactSpec:
-    return FactSpec(f"precision.{key}", label, lambda _: torch_access.fp32_precision(backend, operation))
+    return FactSpec(
+        f"precision.{key}",
+        label,
+        lambda _: torch_access.fp32_precision(backend, operation),
+        feature=features.FP32_PRECISION,
+    )
 
 
 def _current_stream(torch: Any) -> int:
@@ -140,11 +156,14 @@ ALLOCATORS = SectionSpec(
     (
         FactSpec("cuda.started", "CUDA has started", lambda _: torch_access.cuda_started(), Needs.NOTHING),
         FactSpec("allocator.backend", "GPU allocator", lambda _: memory.backend_name(), Needs.CUDA_BUILD),
-        FactSpec("pinned.active_bytes", "Pinned memory in use", _pinned("active_bytes.current"), Needs.CUDA_STARTED),
-        FactSpec("pinned.held_bytes", "Pinned, with the cache", _pinned("allocated_bytes.current"), Needs.CUDA_STARTED),
-        FactSpec("pinned.peak_bytes", "Its peak", _pinned("allocated_bytes.peak"), Needs.CUDA_STARTED),
-        FactSpec("pinned.driver_calls", "Calls that pinned memory", _pinned("num_host_alloc"), Needs.CUDA_STARTED),
-        FactSpec("allocator.is_mobile", "Mobile CPU allocator", _call("_C._is_default_mobile_cpu_allocator_set")),
+        _pinned("active_bytes", "Pinned memory in use", "active_bytes.current", "allocated_bytes.current"),
+        _pinned("held_bytes", "Pinned, with the cache", "allocated_bytes.current", "reserved_bytes.current"),
+        _pinned("peak_bytes", "Its peak", "allocated_bytes.peak", "reserved_bytes.peak"),
+        _pinned("driver_calls", "Calls that pinned memory", "num_host_alloc", "num_host_alloc"),
+        *_since(
+            features.MOBILE_ALLOCATOR,
+            FactSpec("allocator.is_mobile", "Mobile CPU allocator", _call("_C._is_default_mobile_cpu_allocator_set")),
+        ),
         FactSpec("cpu.seed", "CPU generator's seed", _call("default_generator.initial_seed")),
     ),
 )
@@ -189,7 +208,7 @@ BACKENDS = SectionSpec(
         FactSpec("has.mkl", "MKL", _call("backends.mkl.is_available")),
         FactSpec("has.onednn", "oneDNN", _call("backends.mkldnn.is_available")),
         FactSpec("has.lapack", "LAPACK", _get("_C.has_lapack")),
-        FactSpec("has.kleidiai", "KleidiAI", _call("backends.kleidiai.is_available")),
+        FactSpec("has.kleidiai", "KleidiAI", _call("backends.kleidiai.is_available"), feature=features.KLEIDIAI),
         FactSpec("has.xnnpack", "XNNPACK", _call("_C._is_xnnpack_enabled")),
     ),
 )
@@ -223,23 +242,32 @@ GPUS = SectionSpec(
         ),
         _of_properties("capability", "Compute capability", "{0.major}.{0.minor}"),
         _property("total_bytes", "Memory", "total_memory"),
-        _property("memory_bus_width", "Memory bus, bits"),
-        _property("memory_clock_mhz", "Memory clock", "memory_clock_rate", _megahertz),
-        _property("clock_mhz", "Clock", "clock_rate", _megahertz),
+        *_since(
+            features.DEVICE_CLOCKS,
+            _property("memory_bus_width", "Memory bus, bits"),
+            _property("memory_clock_mhz", "Memory clock", "memory_clock_rate", _megahertz),
+            _property("clock_mhz", "Clock", "clock_rate", _megahertz),
+        ),
         _property("l2_cache_bytes", "L2 cache", "L2_cache_size"),
         _property("multi_processor_count", "Multiprocessors"),
         _property("warp_size", "Warp size"),
-        _property("max_threads_per_block", "Threads per block"),
+        *_since(features.BLOCK_THREADS, _property("max_threads_per_block", "Threads per block")),
         _property("max_threads_per_multi_processor", "Threads per multiprocessor"),
         _property("regs_per_multiprocessor", "Registers per multiprocessor"),
-        _property("block_shared_bytes", "Shared memory per block", "shared_memory_per_block"),
-        _property("block_shared_optin_bytes", "The same, on request", "shared_memory_per_block_optin"),
-        _property(
-            "multiprocessor_shared_bytes", "Shared memory per multiprocessor", "shared_memory_per_multiprocessor"
+        *_since(
+            features.SHARED_MEMORY_SIZES,
+            _property("block_shared_bytes", "Shared memory per block", "shared_memory_per_block"),
+            _property("block_shared_optin_bytes", "The same, on request", "shared_memory_per_block_optin"),
+            _property(
+                "multiprocessor_shared_bytes", "Shared memory per multiprocessor", "shared_memory_per_multiprocessor"
+            ),
         ),
         _property("is_integrated", "Integrated", convert=bool),
         _property("is_multi_gpu_board", "On a board with others", convert=bool),
-        _of_properties("pci_bus", "PCI bus", "{0.pci_domain_id:04x}:{0.pci_bus_id:02x}:{0.pci_device_id:02x}"),
+        *_since(
+            features.PCI_BUS,
+            _of_properties("pci_bus", "PCI bus", "{0.pci_domain_id:04x}:{0.pci_bus_id:02x}:{0.pci_device_id:02x}"),
+        ),
         _property("uuid", "UUID", convert=str),
         FactSpec("cufft.plans", "cuFFT plans cached", lambda _, index: cufft_plans(index).size),
     ),

@@ -26,12 +26,12 @@ function meter(label, text, full, layers, hint) {
 /**
  * @param {Result} device
  * @param {Result | undefined} telemetry
- * @param {Result | undefined} memory
+ * @param {number | undefined} ooms
  */
-function troubles(device, telemetry, memory) {
+function troubles(device, telemetry, ooms) {
   const unread = Object.values(telemetry?.missing ?? {}).find((reason) => /lost|not answering/.test(reason));
   return [
-    memory?.oom_count && `out of memory ×${memory.oom_count}`,
+    ooms && `out of memory ×${ooms}`,
     telemetry?.throttle_reasons?.length && `slowed: ${formatField(telemetry, "throttle_reasons")}`,
     device.index === null && "hidden from CUDA",
     unread,
@@ -42,8 +42,9 @@ function troubles(device, telemetry, memory) {
  * @param {Result} device
  * @param {Result | undefined} telemetry
  * @param {Result | undefined} memory
+ * @param {number | undefined} raisedOoms those that reached Python, where the source tells them apart
  */
-function contents(device, telemetry, memory) {
+function contents(device, telemetry, memory, raisedOoms) {
   const shown = (/** @type {string} */ field) => formatField(telemetry, field);
   const name = make("span", { title: device.uuid ?? "" }, device.name ?? "Unnamed GPU");
   const sensors = `${shown("power_watts")} · ${shown("temperature_celsius")}`;
@@ -68,7 +69,7 @@ function contents(device, telemetry, memory) {
       ],
       telemetry?.missing?.used_bytes ?? `Used by all processes. This one: ${memory?.missing?.reserved_bytes ?? ours}`,
     ),
-    ...troubles(device, telemetry, memory).map((text) => make("span", { class: "gd-trouble" }, text)),
+    ...troubles(device, telemetry, raisedOoms ?? memory?.oom_count).map((text) => make("span", { class: "gd-trouble" }, text)),
   ];
 }
 
@@ -92,7 +93,8 @@ export function cards({ view }) {
       if (keys.join() !== shownKeys) element.replaceChildren(...keys.map(card)); // or a card would lose the focus
       shownKeys = keys.join();
       view.devices.forEach((device, index) => {
-        const parts = contents(device, view.part(`telemetry/${device.key}`), view.part(`memory/${device.key}`));
+        const part = (/** @type {string} */ name) => view.part(`${name}/${device.key}`);
+        const parts = contents(device, part("telemetry"), part("memory"), part("ooms"));
         setChildren(element.children[index], parts);
         element.children[index].ariaPressed = String(device === chosen);
       });
