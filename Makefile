@@ -4,8 +4,15 @@ BIN := .venv/bin
 PACKAGING := pyproject.toml $(wildcard voila_templates/gpudash/*)
 CPU_TORCH ?= $(error Set CPU_TORCH to what installs a CPU build: a wheel, or pip's arguments)
 SIMULATED := $(BIN)/python -m tests.cudasim
+# Most tests spend much of their time waiting, so there are more workers than cores.
+PYTEST := -m pytest --numprocesses 4 --dist worksteal
+UV := .tools/bin/uv
 
-.PHONY: run simulate test test-oldest test-cpu lint format bench against-hta
+export PATH := $(PATH):$(CURDIR)/.tools/bin
+# The tests start hundreds of Pythons, and each would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: run simulate test test-oldest test-stack test-cpu lint format bench against-hta
 
 run: .venv/installed
 	$(BIN)/gpudash serve $(ARGS)
@@ -14,15 +21,24 @@ simulate: .venv/installed-dev
 	CUDASIM_KERNEL_US=150 $(SIMULATED) $(BIN)/gpudash serve $(ARGS)
 
 test: .venv/installed-dev .venv/has-chromium
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python $(PYTEST) $(ARGS)
 
-# The browser tests bring their own ipykernel 6, in `make test`.
+# The other browser tests need JupyterLab 4, and the task notebooks need transformers.
+WITHOUT_JUPYTERLAB := tests/unit tests/cuda tests/jobs tests/kernel/test_headless.py tests/kernel/test_memory_cases.py \
+	tests/browser/test_main_job.py tests/browser/test_framed_hosts.py
+
 test-oldest: .venv-oldest/installed
-	.venv-oldest/bin/python -m pytest -m "not ipykernel7" --ignore tests/browser $(ARGS)
+	.venv-oldest/bin/python $(PYTEST) $(or $(ARGS),$(WITHOUT_JUPYTERLAB))
+
+# Any other stack, as in `make test-stack PYTHON=python3.13 STACK="torch==2.10.* nvidia-cuda-nvcc-cu12"`.
+test-stack: $(UV)
+	$(UV) venv --quiet --clear --python $(PYTHON) .venv-stack
+	$(UV) pip install --quiet --python .venv-stack $(STACK) --requirement tests/stacks/tools.txt --editable '.[prometheus]'
+	.venv-stack/bin/python $(PYTEST) $(or $(ARGS),$(WITHOUT_JUPYTERLAB))
 
 # The simulator needs a CUDA build, so the tests that use it are skipped.
 test-cpu: .venv-cpu/installed
-	CI= .venv-cpu/bin/python -m pytest $(ARGS)
+	CI= .venv-cpu/bin/python $(PYTEST) $(ARGS)
 
 lint: .venv/installed-dev node_modules
 	$(BIN)/ruff check .
@@ -42,6 +58,7 @@ bench: .venv/installed-dev .venv/has-chromium .peers/installed
 	$(SIMULATED) $(BIN)/python -m benchmarks.dashboard --slowdown
 	CUDASIM_DEVICES=8 $(SIMULATED) $(BIN)/python -m benchmarks.dashboard
 	$(SIMULATED) $(BIN)/python -m benchmarks.gil
+	$(BIN)/python -m tests.cudasim $(BIN)/python -m benchmarks.allocator_mutex
 	$(SIMULATED) $(BIN)/python -m benchmarks.long_run
 	CUDASIM_DEVICES=8 $(SIMULATED) $(BIN)/python -m benchmarks.long_run
 	$(SIMULATED) $(BIN)/python -m benchmarks.leaving
@@ -61,11 +78,22 @@ against-hta: .venv/installed .peers/installed
 	.peers/bin/python -m pip install --quiet --requirement $<
 	touch $@
 
-.venv-oldest/installed: REQUIREMENTS := 'torch==2.11.*' 'ipykernel==6.*'
-.venv-cpu/installed: REQUIREMENTS = $(CPU_TORCH)
-.venv-%/installed: $(PACKAGING)
+# The host's packages come first, and installing gpudash must then leave every one of them as it is.
+.venv-oldest/installed: $(PACKAGING) $(wildcard tests/stacks/*.txt) $(UV)
+	$(UV) venv --quiet --clear --python .tools/bin/python3.10 $(@D)
+	$(UV) pip install --quiet --python $(@D) --requirement tests/stacks/oldest.txt --requirement tests/stacks/tools.txt
+	$(@D)/bin/python -m pip freeze > $(@D)/host.txt
+	$(@D)/bin/python -m pip install --quiet --editable .
+	$(@D)/bin/python -m pip freeze | grep --invert-match --line-regexp --fixed-strings --file - $(@D)/host.txt; test $$? = 1
+	touch $@
+
+$(UV) .tools/bin/geckodriver &:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.tools --channel conda-forge python=3.10 uv geckodriver
+	touch $(UV) .tools/bin/geckodriver
+
+.venv-cpu/installed: $(PACKAGING)
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet $(REQUIREMENTS) --editable '.[dev]'
+	$(@D)/bin/python -m pip install --quiet $(CPU_TORCH) --editable '.[dev]'
 	touch $@
 
 $(BIN)/python:

@@ -4,7 +4,7 @@ import globals from "globals";
 const textStaysText = ["innerHTML", "outerHTML", "insertAdjacentHTML"].map((property) => ({ property }));
 
 export default [
-  { ignores: [".venv*/", ".peers/"] },
+  { ignores: [".venv*/", ".peers/", ".tools/"] },
   js.configs.recommended,
   {
     languageOptions: { globals: globals.browser },

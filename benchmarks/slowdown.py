@@ -1,6 +1,7 @@
 """How much slower a step runs while it is watched, from short rounds that take turns with gpudash frozen."""
 
 import contextlib
+from gpudash.model.clock import sleep_until
 import random
 import threading
 import time
@@ -21,9 +22,12 @@ class FreezingClock:
         self._thawed = threading.Lock()
         self._lost_seconds = 0.0
 
-    def monotonic(self):
+    def now(self):
         with self._thawed:
             return time.monotonic() - self._lost_seconds
+
+    def sleep_until(self, moment, stop):
+        return sleep_until(time.monotonic() + moment - self.now(), stop)
 
     @contextlib.contextmanager
     def frozen(self):
@@ -45,7 +49,7 @@ def block_speeds(step, clock, luck):
 
 def slowdown_report(step):
     clock, luck = FreezingClock(), random.Random(0)
-    with mock.patch.object(sampler, "time", clock), mock.patch.object(pump, "time", clock):
+    with mock.patch.object(sampler, "clock", clock), mock.patch.object(pump, "clock", clock):
         watched, alone = zip(*(block_speeds(step, clock, luck) for _ in range(BLOCKS)), strict=True)
     median, low, high = (each - 1 for each in noise.ratio(alone, watched))
     return f"a step's time, watched against alone: {median:+.2%} (budget +1%), 99% interval {low:+.2%} to {high:+.2%}"

@@ -1,6 +1,7 @@
 """The launch-bound training loop that the benchmarks watch, and a meter for the threads that watch it."""
 
 import collections
+from gpudash.model import threads as ours
 import statistics
 import threading
 import time
@@ -44,22 +45,28 @@ def steps_per_second(step, seconds):
 
 def core_shares(work, prefixes=("gpudash",)):
     """The share of a core that the threads of each such name used while `work` ran, short-lived ones included."""
-    seconds, run = collections.Counter(), threading.Thread.run
+    seconds = collections.Counter()
 
-    def run_and_count(thread):
-        run(thread)
-        seconds[thread.name] += time.thread_time() * thread.name.startswith(prefixes)
+    def counting(owner, method):
+        run = getattr(owner, method)
+
+        def run_and_count(thread):
+            run(thread)
+            if not getattr(thread, "_is_listed", False):  # a listed one is counted as `threading`'s
+                seconds[thread.name] += time.thread_time() * thread.name.startswith(prefixes)
+
+        return mock.patch.object(owner, method, run_and_count)
 
     def read():
-        threads = [thread for thread in threading.enumerate() if thread.name.startswith(prefixes) and thread.ident]
-        return {thread: time.clock_gettime(time.pthread_getcpuclockid(thread.ident)) for thread in threads}
+        found = [each for each in (*threading.enumerate(), *ours.running()) if each.name.startswith(prefixes)]
+        return {(each.name, each.ident): time.clock_gettime(time.pthread_getcpuclockid(each.ident)) for each in found if each.ident}
 
     before, start = read(), time.perf_counter()
-    with mock.patch.object(threading.Thread, "run", run_and_count):
+    with counting(threading.Thread, "run"), counting(ours.Thread, "_main"):
         work()
     elapsed = time.perf_counter() - start
-    for thread, used in read().items():
-        seconds[thread.name] += used - before.get(thread, 0)
+    for (name, ident), used in read().items():
+        seconds[name] += used - before.get((name, ident), 0)
     return {name: used / elapsed for name, used in seconds.items()}
 
 

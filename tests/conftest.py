@@ -12,7 +12,10 @@ def pytest_collection_modifyitems(config, items):
     """A test of what an older package lacks is deselected, since in CI a skip means that something is missing."""
 
     def applies(test):
-        return not any(is_older(*each) for marker in test.iter_markers("since") for each in marker.kwargs.items())
+        since, before = (
+            [each for mark in test.iter_markers(name) for each in mark.kwargs.items()] for name in ("since", "before")
+        )
+        return not any(is_older(*each) for each in since) and all(is_older(*each) for each in before)
 
     config.hook.pytest_deselected(items=[test for test in items if not applies(test)])
     items[:] = filter(applies, items)

@@ -19,6 +19,7 @@ def _row(spec):
     defaults = {key: each.default for key, each in SPECS.items()}
     signs = " †" * spec.between_steps + " ⟳" * spec.recompiles + " ‡" * spec.needs_cuda
     takes = "a bool" if spec.choices == (False, True) else values.takes(spec)
+    takes += f". From torch {spec.feature.since}" if spec.feature else ""
     example = _EXAMPLES.get(spec.key, spec.default)
     if spec.key.endswith("_split_k"):
         example = defaults[spec.key.removesuffix("_split_k")] = False

@@ -10,6 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 from packaging.version import Version
 
@@ -20,7 +21,9 @@ MIB = 1 << 20
 
 
 def is_older(package, version):
-    return Version(importlib.metadata.version(package)).release < Version(version).release
+    """Also true of a package that is not installed."""
+    found = next(iter(importlib.metadata.distributions(name=package)), None)
+    return found is None or Version(found.version).release < Version(version).release
 
 
 def cannot_run(reason):
@@ -62,3 +65,8 @@ def installed(*requirements):
         with contextlib.suppress(OSError):  # another worker was first
             Path(draft).rename(folder)
     return str(folder)
+
+
+def connections(pid):
+    """`Process.net_connections` needs psutil 6."""
+    return [each for each in psutil.net_connections() if each.pid == pid]

@@ -13,6 +13,7 @@ from gpudash.model.feed import Source
 from gpudash.notebook.source import KernelSource
 from gpudash.remote.chooser import Chooser
 from gpudash.widgets.dashboard import PANELS, SNAPSHOT_PANEL, TRACE_PANEL, Dashboard
+from gpudash.widgets.display import Dock
 from gpudash.widgets.snapshots import SnapshotViewer
 from gpudash.widgets.traces import TraceViewer, Viewed
 
@@ -34,7 +35,7 @@ def _is_still(source: object) -> bool:
     return type(source).__name__ in ("Snapshot", "Trace")
 
 
-def _show_still(source: Any, panels: tuple[str, ...]) -> Dashboard:
+def _show_still(source: Any, panels: tuple[str, ...], *, dock: bool) -> Dashboard:
     from gpudash.api import opening, snapshot, trace  # noqa: PLC0415 - watching alone needs no numpy
 
     if isinstance(source, str | os.PathLike):
@@ -45,9 +46,9 @@ def _show_still(source: Any, panels: tuple[str, ...]) -> Dashboard:
         raise InvalidArgumentError(f"A {type(source).__name__.lower()} has only the {only} panel.")
     if is_trace:
         viewed = Viewed(trace.scene_of(source), source._captured)
-        return Dashboard(TraceViewer(Still(source.name), viewed), [TRACE_PANEL])
+        return Dashboard(TraceViewer(Still(source.name), viewed), [TRACE_PANEL], dock=dock)
     contents = snapshot.contents_of(source)
-    return Dashboard(SnapshotViewer(Still(contents.name), contents), [SNAPSHOT_PANEL])
+    return Dashboard(SnapshotViewer(Still(contents.name), contents), [SNAPSHOT_PANEL], dock=dock)
 
 
 def show(
@@ -56,13 +57,14 @@ def show(
     read_only: bool = False,
     jobs: bool = False,
     demo: bool = False,
+    dock: bool = False,
 ) -> Dashboard:
     """Displays the dashboard at once, and returns it as an ipywidgets widget.
 
     `panels` picks from "overview", "memory", "streams", "settings" and "system". `source` is a published process's
     pid, a `Snapshot`, a `Trace`, or the path of either or of a recording, to show in place of this process. `read_only`
     refuses every change. `jobs` lists this user's published processes. `demo` adds a button that runs a small
-    training job here.
+    training job here. `dock` puts it in a panel beside the notebook, which needs JupyterLab and the `sidecar` package.
     """
     for panel in panels:
         if panel not in PANELS:
@@ -72,13 +74,15 @@ def show(
             )
     if source is not None and (demo or jobs):
         raise InvalidArgumentError("demo= and jobs= start from this process, so they cannot be combined with a source.")
+    if dock:
+        Dock.check_installed()
     if _is_still(source):
-        return _show_still(source, panels)
+        return _show_still(source, panels, dock=dock)
     opened = _open(source, demo=demo, jobs=jobs)
     if read_only:
         opened = ReadOnly(opened, "This dashboard was opened")
     try:
-        return Dashboard(TraceViewer(SnapshotViewer(opened)), list(dict.fromkeys(panels or PANELS)))
+        return Dashboard(TraceViewer(SnapshotViewer(opened)), list(dict.fromkeys(panels or PANELS)), dock=dock)
     except BaseException:
         opened.close()
         raise

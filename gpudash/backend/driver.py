@@ -55,6 +55,11 @@ def capture_status(handle: int) -> int:
     return status.value
 
 
+def has_started() -> bool:
+    """Whether anything in this process has started CUDA. Torch does not notice every call that does."""
+    return bool(library().cuCtxGetCurrent(ctypes.byref(ctypes.c_void_p())) != _NOT_INITIALIZED)
+
+
 def has_virtual_memory(index: int) -> bool:
     """Whether the GPU has the calls behind expandable segments. It needs CUDA started, and no context."""
     device, answer = ctypes.c_int(), ctypes.c_int()

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,6 +14,10 @@ from gpudash.model.gpu import Process
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # the kernel's PROC_PID_INIT_INO
 _NAME_SECONDS = 10
 _FOREIGN_PID = "NVML gives the host's pids, which mean nothing in this container"
+
+if sys.platform == "linux":
+    # psutil looks itself up in `sys.modules`, where under `gpudash run` it is hidden, or is the script's own psutil.
+    psutil._psplatform.get_procfs_path = lambda: psutil.PROCFS_PATH  # type: ignore[attr-defined]
 
 
 @functools.cache

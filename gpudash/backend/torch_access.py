@@ -294,6 +294,11 @@ def pool_stream_handle(index: int, level: int, slot: int) -> int | None:
         return None
 
 
+def keep_stream_busy(cycles: int) -> None:
+    """Queues a kernel that spins, on the current stream."""
+    load().cuda._sleep(cycles)
+
+
 def default_device() -> str:
     """The public call makes a tensor there, and so a context."""
     chosen = getattr(load()._GLOBAL_DEVICE_CONTEXT, "device_context", None)

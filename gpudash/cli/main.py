@@ -22,14 +22,16 @@ def commands() -> None:
 @commands.command()
 @click.argument("file", required=False, type=click.Path(path_type=Path))
 @click.option("--port", type=click.IntRange(1, 65535), help="By default 8866, or the next that is free.")
-@click.option("--token", help="The secret that opens the page. By default a random one.")
+@click.option("--token", envvar="GPUDASH_TOKEN", help="The secret that opens the page. By default a random one.")
+@click.option("--base-url", default="/", help="The path at which browsers reach the page, behind a proxy.")
+@click.option("--prefix-stripped", is_flag=True, help="The proxy takes that path off before it passes a request on.")
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
 @click.option("--read-only", is_flag=True, help="Refuse every change, to this page's kernel and to any job.")
-def serve(file: Path | None, port: int | None, token: str | None, no_browser: bool, read_only: bool) -> None:
+def serve(file: Path | None, no_browser: bool, **options: Any) -> None:
     """Serve the dashboard, or the recording, snapshot or trace FILE, on loopback."""
     from gpudash.cli import server  # noqa: PLC0415
 
-    server.serve(file, port=port, token=token, open_browser=not no_browser, read_only=read_only)
+    server.serve(file, open_browser=not no_browser, **options)
 
 
 # It has no short option, since click would find `-h` among the letters of Python's `-mbench`.
@@ -95,6 +97,20 @@ def status(as_json: bool, markdown: bool, brief: bool) -> None:
 
     render = report.as_json if as_json else report.as_markdown if markdown else report.as_text
     click.echo(render(report.gather(with_system=not brief)))
+
+
+@commands.command()
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--device", type=click.IntRange(0), default=0, show_default=True, help="The GPU, by CUDA's index.")
+@click.option("--fill-memory", is_flag=True, help="Also fill the GPU for a moment, which can make another job fail.")
+def selftest(as_json: bool, device: int, fill_memory: bool) -> None:
+    """Check that this machine's driver behaves as gpudash assumes."""
+    from gpudash.selftest import checks, runner  # noqa: PLC0415
+
+    report = runner.run(checks.Target(device, may_fill=fill_memory))
+    click.echo(report.as_json() if as_json else report.as_text())
+    if report.has_failed:
+        sys.exit(1)
 
 
 def _fail(message: str, status: int) -> None:

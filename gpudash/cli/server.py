@@ -3,6 +3,7 @@
 import html
 import logging
 import os
+import re
 import secrets
 import socket
 import tempfile
@@ -22,7 +23,7 @@ from voila.app import Voila
 
 from gpudash.api.opening import read
 from gpudash.live import recording
-from gpudash.model.errors import InvalidArgumentError, UnavailableError
+from gpudash.model.errors import InvalidArgumentError, UnavailableError, briefly
 
 _HOST = "127.0.0.1"
 _USUAL_PORTS = range(8866, 8916)
@@ -70,9 +71,10 @@ class _ThisPythonOnly(KernelSpecManager):
         return []
 
 
-def _configuration(port: int, token: str) -> Config:
+def _configuration(port: int, token: str, base_url: str, server_url: str) -> Config:
     config = Config()
     config.Voila.update(ip=_HOST, port=port, port_retries=0, token=token, open_browser=False, log_level="ERROR")
+    config.Voila.update(base_url=base_url, server_url=server_url)
     config.VoilaConfiguration.update(template="gpudash", kernel_spec_manager_class=_ThisPythonOnly)
     config.MappingKernelManager.update(cull_idle_timeout=_ORPHAN_SECONDS, cull_interval=_ORPHAN_SECONDS // 6)
     if os.name == "posix":  # over TCP, any user of the machine could listen to the kernel's output
@@ -87,20 +89,39 @@ def _open_in_browser(url: str, folder: Path) -> None:
     threading.Thread(target=webbrowser.open, args=[page.as_uri()], daemon=True).start()
 
 
-def serve(file: Path | None, *, port: int | None, token: str | None, open_browser: bool, read_only: bool) -> None:
+def _checked_base_url(given: str) -> str:
+    if not re.fullmatch(r"[\w.~@%/-]*", given, re.ASCII):
+        raise InvalidArgumentError(f"--base-url takes a path such as /user/ada/gpudash/, not {briefly(given)}.")
+    return "/" + "".join(f"{part}/" for part in given.split("/") if part)
+
+
+def serve(
+    file: Path | None,
+    *,
+    port: int | None,
+    token: str | None,
+    base_url: str,
+    prefix_stripped: bool,
+    open_browser: bool,
+    read_only: bool,
+) -> None:
+    base_url = _checked_base_url(base_url)
+    server_url = "/" if prefix_stripped else base_url
     if token == "":
         raise InvalidArgumentError("The token cannot be empty: every user of this machine could open the page.")
     if not any(Path(folder).is_dir() for folder in jupyter_path("voila", "templates", "gpudash")):
         raise UnavailableError("The Voila template is not installed. Reinstall gpudash into this Python's environment.")
     port, token = _free_port(port), token or secrets.token_hex(24)
-    url = f"http://{_HOST}:{port}/?token={quote(token, safe='')}"
+    url = f"http://{_HOST}:{port}{server_url}?token={quote(token, safe='')}"
+    is_secret = os.environ.pop("GPUDASH_TOKEN", None) == token  # a proxy's log is no place for it
+    shown = url.partition("?")[0] if is_secret else url
     logging.getLogger("tornado").setLevel(logging.ERROR)  # it warns of Jupyter's ping timeout on every page
     with tempfile.TemporaryDirectory(prefix="gpudash-") as folder:
         code = _code(Path(folder), file and file.expanduser(), read_only=read_only)
-        server = Voila(config=_configuration(port, token))
+        server = Voila(config=_configuration(port, token, base_url, server_url))
         server.initialize([str(_write_notebook(Path(folder), code))])
         # The loop starts once the port is open.
-        IOLoop.current().add_callback(click.echo, f"gpudash is at {url}\nPress Ctrl-C to stop.")
+        IOLoop.current().add_callback(click.echo, f"gpudash is at {shown}\nPress Ctrl-C to stop.")
         if open_browser:
             IOLoop.current().add_callback(_open_in_browser, url, Path(folder))
         server.start()

@@ -43,6 +43,7 @@ class Thread:
 
     def __init__(self, name: str, run: Callable[[], object], *, is_listed: bool = False) -> None:
         self.name = name
+        self.native_id: int | None = None
         self._run = run
         self._is_listed = is_listed
         self._has_ended = threading.Event()
@@ -68,7 +69,7 @@ class Thread:
             self._has_ended.wait(seconds)
 
     def _main(self) -> None:
-        _this.thread = self
+        _this.thread, self.native_id = self, threading.get_native_id()
         try:
             self._run()
         finally:

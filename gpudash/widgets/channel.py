@@ -3,6 +3,7 @@
 A page sends `{page, id, do, ...}`: `watch`, a lease that it renews while it is seen; `hide`; `leave`; or a command
 for the source. It is sent updates, each with the last id heard from every page and the slow commands still `working`.
 A command's `outcome` comes with the first update after it, and its answer, if it has one, as a second buffer.
+A host can lose the outcome of a slow command, so for a while updates list it as `done`, and `repeat` sends it again.
 """
 
 import contextlib
@@ -11,7 +12,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpudash.model import threads
 from gpudash.model.errors import refusal_for
@@ -34,6 +35,12 @@ class _Page:
     """`None` while it is hidden."""
 
 
+class _Outcome(NamedTuple):
+    refusal: str | None
+    answer: bytes | None
+    kept_until: float
+
+
 def _cursor(value: object) -> Cursor | None:
     match value:
         case [str(timeline), int(revision)] if revision >= 0:
@@ -54,6 +61,7 @@ class Channel:
         self._lock = threading.RLock()
         self._pages: dict[str, _Page] = {}
         self._working: set[tuple[str, int]] = set()
+        self._done: dict[tuple[str, int], _Outcome] = {}
         self._cursors: deque[Cursor] = deque(maxlen=_REPEAT_TICKS)
         self._sent_as_of: float | None = None
         self._deaf_ticks = 0
@@ -87,10 +95,17 @@ class Channel:
                 page.lease_end = None
             case "leave":
                 del self._pages[name]
+            case "repeat":
+                self._repeat(name, message_id, message.get("of"))
             case slow if slow in SLOW_COMMANDS:
                 self._start(name, message_id, message)
             case _:
                 self._run(name, message_id, message)
+
+    def _repeat(self, name: str, message_id: int, earlier_id: object) -> None:
+        kept = self._done.pop((name, earlier_id), None) if isinstance(earlier_id, int) else None
+        outcome = kept and [name, message_id, kept.refusal]
+        self._send_since(self._cursors[-1], outcome=outcome, answer=kept.answer if kept else None)
 
     def _start(self, name: str, message_id: int, command: Command) -> None:
         """On a thread of its own, so that the charts keep moving."""
@@ -112,10 +127,14 @@ class Channel:
             self._send_since(
                 self._cursors[-1], outcome=[name, message_id, refusal] if has_outcome else None, answer=answer
             )
+            if command.get("do") in SLOW_COMMANDS:
+                self._done[name, message_id] = _Outcome(refusal, answer, self._clock() + LEASE_SECONDS)
+                self._done = dict(list(self._done.items())[-_MAX_WORKING:])
 
     def tick(self, *, deaf: bool) -> None:
         with self._lock:
             now = self._clock()
+            self._done = {key: each for key, each in self._done.items() if each.kept_until > now}
             if deaf and self._may_be_seen(now):
                 self._deaf_ticks += 1
                 self._send_since(self._cursors[-1 if self._deaf_ticks % _REPEAT_EVERY_TICKS else 0], only_news=True)
@@ -139,6 +158,7 @@ class Channel:
     ) -> None:
         content: dict[str, Any] = {"heard": {name: page.last_id for name, page in self._pages.items()}}
         content |= {"working": list(self._working)} if self._working else {}
+        content |= {"done": list(self._done)} if self._done else {}
         content |= {"outcome": outcome} if outcome else {}
         try:
             update = self._source.update_since(cursor)

@@ -1,5 +1,6 @@
 """The widget. All drawing happens in the browser; this side carries the page's code there and connects it."""
 
+import sys
 import uuid
 import weakref
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from gpudash.model.feed import Source
 from gpudash.notebook.pump import pump
 from gpudash.widgets import wire
 from gpudash.widgets.channel import Channel
-from gpudash.widgets.display import EarlyDisplay
+from gpudash.widgets.display import Dock, EarlyDisplay
 
 PANELS = ("overview", "memory", "streams", "settings", "system")
 SNAPSHOT_PANEL, TRACE_PANEL = "snapshot", "trace"
@@ -35,12 +36,14 @@ class Dashboard(anywidget.AnyWidget):
     _carriers: ClassVar["weakref.WeakSet[Dashboard]"] = weakref.WeakSet()
     _a_page_has_assets: ClassVar[bool] = False
 
-    def __init__(self, source: Source, panels: Sequence[str]) -> None:
+    def __init__(self, source: Source, panels: Sequence[str], *, dock: bool = False) -> None:
         self._source: Source | None = source
         self._early_display: EarlyDisplay | None = None
+        self._dock: Dock | None = None
         self._ticks = 0
         self._channel = Channel(source, self.send)
-        carries_assets = not (Dashboard._a_page_has_assets and pump.hears_during_cells)
+        has_own_frame = "google.colab" in sys.modules  # there no output can use the code that another has loaded
+        carries_assets = has_own_frame or not (Dashboard._a_page_has_assets and pump.hears_during_cells)
         model_id = uuid.uuid4().hex  # anywidget does not tell the page's code which model it runs for
         super().__init__(
             model_id=model_id,
@@ -49,13 +52,14 @@ class Dashboard(anywidget.AnyWidget):
             _backlog=self._channel.backlog(),
         )
         self._own_layout = self.layout  # a widget too, which ipywidgets would keep for ever
-        if carries_assets:
+        if carries_assets and not has_own_frame:
             for older in list(Dashboard._carriers):
                 older._assets = b""
             Dashboard._carriers.add(self)
         self.on_msg(lambda widget, content, _buffers: widget.receive(content))
         pump.attach(self.model_id, self)
-        self._early_display = EarlyDisplay(self)
+        self._dock = Dock(self) if dock else None
+        self._early_display = EarlyDisplay(self, is_docked=dock)
 
     def receive(self, content: Any) -> None:
         if content == {"do": "assets"}:
@@ -81,6 +85,8 @@ class Dashboard(anywidget.AnyWidget):
             self._assets = self._backlog = b""  # or a headless run would save them
         if self._early_display:
             self._early_display.settle()
+        if self._dock:
+            self._dock.close()
         source.close()
         super().close()
         self._own_layout.close()

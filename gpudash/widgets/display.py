@@ -1,12 +1,17 @@
 """Displays a widget the moment that it is made, yet only once in that cell, whatever the cell then does with it."""
 
-from typing import Any
+import importlib.util
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 from ipywidgets.widgets import widget as ipywidgets_internals
 
+from gpudash.model.errors import UnavailableError
 from gpudash.notebook.cells import cells
+
+_DOCKED = {"text/plain": "The dashboard is in JupyterLab's side panel. In any other host, leave out dock=True."}
 
 
 def open_widgets() -> list[Any]:
@@ -27,25 +32,49 @@ def _display_view(widget: Any, **options: Any) -> Any:
     return display(data, metadata=metadata, raw=True, **options)
 
 
+class _Clearings:
+    """Tells its listeners when the cell's output is cleared. An older ipykernel runs no display hook for that."""
+
+    def __init__(self) -> None:
+        self._listeners: list[Callable[[], None]] = []
+        self._publisher: Any = None
+
+    def listen(self, publisher: Any, listener: Callable[[], None]) -> None:
+        self._listeners.append(listener)
+        if self._publisher is None:
+            self._publisher, publisher.clear_output = publisher, self._clear_output
+
+    def forget(self, listener: Callable[[], None]) -> None:
+        self._listeners = [each for each in self._listeners if each != listener]
+        if self._publisher is not None and not self._listeners:
+            vars(self._publisher).pop("clear_output", None)
+            self._publisher = None
+
+    def _clear_output(self, *args: Any, **kwargs: Any) -> None:
+        type(self._publisher).clear_output(self._publisher, *args, **kwargs)
+        for listener in self._listeners:
+            listener()
+
+
+_clearings = _Clearings()
+
+
 class EarlyDisplay:
     """Without it, a dashboard made at the top of a training cell would appear only when training had ended."""
 
-    def __init__(self, widget: Any) -> None:
+    def __init__(self, widget: Any, *, is_docked: bool) -> None:
         self._widget = widget
         self._handle = None
-        self._publisher: Any = None
         shell: Any = get_ipython()
         if hasattr(shell, "kernel"):
-            self._publisher = shell.display_pub
-            self._handle = _display_view(widget, display_id=True)
+            self._handle = (
+                display(_DOCKED, raw=True, display_id=True) if is_docked else _display_view(widget, display_id=True)
+            )
             cells.subscribe(self, on_end=self.settle)
-            if hasattr(self._publisher, "register_hook"):
-                self._publisher.register_hook(self._notice_clearing)
+            _clearings.listen(shell.display_pub, self._notice_clearing)
 
-    def _notice_clearing(self, message: dict[str, Any]) -> dict[str, Any]:
-        if message["msg_type"] == "clear_output":
-            self._handle = None
-        return message
+    def _notice_clearing(self) -> None:
+        self._handle = None
 
     def display_again(self) -> None:
         """Not while it is on show in this cell, as for the cell's value or `display(show())`."""
@@ -63,5 +92,32 @@ class EarlyDisplay:
         self.yield_to_container()
         self._handle = None
         cells.unsubscribe(self)
-        if hasattr(self._publisher, "unregister_hook"):
-            self._publisher.unregister_hook(self._notice_clearing)
+        _clearings.forget(self._notice_clearing)
+
+
+class Dock:
+    """A panel beside the notebook in JupyterLab. There is one at a time, so running a cell again replaces it."""
+
+    _latest: ClassVar["Dock | None"] = None
+
+    @staticmethod
+    def check_installed() -> None:
+        if not importlib.util.find_spec("sidecar"):
+            raise UnavailableError("dock=True needs sidecar. Run `pip install sidecar`, and reload JupyterLab's page.")
+
+    def __init__(self, widget: Any) -> None:
+        from sidecar import Sidecar  # noqa: PLC0415 - an optional dependency
+
+        if Dock._latest:
+            Dock._latest._widget.close()
+        Dock._latest, self._widget = self, widget
+        self._panel = Sidecar(title="gpudash", anchor="split-right")
+        data, metadata = widget._repr_mimebundle_()
+        # Not `with`, whose capture of the output would wait for a busy kernel.
+        self._panel.outputs = ({"output_type": "display_data", "data": data, "metadata": metadata},)
+
+    def close(self) -> None:
+        if Dock._latest is self:
+            Dock._latest = None
+        self._panel.close()
+        self._panel.layout.close()

@@ -16,6 +16,7 @@ import psutil
 from tests.support import cannot_run, eventually
 
 TOKEN = "test-token"
+KERNEL_IS_IDLE = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 # Logged when a message reaches a widget whose start took over 2 s. The loader fetches what was missed.
 _SLOW_START = "[anywidget] Failed to initialize model."
@@ -26,6 +27,12 @@ def launch_chromium(playwright):
     if path is None and not shutil.which(path := playwright.chromium.executable_path):
         cannot_run("no Chromium: install it, run `playwright install chromium`, or set CHROMIUM to its path")
     return playwright.chromium.launch(executable_path=path, args=_QUIET)
+
+
+def write_notebook(path, *cells):
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    notebook = nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, cells)], metadata={"kernelspec": kernel})
+    nbformat.write(notebook, path)
 
 
 def free_port():
@@ -73,7 +80,7 @@ class Server:
                 survivor.kill()
 
 
-def start_lab(folder, environment, program="jupyterlab"):
+def start_lab(folder, environment, *more_options, program="jupyterlab"):
     overrides = {
         "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
         "@jupyterlab/apputils-extension/themes": {"adaptive-theme": True},
@@ -86,7 +93,7 @@ def start_lab(folder, environment, program="jupyterlab"):
     options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port={port}", f"--IdentityProvider.token={TOKEN}"]
     options += ["--LabApp.expose_app_in_browser=True", "--LabApp.extension_manager=readonly"]
     options += ["--JupyterNotebookApp.expose_app_in_browser=True"]
-    return Server([sys.executable, "-m", program, *options], folder, environment)
+    return Server([sys.executable, "-m", program, *options, *more_options], folder, environment)
 
 
 def start_serve(folder, environment, *arguments, program=(sys.executable, "-m", "gpudash")):
@@ -100,13 +107,16 @@ class Tab:
 
     def __init__(self, browser, **options):
         self.context = browser.new_context(**{"viewport": {"width": 1280, "height": 1100}} | options)
-        self.page = self.context.new_page()
-        self.page.set_default_timeout(60_000)
         self.faults, self.slow_starts, self.frames = [], [], []
+        self.context.route(lambda url: urlsplit(url).hostname not in ("127.0.0.1", None), self._refuse)
+        self.follow(self.context.new_page())
+
+    def follow(self, page):
+        self.page = page
+        self.page.set_default_timeout(60_000)
         self.page.on("console", lambda message: message.type == "error" and self._note_error(message.text))
         self.page.on("pageerror", lambda error: self._note_error(str(error)))
         self.page.on("websocket", lambda ws: ws.on("framereceived", self._note_frame))
-        self.context.route(lambda url: urlsplit(url).hostname not in ("127.0.0.1", None), self._refuse)
 
     def _note_error(self, text):
         (self.slow_starts if _SLOW_START in text else self.faults).append(text)
@@ -123,16 +133,10 @@ class Tab:
 
     def open_notebook(self, lab, *cells, page="lab/workspaces/{name}/tree/{name}.ipynb"):
         name = f"n{len(list(lab.folder.glob('*.ipynb')))}"
-        kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
-        notebook = nbformat.v4.new_notebook(
-            cells=[*map(nbformat.v4.new_code_cell, cells)], metadata={"kernelspec": kernel}
-        )
         self.path = lab.folder / f"{name}.ipynb"
-        nbformat.write(notebook, self.path)
+        write_notebook(self.path, *cells)
         self.page.goto(f"{lab.url}/{page.format(name=name)}?token={TOKEN}")
-        self.page.wait_for_function(
-            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
-        )
+        self.page.wait_for_function(KERNEL_IS_IDLE)
         self.page.evaluate("jupyterapp.shell.collapseLeft()")
 
     def run_cell(self, index):

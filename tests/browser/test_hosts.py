@@ -72,3 +72,29 @@ def test_notebook_7_draws_and_takes_clicks_during_a_cell(tab, tmp_path):
         tab.page.close()
     # Notebook 7.7 logs this on every page, with or without gpudash.
     tab.faults[:] = [fault for fault in tab.faults if "reading 'schema'" not in fault]
+
+
+@pytest.mark.since(ipykernel="7")
+def test_a_docked_dashboard_and_a_second_view_stay_live_beside_the_notebook(tab, lab, tmp_path):
+    page, training = tab.page, Training(tmp_path)
+    dock = "import gpudash\ngpudash.show('memory', 'settings', dock=True)"
+    tab.open_notebook(lab, dock, training.code, "gpudash.show('overview')", *["pass"] * 40)
+    for _ in range(2):  # the second replaces the first
+        tab.run_cell(0)
+        expect(page.get_by_text("The dashboard is in JupyterLab's side panel")).to_be_visible()
+        expect(page.locator(".jupyterlab-sidecar .gd-state")).to_have_text(["live"])
+    tab.run_cell(1)
+    page.evaluate("jupyterapp.shell.currentWidget.content.scrollToItem(42)")
+    assert_moves(tab)
+    tab.open_tab("Settings")
+    page.locator(BENCHMARK).click()
+    eventually(lambda: training.sees("cudnn.benchmark"))
+    expect(page.locator(".gpudash")).to_have_count(1)
+    training.stop()
+
+    page.locator(".lm-TabBar-tab", has_text=tab.path.name).click()
+    tab.run_cell(2)
+    page.evaluate("void jupyterapp.commands.execute('notebook:create-output-view')")
+    chart = page.locator(".jp-LinkedOutputView [data-chart=overview]")
+    first = eventually(lambda: chart.evaluate("chart => chart.data?.[0].x.at(-1)"))
+    eventually(lambda: chart.evaluate("chart => chart.data[0].x.at(-1)") > first)

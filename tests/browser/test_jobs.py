@@ -83,3 +83,22 @@ def test_a_notebook_shows_a_pid(tab, tmp_path):
         tab.trace("memory", "Allocated", f"trace.x.at(-1) > {shown['x'][-1]}")
         expect(tab.page.locator(".gd-origin")).to_contain_text(f"pid {job.pid}")
         tab.page.close()
+
+
+def test_a_question_names_its_job_and_closes_when_another_is_opened(tab, tmp_path):
+    page, script = tab.page, "import time, torch; time.sleep(200)"
+    with (
+        Running(tmp_path, "-c", script) as first,
+        Running(tmp_path, "-c", script) as second,
+        start_serve(tmp_path, on_simulator(), "--base-url", "some/prefix") as server,
+    ):
+        page.goto(f"{server.url}/some/prefix/?token={TOKEN}")
+        page.get_by_role("button", name=f"Open pid {first.pid}").click()
+        expect(page.locator(".gd-origin")).to_contain_text(f"pid {first.pid}")
+        tab.open_tab("Settings")
+        page.locator('[data-setting="deterministic_algorithms"]').select_option("error")
+        expect(page.get_by_text(f"Change it to error in pid {first.pid}?")).to_be_visible()
+        page.get_by_role("button", name=f"Open pid {second.pid}").click()
+        expect(page.get_by_text(f"settings in pid {second.pid}")).to_be_visible()
+        expect(page.get_by_role("button", name="Change anyway")).to_have_count(0)
+        page.close()

@@ -1,6 +1,7 @@
 """The page's own controls, and the widget's life in a notebook."""
 
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -160,3 +161,21 @@ def test_each_cell_gets_its_label_once_it_is_long_enough(tab, lab):
     eventually(lambda: tab.page.locator(".jp-InputPrompt").last.inner_text() == "[7]:", seconds=90)
     tab.page.locator(".gpudash").scroll_into_view_if_needed()
     expect(tab.page.locator(".textpoint").filter(has_text="time")).to_contain_text(["In[3]", "In[5]", "In[7]"])
+
+
+def test_keys_go_to_the_control_that_has_the_focus_and_not_to_the_notebook(tab, lab):
+    page = tab.page
+    tab.open_notebook(lab, "import gpudash\ngpudash.show()", "print('second')")
+    tab.run_cell(0)
+    tab.open_tab("Settings")
+    window = page.get_by_label("Time window")
+    controls = (window, page.get_by_role("tab", name="Settings"), page.get_by_role("checkbox", name="Changed only"))
+    for control in controls:
+        control.focus()
+        for key in ("m", "x", "b", "ArrowDown"):
+            page.keyboard.press(key)
+            expect(control).to_be_focused()
+    expect(window).to_have_value("300")
+    expect(page.locator(".jp-Cell")).to_have_class([re.compile("jp-CodeCell")] * 2)
+    page.keyboard.press("Control+s")
+    expect(page.get_by_text("Saving completed")).to_be_visible()

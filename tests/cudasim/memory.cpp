@@ -37,7 +37,7 @@ cudaError_t release(void* pointer) {
 EXPORT cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   ENTER;
   NEEDS_CUDA;
-  *total = context().total, *free = *total - context().used;
+  *total = context().total, *free = breaks("free") ? 0 : *total - context().used;
   return cudaSuccess;
 }
 EXPORT cudaError_t cudaMalloc(void** out, size_t size) {

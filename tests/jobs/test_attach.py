@@ -14,7 +14,7 @@ from gpudash.remote import sockets
 from gpudash.remote.attachment import attach
 from gpudash.remote.chooser import Chooser
 from tests.jobs.running import SCRIPT, Running
-from tests.support import eventually
+from tests.support import connections, eventually
 
 BENCHMARK_ON = {"do": "set", "key": "cudnn.benchmark", "value": True}
 
@@ -61,7 +61,7 @@ def test_a_viewer_gets_the_history_so_far_and_changes_settings_without_torch(job
 
 def test_the_socket_is_private_and_there_is_no_port(job, sockets_folder):
     assert stat.S_IMODE((sockets_folder / f"{job.pid}.sock").stat().st_mode) == 0o600
-    assert job.process.net_connections("inet") == []
+    assert connections(job.pid) == []
     sockets_folder.chmod(0o755)
     with pytest.raises(gpudash.UnavailableError, match="only this user"):
         gpudash.jobs()

@@ -9,13 +9,12 @@ import sys
 import urllib.request
 from urllib.parse import urlencode
 
-import psutil
 import pytest
 
 import gpudash
 from tests.browser.servers import Server, free_port
 from tests.jobs.running import SCRIPT, Running
-from tests.support import ROOT, cannot_run, eventually
+from tests.support import ROOT, cannot_run, connections, eventually
 
 MANUAL = (ROOT / "docs/prometheus.md").read_text()
 GIB = 1 << 30
@@ -53,7 +52,7 @@ def test_prometheus_scrapes_two_ranks(tmp_path):
 
         ranks = job.training_jobs(2)
         for rank in ranks:
-            listening = [link.laddr for link in psutil.Process(rank.pid).net_connections() if link.status == "LISTEN"]
+            listening = [link.laddr for link in connections(rank.pid) if link.status == "LISTEN"]
             assert listening == [("127.0.0.1", port + rank.rank)]
             text = get(f"http://127.0.0.1:{port + rank.rank}/metrics")
             subprocess.run(["promtool", "check", "metrics"], input=text, check=True)

@@ -1,6 +1,7 @@
 """Reported troubles with memory, each in a real kernel. A cell's assertion fails the test."""
 
 import nbformat
+import pytest
 from nbclient import NotebookClient
 
 from tests.support import on_simulator
@@ -65,6 +66,7 @@ def test_a_stored_traceback():
     )
 
 
+@pytest.mark.since(torch="2.10")
 def test_losses_that_keep_their_graphs():
     """pytorch_memlab#19"""
     run(

@@ -137,3 +137,16 @@ def test_the_answer_of_a_quick_command_reaches_the_page(wire):
     wire.say("good", answer=b"42")
     [(content, (_, answer))] = wire.sent
     assert (content["outcome"], answer) == (["p", 7, None], b"42")
+
+
+def test_an_outcome_that_a_host_lost_can_be_had_again_for_a_while(wire):
+    wire.run = lambda _: b"answer"
+    for is_late in (False, True):
+        wire.say("snapshot")
+        eventually(lambda: wire.channel._done)
+        wire.say("watch", behind=True)
+        assert wire.sent[0][0]["done"] == [("p", 7)]
+        wire.tick(LEASE_SECONDS + 1 if is_late else 1)
+        wire.say("repeat", of=7)
+        [(content, buffers)] = wire.sent
+        assert (content.get("outcome"), buffers[1:]) == ((None, []) if is_late else (["p", 7, None], [b"answer"]))

@@ -48,5 +48,6 @@ def test_an_unknown_panel_is_refused_with_the_choices():
         gpudash.show("memroy")
 
 
+@pytest.mark.since(torch="2.10")  # the manual shows the newer name of the allocator's setter
 def test_the_manual_of_settings_is_current():
     assert settings_manual.PATH.read_text() == settings_manual.current_text(), "run python -m tests.settings_manual"

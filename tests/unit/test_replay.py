@@ -1,7 +1,6 @@
 import csv
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 
@@ -73,7 +72,7 @@ def test_csv_has_the_history_and_export_has_every_sample(recorded, tmp_path):
 
 
 def test_a_loop_keeps_its_gpu_from_one_lap_to_the_next(monkeypatch, clock):
-    monkeypatch.setattr(replay, "time", SimpleNamespace(monotonic=clock))
+    monkeypatch.setattr(replay.clock, "now", clock)
     played = recording.read(ROOT / "tests/released/version1.gpudash")  # it begins before the GPU was found
     loop = replay.Loop(played, skipped_parts=())
     while loop.history.clock() < played.end + 5:

@@ -94,8 +94,9 @@ def _start_before_the_script() -> None:
     _start()
     for name, module in list(sys.modules.items()):
         top = name.partition(".")[0]
-        is_from_a_file = getattr(getattr(sys.modules.get(top), "__spec__", None), "has_location", False)
-        if is_from_a_file and top not in before and top not in _NEVER_HIDDEN:
+        spec = getattr(sys.modules.get(top), "__spec__", None)
+        is_loaded_from_a_file = spec and spec.has_location and not getattr(spec, "_initializing", False)
+        if is_loaded_from_a_file and top not in before and top not in _NEVER_HIDDEN:
             _finder.hidden.setdefault(top, {})[name] = module
     _finder.install()
     for modules in _finder.hidden.values():

@@ -69,7 +69,9 @@ function contents(device, telemetry, memory, raisedOoms) {
       ],
       telemetry?.missing?.used_bytes ?? `Used by all processes. This one: ${memory?.missing?.reserved_bytes ?? ours}`,
     ),
-    ...troubles(device, telemetry, raisedOoms ?? memory?.oom_count).map((text) => make("span", { class: "gd-trouble" }, text)),
+    ...troubles(device, telemetry, raisedOoms ?? memory?.oom_count).map((text) =>
+      make("span", { class: "gd-trouble" }, text),
+    ),
   ];
 }
 

@@ -90,7 +90,10 @@ export const fileName = (title, suffix) =>
  */
 export function download(content, name) {
   const href = URL.createObjectURL(new Blob([/** @type {any} */ (content)], { type: "application/octet-stream" }));
-  make("a", { href, download: name }).click();
+  // VS Code saves the file itself, and hears the click only from a link that is in the document.
+  const link = document.body.appendChild(make("a", { href, download: name, hidden: "" }));
+  link.click();
+  link.remove();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
@@ -110,21 +113,6 @@ export async function copy(text) {
     area.remove();
     return worked;
   }
-}
-
-/**
- * JupyterLab cancels these keys before a slider sees them.
- * @param {HTMLInputElement} slider
- */
-export function keepArrowKeys(slider) {
-  slider.addEventListener("keydown", (event) => {
-    const page = Math.ceil((Number(slider.max) - Number(slider.min)) / 10);
-    const steps = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, PageDown: -page, PageUp: page }[event.key];
-    if (!steps) return;
-    event.preventDefault();
-    slider.stepUp(steps);
-    slider.dispatchEvent(new Event("input"));
-  });
 }
 
 let idCount = 0;

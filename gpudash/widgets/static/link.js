@@ -4,6 +4,8 @@
 /** @import {Store} from "./store.js" */
 
 const HEARTBEAT_MS = 3000;
+const ASK_MS = 900;
+const LATE_MS = 700;
 const SILENCE_MS = 5000;
 const STEP_SECONDS = 0.45;
 
@@ -15,6 +17,10 @@ export class Link {
   #page = Math.random().toString(36).slice(2, 8);
   #lastId = 0;
   #unheardWatch = 0;
+  #lastHeardId = 0;
+  #lastWatchAt = 0;
+  /** Whether updates come only when asked for. Between cells, Colab passes on nothing else. */
+  #mustAsk = false;
   #latestTime = 0;
   #nextStep = 0;
   #lastUpdateAt = performance.now();
@@ -43,7 +49,7 @@ export class Link {
     // Unpacking is asynchronous, and updates must apply in order.
     inbox.deliver = (content, buffers) => (this.#queue = this.#queue.then(() => this.#receive(content, buffers)));
     for (const message of inbox.early.splice(0)) inbox.deliver(...message);
-    this.#timer = setInterval(() => this.#beat(), HEARTBEAT_MS);
+    this.#timer = setInterval(() => this.#beat(), ASK_MS);
     addEventListener("pagehide", this.leave);
     this.#send({ do: "hide" }); // lets the kernel drop what it kept for the first paint
   }
@@ -128,20 +134,26 @@ export class Link {
 
   #watch() {
     if (!this.#seenViews.size) return;
-    this.#unheardWatch = this.#send({ do: "watch", cursor: this.#store.cursor, behind: this.#store.hasGap });
+    const behind = this.#store.hasGap || this.#mustAsk;
+    this.#unheardWatch = this.#send({ do: "watch", cursor: this.#store.cursor, behind });
+    this.#lastWatchAt = performance.now();
   }
 
   #beat() {
+    if (this.isFinished && !this.#requests.size) return;
+    const now = performance.now();
+    this.#mustAsk ||= now - this.#lastUpdateAt > 1000 * this.#assets.slowTickSeconds + LATE_MS;
+    const isDue = now - this.#lastWatchAt > HEARTBEAT_MS - ASK_MS / 2;
     // A kernel that sends but does not hear is inside a cell, and more heartbeats would only pile up.
-    if (!this.isFinished && (!this.#unheardWatch || this.isSilent)) this.#watch();
+    if (this.#unheardWatch ? isDue && this.isSilent : isDue || this.#mustAsk) this.#watch();
     if (this.isSilent) this.#notify();
   }
 
   /**
-   * @param {{heard?: Record<string, number>, working?: [string, number][], outcome?: [string, number, string | null], failure?: string}} content
+   * @param {{heard?: Record<string, number>, working?: [string, number][], done?: [string, number][], outcome?: [string, number, string | null], failure?: string}} content
    * @param {DataView[]} buffers
    */
-  async #receive({ heard, working, outcome, failure }, [packed, answer]) {
+  async #receive({ heard, working, done, outcome, failure }, [packed, answer]) {
     this.failure = failure ?? null;
     try {
       if (packed?.byteLength) this.#apply(await this.#assets.unpack(packed));
@@ -150,13 +162,17 @@ export class Link {
     }
     this.#lastUpdateAt = performance.now();
     const heardId = heard?.[this.#page] ?? 0;
+    if (heardId === this.#lastHeardId) this.#mustAsk = false; // this answers nothing, so it came unasked
+    this.#lastHeardId = heardId;
     if (heardId >= this.#unheardWatch) this.#unheardWatch = 0;
     for (const [id, resolve] of this.#requests) {
       if (id > heardId) break;
       const isThis = (/** @type {unknown[]} */ [page, number]) => page === this.#page && number === id;
       if (working?.some(isThis)) continue;
       this.#requests.delete(id);
-      resolve(outcome && isThis(outcome) ? { refusal: outcome[2], answer } : null);
+      if (outcome && isThis(outcome)) resolve({ refusal: outcome[2], answer });
+      else if (done?.some(isThis)) this.#ask({ do: "repeat", of: id }).then(resolve);
+      else resolve(null);
     }
     if (heard && this.#store.hasGap && !this.#unheardWatch && !this.failure) this.#watch();
     this.#notify();

@@ -17,7 +17,9 @@ const urlOf = (source) => URL.createObjectURL(new Blob([source], { type: "text/j
 async function importPlotly(source) {
   const hostsPlotly = host.Plotly;
   const loaded = await import(
-    urlOf(`const module={exports:{}},define=undefined;\n${source}\nexport default module.exports;`)
+    urlOf(
+      `const module={exports:{}},exports=module.exports,define=undefined;\n${source}\nexport default module.exports;`,
+    )
   );
   host.Plotly = hostsPlotly;
   return loaded.default;

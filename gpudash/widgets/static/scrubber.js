@@ -1,6 +1,6 @@
 // Moves through a recording. The whole page then shows what it would have shown at that moment.
 
-import { keepArrowKeys, make, setText } from "./dom.js";
+import { make, setText } from "./dom.js";
 
 /** @import {Context} from "./types" */
 
@@ -32,7 +32,6 @@ export function scrubber({ store, link, view }) {
     "aria-label": "Moment in the recording",
     input: seek,
   });
-  keepArrowKeys(slider);
   const label = make("span");
   const element = make("div", { class: "gd-scrubber" }, slider, label);
   return {

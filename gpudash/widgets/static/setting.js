@@ -67,10 +67,6 @@ export class SettingControl {
     this.#input.addEventListener("input", () => (this.#isTyping = ["number", "text"].includes(this.#input.type)));
     this.#input.addEventListener("blur", () => (this.#isTyping = false));
     this.#input.addEventListener("change", () => this.#chosen());
-    // In JupyterLab, Enter alone commits nothing.
-    this.#input.addEventListener("keydown", (/** @type {KeyboardEvent} */ { key }) => {
-      if (key === "Enter" && this.#isTyping) this.#chosen();
-    });
     this.element = make(
       "div",
       { class: "gd-setting" },
@@ -135,6 +131,7 @@ export class SettingControl {
     const [setting, input, sent] = [this.#setting, this.#input, this.#sent];
     const awaitsAnswer = sent !== null && performance.now() - sent.at < ANSWER_MS;
     input.disabled = setting.value === null || !this.#context.link.accepts("set");
+    if (input.disabled) this.#question = null;
     if (!awaitsAnswer && !this.#isTyping) {
       if (input.type === "checkbox")
         Object.assign(input, { checked: setting.value === true, indeterminate: setting.value === null });
@@ -150,7 +147,8 @@ export class SettingControl {
       (reason && !reason.includes("not imported") ? sentence(reason) : null);
     setText(this.#status, waiting === null ? remark : `Pending: ${spoken(waiting)}, at ${until}.`);
     this.#withdraw.hidden = waiting === null || input.disabled;
-    setText(this.#risk, this.#question && `Change it to ${spoken(this.#question.value)}? ${this.#question.risk}`);
+    const [question, process] = [this.#question, this.#context.store.parts.get("origin")?.process];
+    setText(this.#risk, question && `Change it to ${spoken(question.value)} in ${process}? ${question.risk}`);
     setText(this.#default, `Default: ${spoken(setting.default)}.`);
     setText(this.#code, setting.code);
     this.#clear.hidden = !setting.key.startsWith("cufft.") || input.disabled;

@@ -86,7 +86,7 @@ export function settingActions({ store, link, view }) {
         presets: [],
         last_changes: [],
       };
-      whenSourceChanges([store.cursor?.[0]], close);
+      whenSourceChanges([store.cursor?.[0]], () => (close(), setText(error, null)));
       whenPresetsChange([names.join()], () => {
         const label = (/** @type {string} */ name) => sentence(name).slice(0, -1);
         presets.replaceChildren(

@@ -1,6 +1,6 @@
 // The Settings tab.
 
-import { make, setText } from "./dom.js";
+import { make, setText, whenChanged } from "./dom.js";
 import { SettingControl } from "./setting.js";
 import { settingActions } from "./setting_actions.js";
 import { torchImport } from "./torch_import.js";
@@ -65,10 +65,19 @@ export function settings(context) {
     return control;
   }
 
+  /** A question or a refusal belongs to the process that it was about. */
+  function removeControls() {
+    controls.clear();
+    groups.clear();
+    grid.replaceChildren();
+  }
+
+  const whenSourceChanges = whenChanged();
   const bar = make("div", { class: "gd-spread" }, filters, actions.buttons);
   return {
     element: make("div", { class: "gd-stacked" }, importer.element, bar, actions.element, message, empty, grid),
     draw() {
+      whenSourceChanges([store.cursor?.[0]], removeControls);
       const all = [...store.parts].filter(([name]) => name.startsWith("setting/")).map(([, setting]) => setting);
       const wanted = all.filter(
         (each) => matches(each, search.value) && (!onlyChanged.checked || each.is_changed || each.pending !== null),

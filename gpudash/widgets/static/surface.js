@@ -1,6 +1,7 @@
 // The root of a page: it has the colours, follows the theme and the width, and draws at most once a frame.
 
 import { make, setText } from "./dom.js";
+import { keepKeys } from "./keys.js";
 import { followTheme } from "./theme.js";
 
 /** @import {Assets} from "./types" */
@@ -8,8 +9,8 @@ import { followTheme } from "./theme.js";
 export class Surface {
   #frame = 0;
   #failure = make("p", { class: "gd-error", role: "alert", hidden: "" });
-  // Without that attribute, JupyterLab takes keys pressed here as commands for the cell.
-  root = make("div", { class: "gpudash", "data-lm-suppress-shortcuts": "true" }, this.#failure);
+  root = make("div", { class: "gpudash" }, this.#failure);
+  #releaseKeys = keepKeys(this.root);
   isSeen = true;
   #paint = () => {};
   redraw = () => void (this.#frame ||= requestAnimationFrame(() => this.#draw()));
@@ -31,6 +32,7 @@ export class Surface {
     host.replaceChildren(this.root);
     this.#resizes.observe(this.root);
     this.#themes.observe(document.body, { attributeFilter: ["data-jp-theme-light", "data-vscode-theme-kind"] });
+    this.#themes.observe(document.documentElement, { attributeFilter: ["theme"] });
     this.#systemTheme.addEventListener("change", this.redraw);
     this.#draw();
   }
@@ -47,6 +49,7 @@ export class Surface {
   }
 
   close() {
+    this.#releaseKeys();
     this.#resizes.disconnect();
     this.#themes.disconnect();
     this.#systemTheme.removeEventListener("change", this.redraw);

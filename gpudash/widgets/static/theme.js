@@ -3,10 +3,14 @@
 /** @param {HTMLElement} root */
 export function followTheme(root) {
   const { jpThemeLight, vscodeThemeKind } = document.body.dataset;
+  const colabTheme = document.documentElement.getAttribute("theme");
   let isDark = matchMedia("(prefers-color-scheme: dark)").matches;
   const followsSystem = document.documentElement.dataset.gpudashTheme === "system"; // set by our Voila template
   if (jpThemeLight && !followsSystem) isDark = jpThemeLight === "false";
   else if (vscodeThemeKind) isDark = !vscodeThemeKind.endsWith("light");
+  else if (colabTheme) isDark = colabTheme === "dark";
+  // VS Code puts widgets on white, whatever its theme.
+  root.classList.toggle("gd-painted", Boolean(vscodeThemeKind));
   root.dataset.theme = isDark ? "dark" : "light";
 }
 

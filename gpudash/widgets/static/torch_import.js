@@ -22,7 +22,7 @@ export function torchImport({ store, link }) {
     draw(lacksTorch) {
       // A served page's kernel runs no code of the user's, so there is no import to wait for.
       if (lacksTorch && document.body.dataset.voila && link.accepts("start_demo") && !hasAsked) importTorch();
-      element.hidden = !lacksTorch;
+      element.hidden = !lacksTorch || Boolean(store.parts.get("software")?.torch); // a notice says if it is too old
       importButton.hidden = hasAsked || !link.accepts("import_torch");
       const progress = store.parts.get("torch_import_error") ?? "Importing torch, once no cell is running…";
       setText(message, hasAsked && link.accepts("import_torch") ? progress : NOT_IMPORTED);

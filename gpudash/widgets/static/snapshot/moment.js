@@ -1,6 +1,6 @@
 // Under the timeline: its legend, and the controls that pick a moment.
 
-import { button, keepArrowKeys, make, whenChanged } from "../dom.js";
+import { button, make, whenChanged } from "../dom.js";
 import { formatBytes } from "../format.js";
 import { swatch } from "../parts.js";
 
@@ -33,7 +33,6 @@ export function momentPicker() {
     "aria-label": "Moment",
     input: () => focus.goTo(Number(slider.value)),
   });
-  keepArrowKeys(slider);
   const [keys, label] = [make("p", { class: "gd-legend" }), make("p", { role: "status" })];
   const oom = button("Next OOM", () => goToOom(focus));
   const peak = button("Peak", () => focus.goTo(focus.past.peakMoment));

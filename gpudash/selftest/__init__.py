@@ -1,0 +1,1 @@
+"""`gpudash selftest`: tries what gpudash assumes of the driver on this machine's GPU."""
