@@ -105,6 +105,8 @@ $(BIN)/python:
 
 .venv/installed-dev: $(PACKAGING) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	@# Every Jupyter server would take over a second to import it, to check URLs in its own event schemas.
+	$(BIN)/python -m pip uninstall --quiet --yes rfc3987-syntax
 	touch $@ .venv/installed
 
 .venv/has-chromium: | .venv/installed-dev

@@ -73,6 +73,6 @@ def notebook():
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         browser = launch_chromium(playwright)
         with start_lab(Path(folder), os.environ | {"PYTHONPATH": str(ROOT)}) as lab:
-            opened = Notebook(browser)
+            opened = Notebook(browser.new_context())
             opened.open_notebook(lab, "import time\nshown_at = time.time()\nimport gpudash\ngpudash.show()")
             yield opened

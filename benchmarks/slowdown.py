@@ -1,7 +1,6 @@
 """How much slower a step runs while it is watched, from short rounds that take turns with gpudash frozen."""
 
 import contextlib
-from gpudash.model.clock import sleep_until
 import random
 import threading
 import time
@@ -10,6 +9,7 @@ from unittest import mock
 from benchmarks.training import steps_per_second
 from gpudash.analysis import noise
 from gpudash.live import lifecycle, sampler
+from gpudash.model.clock import sleep_until
 from gpudash.notebook import pump
 
 BLOCKS, PAIRS_PER_BLOCK, ROUND_SECONDS = 20, 80, 0.05

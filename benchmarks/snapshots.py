@@ -76,7 +76,7 @@ def our_way(path, page):
 
 
 def redraw_milliseconds(browser, page):
-    tab = Tab(browser)
+    tab = Tab(browser.new_context())
     tab.page.goto(page.as_uri())
     tab.trace("timeline", "Reserved")
     times = []

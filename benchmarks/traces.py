@@ -57,7 +57,7 @@ def our_seconds(path):
 
 
 def zooms(browser, url):
-    tab = Tab(browser)
+    tab = Tab(browser.new_context())
     tab.page.goto(url)
     tab.page.wait_for_selector("[data-chart=kernels][aria-busy=false]")
     drawn, detailed = zip(*(tab.page.evaluate(PRESS, key) for key in "+" * 23 + "-" * 23), strict=True)

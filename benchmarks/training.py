@@ -1,13 +1,14 @@
 """The launch-bound training loop that the benchmarks watch, and a meter for the threads that watch it."""
 
 import collections
-from gpudash.model import threads as ours
 import statistics
 import threading
 import time
 from unittest import mock
 
 import torch
+
+from gpudash.model import threads as ours
 
 CPU_ROUNDS, CPU_SECONDS = 3, 10
 
@@ -59,7 +60,11 @@ def core_shares(work, prefixes=("gpudash",)):
 
     def read():
         found = [each for each in (*threading.enumerate(), *ours.running()) if each.name.startswith(prefixes)]
-        return {(each.name, each.ident): time.clock_gettime(time.pthread_getcpuclockid(each.ident)) for each in found if each.ident}
+        return {
+            (each.name, each.ident): time.clock_gettime(time.pthread_getcpuclockid(each.ident))
+            for each in found
+            if each.ident
+        }
 
     before, start = read(), time.perf_counter()
     with counting(threading.Thread, "run"), counting(ours.Thread, "_main"):

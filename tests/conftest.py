@@ -1,4 +1,5 @@
 import collections
+import os
 import tempfile
 from pathlib import Path
 
@@ -6,6 +7,9 @@ import pytest
 from hypothesis import settings
 
 from tests.support import is_older
+
+# In each of the hundreds of processes that the tests start, idle BLAS threads would spin.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -13,6 +13,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from gpudash.model import clock
 
@@ -43,7 +44,7 @@ class Thread:
 
     def __init__(self, name: str, run: Callable[[], object], *, is_listed: bool = False) -> None:
         self.name = name
-        self.native_id: int | None = None
+        self.ident: int | None = None
         self._run = run
         self._is_listed = is_listed
         self._has_ended = threading.Event()
@@ -69,7 +70,7 @@ class Thread:
             self._has_ended.wait(seconds)
 
     def _main(self) -> None:
-        _this.thread, self.native_id = self, threading.get_native_id()
+        _this.thread, self.ident = self, threading.get_ident()
         try:
             self._run()
         finally:
@@ -115,7 +116,7 @@ class _OnlyOurThreads:
         return (len(list(tasks.iterdir())) if tasks.is_dir() else len(sys._current_frames())) - len(_alive) <= 1
 
 
-_FORK_FILTER = ("ignore", _OnlyOurThreads(), DeprecationWarning, None, 0)
+_FORK_FILTER: Any = ("ignore", _OnlyOurThreads(), DeprecationWarning, None, 0)
 
 
 def _before_fork() -> None:

@@ -108,9 +108,10 @@ class Dock:
     def __init__(self, widget: Any) -> None:
         from sidecar import Sidecar  # noqa: PLC0415 - an optional dependency
 
+        self._widget: Any = widget
         if Dock._latest:
             Dock._latest._widget.close()
-        Dock._latest, self._widget = self, widget
+        Dock._latest = self
         self._panel = Sidecar(title="gpudash", anchor="split-right")
         data, metadata = widget._repr_mimebundle_()
         # Not `with`, whose capture of the output would wait for a busy kernel.

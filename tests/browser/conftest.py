@@ -8,22 +8,26 @@ expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="package")
-def browser():
-    with sync_playwright() as playwright:
-        yield launch_chromium(playwright)
+def context(tmp_path_factory):
+    profile = tmp_path_factory.getbasetemp() / "chromium"
+    with sync_playwright() as playwright, launch_chromium(playwright, profile) as opened:
+        yield opened
 
 
 @pytest.fixture
-def tab(browser):
+def tab(context):
     """Fails the test on a console error or an outside request."""
-    opened = Tab(browser)
+    earlier, opened = context.pages, Tab(context)
     yield opened
     faults = list(opened.faults)
-    opened.context.close()
+    for page in set(context.pages) - set(earlier):
+        page.close()
+    context.clear_cookies()
+    context.clear_permissions()
     assert faults == []
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def lab_server(tmp_path_factory):
     with start_lab(tmp_path_factory.mktemp("lab"), on_simulator()) as server:
         yield server

@@ -18,15 +18,22 @@ from tests.support import cannot_run, eventually
 TOKEN = "test-token"
 KERNEL_IS_IDLE = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+_LOOPBACK_ONLY = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 # Logged when a message reaches a widget whose start took over 2 s. The loader fetches what was missed.
 _SLOW_START = "[anywidget] Failed to initialize model."
 
 
-def launch_chromium(playwright):
+def launch_chromium(playwright, profile=None):
+    """With a folder for a profile it gives a context, whose caches make each page after the first much cheaper."""
     path = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
     if path is None and not shutil.which(path := playwright.chromium.executable_path):
         cannot_run("no Chromium: install it, run `playwright install chromium`, or set CHROMIUM to its path")
-    return playwright.chromium.launch(executable_path=path, args=_QUIET)
+    options = {"executable_path": path, "args": [*_QUIET, _LOOPBACK_ONLY]}
+    return (
+        playwright.chromium.launch_persistent_context(profile, **options)
+        if profile
+        else playwright.chromium.launch(**options)
+    )
 
 
 def write_notebook(path, *cells):
@@ -90,6 +97,10 @@ def start_lab(folder, environment, *more_options, program="jupyterlab"):
         path = folder / ".CONFIG" / "lab" / "user-settings" / f"{name}.jupyterlab-settings"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(settings))
+    # These two start Node.js and search the disk, for features that no test uses.
+    (folder / ".CONFIG/labconfig").mkdir()
+    (folder / ".CONFIG/labconfig/page_config.json").write_text('{"buildCheck": false}')
+    (folder / ".CONFIG/jupyter_server_config.json").write_text('{"LanguageServerManager": {"autodetect": false}}')
     options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port={port}", f"--IdentityProvider.token={TOKEN}"]
     options += ["--LabApp.expose_app_in_browser=True", "--LabApp.extension_manager=readonly"]
     options += ["--JupyterNotebookApp.expose_app_in_browser=True"]
@@ -105,17 +116,17 @@ def start_serve(folder, environment, *arguments, program=(sys.executable, "-m", 
 class Tab:
     """A page, with its console errors, its outside requests and the bytes that the kernel sent it."""
 
-    def __init__(self, browser, **options):
-        self.context = browser.new_context(**{"viewport": {"width": 1280, "height": 1100}} | options)
-        self.faults, self.slow_starts, self.frames = [], [], []
-        self.context.route(lambda url: urlsplit(url).hostname not in ("127.0.0.1", None), self._refuse)
-        self.follow(self.context.new_page())
+    def __init__(self, context, *, width=1280, height=1100):
+        self.context, self.faults, self.slow_starts, self.frames = context, [], [], []
+        self.follow(context.new_page())
+        self.page.set_viewport_size({"width": width, "height": height})
 
     def follow(self, page):
         self.page = page
         self.page.set_default_timeout(60_000)
         self.page.on("console", lambda message: message.type == "error" and self._note_error(message.text))
         self.page.on("pageerror", lambda error: self._note_error(str(error)))
+        self.page.on("requestfailed", self._note_failure)
         self.page.on("websocket", lambda ws: ws.on("framereceived", self._note_frame))
 
     def _note_error(self, text):
@@ -124,9 +135,9 @@ class Tab:
     def _note_frame(self, frame):
         self.frames.append(frame if isinstance(frame, bytes) else frame.encode())
 
-    def _refuse(self, route):
-        self.faults.append(f"outside request: {route.request.url}")
-        route.abort()
+    def _note_failure(self, request):
+        if urlsplit(request.url).hostname not in ("127.0.0.1", None):  # Chromium can reach no other host
+            self.faults.append(f"outside request: {request.url}")
 
     def updates_received(self):
         return sum(b'"heard"' in frame for frame in self.frames)

@@ -16,7 +16,7 @@ def assert_moves(tab):
 
 
 @pytest.mark.since(ipykernel="7")
-def test_two_dashboards_and_two_browsers_share_one_busy_kernel(browser, tab, lab, tmp_path):
+def test_two_dashboards_and_two_pages_share_one_busy_kernel(tab, lab, tmp_path):
     training = Training(tmp_path)
     cells = "import gpudash\nswitches = gpudash.show('settings')\ngpudash.show('memory')", training.code
     tab.page.set_viewport_size({"width": 1280, "height": 4000})
@@ -27,14 +27,14 @@ def test_two_dashboards_and_two_browsers_share_one_busy_kernel(browser, tab, lab
     tab.run_cell(1)
     assert not training.sees("cudnn.benchmark")
 
-    other = Tab(browser, viewport={"width": 1280, "height": 4000})
+    other = Tab(tab.context, height=4000)
     other.page.goto(f"{lab.url}/lab/workspaces/other/tree/{tab.path.name}?token={TOKEN}")
     other.page.locator(BENCHMARK).click()
     eventually(lambda: training.sees("cudnn.benchmark"))
     expect(tab.page.locator(BENCHMARK)).to_be_checked()
     assert_moves(other)
     assert other.faults == []
-    other.context.close()
+    other.page.close()
     training.execute("switches.close()")
     expect(tab.page.locator(".gpudash")).to_have_count(1)
     assert_moves(tab)

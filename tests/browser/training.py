@@ -4,6 +4,7 @@ import json
 
 from tests.support import eventually
 
+_KEYS = ("cudnn.benchmark", "matmul.precision", "attention.flash")
 _LOOP = """
 import json, os, time, torch
 from pathlib import Path
@@ -22,7 +23,7 @@ while not (folder / "stop").exists():
     if (order := folder / "order").exists():
         exec(order.read_text())
         order.unlink()
-    (folder / "draft").write_text(json.dumps(dict(gpudash.settings)))
+    (folder / "draft").write_text(json.dumps({{key: gpudash.settings[key] for key in {keys!r}}}))
     (folder / "draft").rename(folder / "settings")
     time.sleep(0.05)
 """
@@ -31,7 +32,7 @@ while not (folder / "stop").exists():
 class Training:
     def __init__(self, folder):
         self.folder = folder
-        self.code = _LOOP.format(folder=str(folder))
+        self.code = _LOOP.format(folder=str(folder), keys=_KEYS)
 
     def sees(self, key):
         """The value that the loop last read from torch."""

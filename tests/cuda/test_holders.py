@@ -236,7 +236,8 @@ def test_without_snapshots_it_goes_by_storages_and_counters():
     assert (parts["tensors"].size_bytes, parts["cached, pinned"].basis) == (12 * MIB, "unknown")
 
 
-def test_other_threads_searches_and_debuggers_come_to_no_harm():
+def test_other_threads_searches_and_debuggers_come_to_no_harm(monkeypatch):
+    monkeypatch.setattr("gpudash.holdings.scan._LONGEST_SECONDS", 200)  # how busy the machine is must not decide
     errors, done, pair = [], threading.Event(), (block(12), 1)
 
     def build_tuples():

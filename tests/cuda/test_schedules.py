@@ -18,7 +18,7 @@ def watch(gpus=1):
         block(1, f"cuda:{index}")
     skipping.stop()
     source = LocalSource()
-    advance(1)
+    advance(4)  # by when it has found every GPU
     return source
 
 

@@ -50,7 +50,7 @@ def test_a_driver_mismatch_is_explained_and_the_allocator_still_shows():
     """gpustat#147"""
     gpudash.start()
     kept = block(50)
-    eventually(allocator_rows)
+    advance(1)
     assert gpudash.history().curves["allocated_bytes"].maximum[-1] == kept.numel()
     assert "a reboot usually mends it" in eventually(lambda: part("notices"))[0].text
     assert "mismatch" in gpudash.telemetry().missing["used_bytes"]

@@ -9,7 +9,7 @@ import torch
 rank = int(os.environ.get("LOCAL_RANK", "0"))
 torch.cuda.set_device(rank % torch.cuda.device_count())
 model = torch.nn.Linear(256, 256).cuda()
-optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+optimizers = []  # a test adds one if it needs steps, since the first imports as much again as torch does
 side, kept, step = torch.cuda.Stream(), [], 0
 orders = Path(f"orders.{rank}")
 while True:
@@ -18,7 +18,8 @@ while True:
     with torch.cuda.stream(side):
         torch.cuda._sleep(int(1.41e9 * 0.03))
     model(torch.randn(8, 256, device="cuda")).sum().backward()
-    optimizer.step()
+    for optimizer in optimizers:
+        optimizer.step()
     if orders.exists():
         code = orders.read_text()
         orders.unlink()

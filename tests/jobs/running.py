@@ -53,6 +53,9 @@ class Running:
         eventually(lambda: self._still_running() and done.exists(), seconds=120)
         done.unlink()
 
+    def add_optimizer(self):
+        self.execute("optimizers.append(torch.optim.SGD(model.parameters(), lr=0.1))")
+
     def evaluate(self, expression, rank=0):
         self.execute(f"Path('value').write_text(repr({expression}))", rank)
         return ast.literal_eval((self.folder / "value").read_text())

@@ -44,6 +44,7 @@ def is_dropped(connection):
 
 
 def test_a_viewer_gets_the_history_so_far_and_changes_settings_without_torch(job):
+    job.add_optimizer()
     history = gpudash.history(source=job.pid)
     assert history.curves["power_watts"].times[0] < history.curves["allocated_bytes"].times[0]
     eventually(lambda: len(gpudash.history(source=job.pid).lanes) == 2)

@@ -7,6 +7,7 @@ from tests.jobs.running import SCRIPT, Running
 def test_steps_of_an_attached_job_are_captured(tmp_path):
     with Running(tmp_path, SCRIPT) as job:
         job.training_jobs()
+        job.add_optimizer()
         assert gpudash.last_trace(source=job.pid) is None
         trace = gpudash.profile_steps(2, source=job.pid)
         trace.save(tmp_path / "trace.json")

@@ -8,6 +8,7 @@ from tests.support import eventually
 def test_a_jobs_settings_and_system_can_be_read_and_changed(tmp_path):
     with Running(tmp_path, SCRIPT) as job:
         job.training_jobs()
+        job.add_optimizer()
         settings, there = gpudash.settings, {"source": job.pid}
         made = settings.update({"cudnn.benchmark": True, "cpu.flush_denormal": True}, **there)
         assert [change.key for change in made] == ["cudnn.benchmark", "cpu.flush_denormal"]

@@ -25,7 +25,9 @@ def run(*sources, **variables):
         nbformat.v4.new_code_cell(source, metadata={"tags": ["raises-exception"] * ("# raises" in source)})
         for source in (START, *sources)
     ]
-    NotebookClient(nbformat.v4.new_notebook(cells=cells), kernel_name="python3").execute(env=on_simulator(**variables))
+    NotebookClient(nbformat.v4.new_notebook(cells=cells), kernel_name="python3", shutdown_kernel="immediate").execute(
+        env=on_simulator(**variables)
+    )
     return ["".join(each.get("text") or each.get("ename", "") for each in cell.outputs) for cell in cells[1:]]
 
 
