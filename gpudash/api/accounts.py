@@ -99,6 +99,8 @@ def _last_oom_here() -> accounts.OomReport | None:
     report = sampler.ooms.report_with_holders()
     if torch_access.cuda_started() and memory.why_not_native():
         raise UnavailableError(f"The {memory.backend_name()} allocator does not report its OOMs.")
+    if reason := sampler.ooms.why_unexplained:
+        raise UnavailableError(f"The last OOM has no report: {reason}.")
     return report
 
 

@@ -1,5 +1,7 @@
 """Cells, and regions of the user's own, with what each did to memory."""
 
+import contextlib
+
 from gpudash.api.blocks import BlockOrDecorator
 from gpudash.api.paths import PathLike
 from gpudash.api.sampling import history
@@ -20,7 +22,7 @@ class _Region(BlockOrDecorator):
         self._label = label
         self._open: list[tuple[SpanWatch, OpenSpan] | None] = []
 
-    # Compiled code gets the same graph with a region as without, and so the region is not measured there.
+    # One that was made outside compiled code can still be entered inside it.
     def __enter__(self) -> None:
         if not is_being_traced():
             call_untraced(self._begin)
@@ -46,6 +48,8 @@ class _Region(BlockOrDecorator):
 
 def mark(label: str) -> _Region:
     """Labels a region on the graphs, as a `with` block or a decorator. Without the sampler it does nothing."""
+    if is_being_traced():  # Dynamo can carry this across a graph break, and a class of ours it cannot
+        return contextlib.nullcontext()  # type: ignore[return-value]
     if not isinstance(label, str) or not label:
         raise InvalidArgumentError(f'A region needs a label, such as mark("eval"), not {briefly(label)}.')
     return _Region(label[:_LONGEST_LABEL])

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable
 
-from gpudash.backend import features, memory, torch_access
+from gpudash.backend import features, main_thread, memory, torch_access
 from gpudash.backend.custom_pools import custom_pools
 from gpudash.model.errors import InvalidArgumentError, UnavailableError, briefly
 from gpudash.model.snapshot import HistoryStatus
@@ -40,6 +40,7 @@ class AllocationHistory:
         self._holders: set[object] = set()
         self._entries = DEFAULT_ENTRIES
         self._is_queued = False
+        self._stop_on_main_thread = main_thread.Errand(self._stop_if_unheld)
         self._unwatch: Callable[[], None] | None = None
 
     @property
@@ -104,8 +105,13 @@ class AllocationHistory:
     def release(self, holder: object) -> None:
         with self._lock:
             self._holders.discard(holder)
-            if not self._holders and not custom_pools.why_unsafe():  # otherwise the pool's own thread stops it
-                self._stop()
+            self._stop_if_unheld()
+            if self.is_ours and not self._holders:  # beside a custom pool, this thread may not
+                self._stop_on_main_thread.queue()
+
+    def _stop_if_unheld(self) -> None:
+        if not self._holders and not (self.is_ours and custom_pools.why_unsafe()):
+            self._stop()
 
     def _stop(self) -> None:
         """Also when the user starts or stops a recording, so that theirs begins clean and is never ours to end."""

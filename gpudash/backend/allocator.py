@@ -51,6 +51,10 @@ def has_private_pools() -> bool:
     return any(tuple(segment["segment_pool_id"]) != _DEFAULT_POOL for segment in segments)
 
 
+def _reserved(index: int) -> int:
+    return int(torch_access.memory_stats(index)["reserved_bytes"]["all"]["current"])
+
+
 def empty_cache(index: int) -> dict[int, int]:
     """Gives the bytes that each device got back. Torch empties the caches of all devices at once.
 
@@ -60,14 +64,16 @@ def empty_cache(index: int) -> dict[int, int]:
         raise UnavailableError(f"This process has no cache on cuda:{index}: it has not used that GPU.")
     torch = torch_access.load()
     gate.install()
-    with gate as clear, custom_pools:
+    with gate as clear:
         used = torch_access.used_devices()
         if not clear or is_any_capturing():
             raise UnavailableError("A CUDA graph is being captured, and emptying the cache would ruin it. Try again.")
         try:
             torch.cuda.set_device(index)
-            before = {each: torch.cuda.memory_reserved(each) for each in used}
-            torch.cuda.empty_cache()
+            before = {each: _reserved(each) for each in used}
+            custom_pools.call(torch.cuda.empty_cache)
+        except UnavailableError:
+            raise
         except RuntimeError as error:
             raise UnavailableError(f"torch refused to empty the cache: {first_line(error)}") from None
-        return {each: max(0, int(before[each] - torch.cuda.memory_reserved(each))) for each in used}
+        return {each: max(0, before[each] - _reserved(each)) for each in used}

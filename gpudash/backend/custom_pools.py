@@ -12,10 +12,12 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from gpudash.model import threads
 from gpudash.model.errors import UnavailableError
+
+T = TypeVar("T")
 
 _VARIABLE = "GPUDASH_TRUST_POOLS"
 REASON = (
@@ -25,11 +27,11 @@ REASON = (
 
 
 class CustomPools:
-    """As a `with` block it guards a call that takes the allocator's mutex, and raises if that call is not safe."""
+    """Knows which threads have made such pools. Every call that takes the allocator's mutex goes through `call`."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._makers: set[int | None] = set()
+        self._makers: set[threading.Thread] = set()
         self._plain: weakref.WeakSet[Any] = weakref.WeakSet()
         self._unhook: Callable[[], None] | None = None
 
@@ -44,7 +46,7 @@ class CustomPools:
                 # Torch cannot say whether an existing pool has an allocator, so each that we did not see made counts.
                 pools = (each for each in gc.get_referrers(cuda.MemPool) if issubclass(type(each), cuda.MemPool))
                 if not self._makers and any(pool not in self._plain for pool in pools):
-                    self._makers.add(threading.main_thread().ident)
+                    self._makers.add(threading.main_thread())
 
     def _hook(self, pool_class: Any) -> Callable[[], None]:
         original = pool_class.__init__
@@ -55,7 +57,7 @@ class CustomPools:
                 self._plain.add(pool)
             else:
                 with self._lock:  # waits for a reading that has passed its check
-                    self._makers.add(threading.get_ident())
+                    self._makers.add(threading.current_thread())
             original(pool, *args, **kwargs)
 
         def unhook() -> None:
@@ -75,18 +77,17 @@ class CustomPools:
         """Why the calling thread may not read the allocator."""
         if not self._unhook and threads.current():
             self.install()
-        if self._makers and self._makers != {threading.get_ident()} and os.environ.get(_VARIABLE) != "1":
-            return REASON
-        return None
+        if not self._makers or os.environ.get(_VARIABLE) == "1":
+            return None
+        is_the_maker = not threads.current() and self._makers == {threading.current_thread()}
+        return None if is_the_maker else REASON
 
-    def __enter__(self) -> None:
-        self._lock.acquire()
-        if reason := self.why_unsafe():
-            self._lock.release()
-            raise UnavailableError(f"The allocator cannot be read: {reason}.")
-
-    def __exit__(self, *_: object) -> None:
-        self._lock.release()
+    def call(self, function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+        """Raises `UnavailableError` if the call is not safe on this thread."""
+        with self._lock:
+            if reason := self.why_unsafe():
+                raise UnavailableError(f"The allocator cannot be read: {reason}.")
+            return function(*args, **kwargs)
 
     def _after_fork(self) -> None:
         self._lock = threading.RLock()

@@ -66,19 +66,25 @@ def _watts(milliwatts: int) -> float:
 
 
 _graphics: dict[str, tuple[float, list[Any]]] = {}
-"""By device, when the list of graphics processes is next due, and the last one."""
+"""By device, when the last list of graphics processes expires, and that list."""
+_wants_graphics: set[str] = set()
 
 
 def _graphics_processes(card: nvml.Card, device: Device) -> list[Any]:
-    """The call is slow and its answer seldom changes. So it is made once a minute, by a node's first rank."""
-    due, running = _graphics.get(device.key, (math.inf if identity.local_rank() else -math.inf, []))
-    if clock.now() >= due:
-        try:
-            running = nvml.call("nvmlDeviceGetGraphicsRunningProcesses", card.handle)
-        except nvml.NvmlError as error:
-            if error.code not in (nvml.NOT_SUPPORTED, *nvml.TOO_NEW):
-                raise
-        _graphics[device.key] = (math.inf if identity.local_rank() else clock.now() + _GRAPHICS_SECONDS, running)
+    """The call is slow and its answer seldom changes. So unasked it is made once a minute, by a node's first rank."""
+    expires, running = _graphics.get(device.key, (-math.inf, []))
+    if device.key not in _wants_graphics:
+        if clock.now() < expires:
+            return running
+        if identity.local_rank():
+            return []
+    _wants_graphics.discard(device.key)
+    try:
+        running = nvml.call("nvmlDeviceGetGraphicsRunningProcesses", card.handle)
+    except nvml.NvmlError as error:
+        if error.code not in (nvml.NOT_SUPPORTED, *nvml.TOO_NEW):
+            raise
+    _graphics[device.key] = (clock.now() + _GRAPHICS_SECONDS, running)
     return running
 
 
@@ -196,7 +202,7 @@ def latest(device: Device, max_age_seconds: float = _STALE_SECONDS) -> Telemetry
 
 def read(device: Device) -> Telemetry:
     """A fresh reading, or as much of one as NVML gives within a second."""
-    _graphics[device.key] = (-math.inf, [])
+    _wants_graphics.add(device.key)
     request(device, everything=True)
     if reader := _readers.get(device.key):
         reader.worker.wait(_PATIENCE_SECONDS)

@@ -140,8 +140,7 @@ def attach_oom_observer(observer: Callable[[int, int, int, int], None]) -> None:
 
 
 def clear_cublas_workspaces() -> None:
-    with custom_pools:
-        load()._C._cuda_clearCublasWorkspaces()
+    custom_pools.call(load()._C._cuda_clearCublasWorkspaces)
 
 
 def allocator_settings_setter() -> str:
@@ -161,29 +160,24 @@ def device_properties() -> list[Any]:
 
 def memory_stats(index: int) -> dict[str, Any]:
     """Needs CUDA started. What `memory_stats_as_nested_dict` gives, without parsing the device each time."""
-    with custom_pools:
-        stats: dict[str, Any] = load()._C._cuda_memoryStats(index)
+    stats: dict[str, Any] = custom_pools.call(load()._C._cuda_memoryStats, index)
     return stats
 
 
 def memory_history_is_on() -> bool:
     """Needs CUDA started, or it segfaults, and the native allocator."""
-    with custom_pools:
-        return bool(load()._C._cuda_isHistoryEnabled())
+    return bool(custom_pools.call(load()._C._cuda_isHistoryEnabled))
 
 
 def memory_snapshot(*, with_history: bool) -> dict[str, Any]:
     """Needs CUDA started and the native allocator."""
-    with custom_pools:
-        if with_history:
-            return dict(load().cuda.memory._snapshot())
-        if lacks(features.SNAPSHOT_WITHOUT_HISTORY):
-            snapshot = dict(load().cuda.memory._snapshot())
-            return snapshot | {"device_traces": [[] for _ in snapshot["device_traces"]]}
-        # Torch drops a reference to each item of this tuple. Before Python 3.12, False has only some thousands, and
-        # losing the last aborts the process: after five hours, at one snapshot a second.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(False))
-        return dict(load()._C._cuda_memorySnapshot((0, 0, False)))
+    if with_history or lacks(features.SNAPSHOT_WITHOUT_HISTORY):
+        snapshot = dict(custom_pools.call(load().cuda.memory._snapshot))
+        return snapshot if with_history else snapshot | {"device_traces": [[] for _ in snapshot["device_traces"]]}
+    # Torch drops a reference to each item of this tuple. Before Python 3.12, False has only some thousands, and
+    # losing the last aborts the process: after five hours, at one snapshot a second.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(False))
+    return dict(custom_pools.call(load()._C._cuda_memorySnapshot, (0, 0, False)))
 
 
 def start_memory_history(entries: int) -> None:
@@ -192,9 +186,9 @@ def start_memory_history(entries: int) -> None:
         options["skip_actions"] = ["snapshot"]  # or our own polling would push the entries out
     if not lacks(features.HISTORY_ANNOTATIONS):
         options["global_record_annotations"] = True  # this may not be the thread that trains
-    with custom_pools:
-        # The stacks of frees cost as much again as those of allocations, and nothing shows them.
-        load().cuda.memory._record_memory_history(context="alloc", stacks="python", max_entries=entries, **options)
+    record = load().cuda.memory._record_memory_history
+    # The stacks of frees cost as much again as those of allocations, and nothing shows them.
+    custom_pools.call(record, context="alloc", stacks="python", max_entries=entries, **options)
 
 
 def stop_memory_history() -> None:

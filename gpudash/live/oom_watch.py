@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from gpudash.analysis import breakdown, oom
 from gpudash.backend import allocator, devices, ipython_access, memory, telemetry, torch_access
 from gpudash.backend.allocation_history import allocation_history
+from gpudash.backend.custom_pools import custom_pools
 from gpudash.backend.oom_observer import is_allocators_message, observer
 from gpudash.backend.settings import allocator_options
 from gpudash.live.history import History
@@ -84,7 +85,10 @@ class OomWatch:
         self._lock = threading.RLock()
         self.raised: Counter[int] = Counter()
         """By device, the OOMs that reached Python. Those that a library caught in C++ are only in torch's counter."""
-        self._heard: _Capture | None = None
+        self.why_unexplained: str | None = None
+        """Why the last OOM has no report."""
+        self._heard: _Capture | str | None = None
+        """The last failure, or why it could not be looked at."""
         self._is_unraised = False
         self._earlier_error_id = 0
         self._latest: _Capture | None = None
@@ -114,6 +118,9 @@ class OomWatch:
         return self._tokens >= 1 and not allocation_history.why_no_polling()
 
     def allocation_failed(self, index: int, size: int, limit: int, free: int) -> None:
+        if reason := custom_pools.why_unsafe():
+            self._heard, self._signature, self._is_unraised = reason, (), True
+            return
         stats, stack, now = torch_access.memory_stats(index), _stack(), self._history.clock()
         levels = (stats[level]["all"]["current"] for level in ("allocated_bytes", "reserved_bytes"))
         signature = (index, size, limit, free, stack, *levels)
@@ -132,10 +139,13 @@ class OomWatch:
         self._signature, self._is_unraised = signature, True
 
     def error_raised(self) -> None:
-        if self._is_unraised and (capture := self._heard):
-            self._is_unraised, self._latest = False, capture
-            capture.count += 1
-            self.raised[capture.device] += 1
+        heard, self._is_unraised = self._heard if self._is_unraised else None, False
+        if isinstance(heard, str):
+            self._latest, self.why_unexplained = None, heard
+        elif heard:
+            self._latest, self.why_unexplained = heard, None
+            heard.count += 1
+            self.raised[heard.device] += 1
 
     def _look_for_wrapped_error(self) -> None:
         """TorchScript and some extensions pass an OOM on as a plain `RuntimeError`. We see that if it is uncaught."""

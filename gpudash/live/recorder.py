@@ -54,7 +54,7 @@ class _File:
     """A recording's file, unbuffered, so that a forked child has nothing of ours to flush."""
 
     def __init__(self, path: Path, header: bytes, *, is_new: bool) -> None:
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL * is_new | getattr(os, "O_BINARY", 0)
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL * is_new | getattr(os, "O_BINARY", 0)
         self._opened = Descriptor(os.open(path, flags, 0o666))
         # Writes go through a duplicate, since a low number could be closed and reused between a check and a write.
         self._duplicate = self._opened
@@ -94,7 +94,10 @@ def _open(path: Path, header: bytes, *, overwrite: bool) -> _File:
     if locks.is_claimed(path):
         raise ExistingFileError(f"{path} is being recorded to by another process. Choose another name.")
     with replacing(path, overwrite=True) as draft:
-        return _File(draft, header, is_new=False)
+        if draft is path:  # a pipe, which must be opened only once
+            return _File(path, header, is_new=False)
+        draft.write_bytes(header)
+    return _File(path, b"", is_new=False)
 
 
 _recorders: "weakref.WeakSet[Recorder]" = weakref.WeakSet()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from gpudash.backend import devices, memory, torch_access
+from gpudash.backend.custom_pools import custom_pools
 from gpudash.live import allocator_watch
 from gpudash.live.history import History
 from gpudash.model.feed import Span
@@ -80,7 +81,7 @@ class SpanWatch:
             text=span.text,
             start_time=span.start,
             duration_seconds=round(now - span.start, 3),
-            missing=dict.fromkeys(("change_bytes", "peak_bytes"), _NO_GPU),
+            missing=dict.fromkeys(("change_bytes", "peak_bytes"), custom_pools.why_unsafe() or _NO_GPU),
         )
         ended = [self._measured(timed, span, key, counters) for key, counters in after.items()] or [timed]
         with self._lock:

@@ -21,6 +21,8 @@ from gpudash.model import clock
 _FAULTS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL")
 _BLOCKED = signal.valid_signals() - {getattr(signal, name, None) for name in _FAULTS}
 
+_WARNS_OF_FORKS = sys.version_info >= (3, 12)
+
 _alive: set["Thread"] = set()
 _this = threading.local()
 
@@ -121,7 +123,7 @@ _FORK_FILTER: Any = ("ignore", _OnlyOurThreads(), DeprecationWarning, None, 0)
 
 def _before_fork() -> None:
     """The filter goes in each time, because a program can reset the filters or put its own first."""
-    if _alive:
+    if _WARNS_OF_FORKS and _alive:
         warnings.filters[:] = [_FORK_FILTER, *(each for each in warnings.filters if each is not _FORK_FILTER)]  # type: ignore[index]
 
 

@@ -16,7 +16,7 @@ from gpudash.live import lifecycle
 from gpudash.live.sampler import Sampler
 from gpudash.model import clock
 from gpudash.model.errors import UnavailableError, first_line
-from gpudash.model.units import MIB, format_bytes
+from gpudash.model.units import MIB, format_bytes, format_change
 
 _TEST_BYTES = 128 * MIB
 _WATCH_SECONDS = 2.5  # every job of the sampler runs in that time
@@ -146,13 +146,15 @@ def nvml_against_torch(target: Target) -> str:
     if problem := nvml.inventory.get().problem:
         raise _NotCheckedError(f"There are no figures to compare: {problem}.")
     _expect(device.nvml_index is not None, f"NVML lists no GPU with the UUID that CUDA gives, {device.uuid}.")
+    before = telemetry.read(device).used_bytes
     kept = _block(_TEST_BYTES)
     seen = breakdown.driver_view(telemetry.read(device), has_context=True)
     free, total = torch.cuda.mem_get_info()
-    if isinstance(seen.used, str):
+    if before is None or isinstance(seen.used, str):
         raise _NotCheckedError(f"NVML gives no memory figures: {seen.used}.")
     both = f"NVML has {format_bytes(seen.used)} in use and CUDA {format_bytes(total - free)}"
-    _expect(abs(seen.used - (total - free)) < kept.numel() + 0.01 * total, f"{both}. Is another job growing?")
+    rise = f"A tensor of {format_bytes(kept.numel())} changed NVML's figure by {format_change(seen.used - before)}"
+    _expect(abs(seen.used - before - kept.numel()) < kept.numel() / 4, f"{rise}. {both}. Is another job growing?")
     split = breakdown.split_outside(torch.cuda.memory_reserved(), seen)
     if isinstance(split, str):
         return f"{both}. This process's share is not known: {split}."

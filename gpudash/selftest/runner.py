@@ -12,9 +12,20 @@ from gpudash.model.errors import UnavailableError, UnknownDeviceError
 from gpudash.model.result import table
 from gpudash.model.units import printable
 from gpudash.model.version import __version__
-from gpudash.selftest.checks import CHECKS, Outcome, Target
+from gpudash.selftest.checks import CHECKS, Outcome, Target, run_check
 
 _CHECK_SECONDS = 120
+# The checks are of torch as it comes, and are no job to publish.
+_LEFT_OUT = (
+    "CUDA_LAUNCH_BLOCKING",
+    "GPUDASH_RUN",
+    "PYTORCH_ALLOC_CONF",
+    "PYTORCH_CUDA_ALLOC_CONF",
+    "PYTORCH_NO_CUDA_MEMORY_CACHING",
+)
+# The current folder is left off the path, since a module there could have the name of one that torch needs.
+_START_CHILD = "import sys; sys.path[:] = filter(None, sys.path); from gpudash.selftest.runner import child; child()"
+_OUTCOME = "gpudash's outcome: "
 _ON_SIMULATOR = "This GPU is simulated, so these results say nothing of a real driver."
 
 
@@ -64,20 +75,27 @@ def _describe_machine(index: int) -> dict[str, str | None]:
 
 
 def _run_in_child(name: str, target: Target) -> Outcome:
-    command = [sys.executable, "-m", "gpudash.selftest", name, str(target.index), *["fill"] * target.may_fill]
-    # The checks are of the native allocator as it comes, and are no job to publish.
-    left_out = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "GPUDASH_RUN")
-    environment = {variable: value for variable, value in os.environ.items() if variable not in left_out}
+    command = [sys.executable, "-c", _START_CHILD, name, str(target.index), *["fill"] * target.may_fill]
+    environment = {variable: value for variable, value in os.environ.items() if variable not in _LEFT_OUT}
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))  # gpudash may be run from a checkout
     try:
-        child = subprocess.run(
+        ended = subprocess.run(
             command, env=environment, capture_output=True, errors="replace", timeout=_CHECK_SECONDS, check=False
         )
     except subprocess.TimeoutExpired:
         return Outcome(name, "failed", f"It hung, and was ended after {_CHECK_SECONDS} s.")
-    if child.returncode:
-        last_words = child.stderr.strip().rpartition("\n")[2]
-        return Outcome(name, "failed", f"Its process ended with status {child.returncode}. {last_words}")
-    return Outcome(**json.loads(child.stdout.strip().rpartition("\n")[2]))
+    _, found, rest = ended.stdout.rpartition(_OUTCOME)
+    if ended.returncode or not found:
+        last_words = ended.stderr.strip().rpartition("\n")[2]
+        return Outcome(name, "failed", f"Its process ended with status {ended.returncode}. {last_words}")
+    return Outcome(**json.loads(rest.partition("\n")[0]))
+
+
+def child() -> None:
+    """The process for one check. Libraries can print before and after it, so its outcome has a prefix."""
+    name, index, *options = sys.argv[1:]
+    outcome = run_check(name, Target(int(index), may_fill="fill" in options))
+    sys.stdout.write(f"{_OUTCOME}{json.dumps(outcome._asdict())}\n")
 
 
 def run(target: Target) -> Report:

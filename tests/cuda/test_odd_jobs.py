@@ -104,12 +104,16 @@ def compiled_code(graphs):
         with gpudash.mark("block"):
             return inner(x.sin()) + 1
 
+    @torch.compiler.disable(recursive=False)  # so Dynamo still looks at each function that the OOM calls
+    def run_out():
+        with contextlib.suppress(torch.OutOfMemoryError):
+            torch.empty(1 << 40, device="cuda")
+
     def broken(x):
         x = x * 2
         with gpudash.mark("around a break"):
             print("a graph break")
-        with contextlib.suppress(torch.OutOfMemoryError):
-            block(1 << 20)
+        run_out()
         return x
 
     for function, options in ((whole, {"fullgraph": True}), (inner, {"fullgraph": True}), (broken, {})):
@@ -224,3 +228,31 @@ def test_a_job_does_the_same_watched_and_unwatched(job, tmp_path):
     for aspect, value in run_in_a_fork(job, tmp_path / "watched", is_watched=True).items():
         assert value == unwatched.pop(aspect), aspect
     assert not unwatched
+
+
+@pytest.mark.parametrize("has_a_break", [False, True])
+def test_compiled_code_has_the_same_graphs_with_regions_as_without(has_a_break):
+    import torch
+
+    def operations_with(region, decorator):
+        def step(x):
+            @decorator("nested")
+            def inner(y):
+                return y.tanh()
+
+            x = inner(x)
+            with region("step"):
+                y = x.sin().cos()
+                if has_a_break:
+                    print(end="")
+                return y.exp() + 1
+
+        graphs = []
+        torch._dynamo.reset()
+        compiled(step, graphs, fullgraph=not has_a_break)(torch.ones(2, device="cuda"))
+        return [re.findall(r"\.(tanh|sin|cos|exp)\(", each) for each in graphs]
+
+    gpudash.start()
+    plain = operations_with(lambda _: contextlib.nullcontext(), lambda _: lambda function: function)
+    assert operations_with(gpudash.mark, gpudash.mark) == plain
+    assert len(plain) == 1 + has_a_break

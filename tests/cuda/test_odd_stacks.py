@@ -17,6 +17,7 @@ from gpudash.model.threads import Thread, running
 from tests.clock import advance
 from tests.cuda.allocators import python_allocator, swap_allocator
 from tests.cuda.helpers import block, calls_to, keep_busy, on_another_thread, part
+from tests.cuda.test_oom import fail
 from tests.support import MIB, eventually
 
 CALLS = [
@@ -84,8 +85,26 @@ def test_with_a_python_backed_pool_only_its_own_thread_reads_the_allocator(is_wa
     assert (gpudash.memory().allocated_bytes, gpudash.streams()[0].busy_share) == (kept.numel(), 0)
     on_another_thread(lambda: elsewhere.update(refusals_of_every_call()))
     assert all("could then deadlock" in elsewhere[name] for name in ("snapshot", "holders", "page empty_cache"))
+    on_another_thread(lambda: fail(9000))
+    with pytest.raises(gpudash.UnavailableError, match=r"has no report.*could then deadlock"):
+        gpudash.last_oom()
+    source = LocalSource()
+    source.run({"do": "record_allocations", "on": True})
+    on_another_thread(lambda: source.run({"do": "record_allocations", "on": False}))
+    eventually(lambda: not torch._C._cuda_isHistoryEnabled())
     os.environ["GPUDASH_TRUST_POOLS"] = "1"
     eventually(lambda: part(f"memory/{key}").allocated_bytes == kept.numel())
+
+
+@pytest.mark.simulator
+def test_a_thread_that_gets_the_id_of_a_pools_maker_is_not_taken_for_it():
+    import torch
+
+    gpudash.start()
+    pools, reasons = [block(1)], []
+    on_another_thread(lambda: pools.append(torch.cuda.MemPool(python_allocator())))
+    on_another_thread(lambda: reasons.append(gpudash.memory().missing["allocated_bytes"]))
+    assert "could then deadlock" in reasons[0]
 
 
 def test_a_plain_pool_costs_no_figure():

@@ -92,6 +92,19 @@ def test_a_script_gets_its_own_modules_from_a_path_that_it_adds(tmp_path):
     assert recording.read(tmp_path / "run.gpudash").flaw is None
 
 
+def test_a_script_can_reload_a_module_or_load_one_by_hand(tmp_path):
+    script = """
+import importlib, importlib.util, logging
+logging.basicConfig()
+print(importlib.reload(logging).root.handlers)
+spec = importlib.util.find_spec("selectors")
+module = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(module)
+print(module.EVENT_READ)
+"""
+    assert same_either_way(tmp_path, script) == (0, "[]\n1\n", "")
+
+
 def test_a_script_shares_the_modules_that_gpudash_has_loaded(tmp_path):
     script = "import pathlib, gpudash.live.recorder as ours; print(ours.Path is pathlib.Path)"
     assert finish(tmp_path, *RUN, "-c", script) == (0, "True\n", "")
@@ -173,7 +186,8 @@ def test_the_first_file_that_every_python_runs_is_in_the_oldest_syntax():
 def test_python_warns_of_a_fork_only_if_the_script_has_threads_of_its_own(tmp_path):
     """Python 3.12 and later give the warning. On an older one the script gives it in the same words."""
     script = """
-import os, sys, threading, warnings
+import os, sys, threading, warnings, gpudash.model.threads
+gpudash.model.threads._WARNS_OF_FORKS = True
 def fork():
     if not os.fork():
         os._exit(0)

@@ -2,7 +2,6 @@ import csv
 import errno
 import gzip
 import json
-import os
 import pickle
 import subprocess
 import sys
@@ -159,7 +158,7 @@ def test_a_write_that_fails_halfway_leaves_the_old_file(tmp_path, monkeypatch):
     (path := tmp_path / "old").write_text("precious")
     with pytest.raises(gpudash.FileAccessError, match="No space left"):
         write_csv(rows(), path, overwrite=True)
-    monkeypatch.setattr(os, "write", lambda *_: list(rows()))
+    monkeypatch.setattr(type(path), "write_bytes", lambda *_: list(rows()))
     with pytest.raises(gpudash.FileAccessError, match="No space left"):
         gpudash.record(path, overwrite=True)
     assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("old", "precious")]

@@ -52,15 +52,15 @@ def _for_each_gpu(
 def _fraction(index: int) -> float:
     if not torch_access.has_context(index):  # setting it makes one, and on an older torch so does asking
         return float(allocator_options.from_environment().get("per_process_memory_fraction", 1))
-    with custom_pools, torch_access.on_device(index):
-        return float(torch_access.load().cuda.get_per_process_memory_fraction(index))
+    with torch_access.on_device(index):
+        return float(custom_pools.call(torch_access.load().cuda.get_per_process_memory_fraction, index))
 
 
 def _set_fraction(index: int, fraction: float) -> None:
     if threads.current() and not torch_access.has_context(index):
         raise RuntimeError("this process has not used a GPU yet, and it would get a context on one that it may not use")
-    with custom_pools, torch_access.on_device(index):
-        torch_access.load().cuda.set_per_process_memory_fraction(fraction, index)
+    with torch_access.on_device(index):
+        custom_pools.call(torch_access.load().cuda.set_per_process_memory_fraction, fraction, index)
 
 
 def cufft_plans(index: int) -> Any:

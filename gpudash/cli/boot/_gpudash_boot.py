@@ -54,11 +54,13 @@ class _Finder:
         if spec and is_awaited:
             self._follow_cuda(spec)
         elif spec and spec.origin == getattr(self.hidden[name][name].__spec__, "origin", None):
-            spec.loader = _Loader(spec.loader, lambda _: self._reveal(name), creates=False)  # type: ignore[assignment]
+            spec.loader = _Loader(spec.loader, lambda empty: self._reveal(name, empty), creates=False)  # type: ignore[assignment]
         return spec
 
-    def _reveal(self, name: str) -> None:
-        sys.modules.update(self.hidden[name])
+    def _reveal(self, name: str, empty: ModuleType) -> None:
+        """An import gives what is in `sys.modules`. A program that loads the module by hand keeps `empty`."""
+        sys.modules.update(self.hidden.pop(name, {}))
+        vars(empty).update(vars(sys.modules[name]))
 
     def _follow_cuda(self, spec: ModuleSpec) -> None:
         real = spec.loader
