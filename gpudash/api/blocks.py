@@ -32,4 +32,6 @@ class BlockOrDecorator(abc.ABC):
             with self._for_one_call():
                 return function(*args, **kwargs)
 
+        # Dynamo counts recompiles by code object, so wrappers that shared one would share its limit.
+        decorated.__code__ = decorated.__code__.replace(co_name=decorated.__name__)
         return decorated

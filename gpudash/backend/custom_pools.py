@@ -38,7 +38,7 @@ class CustomPools:
     def install(self) -> None:
         """Notes the pools that exist, and every one that is made from now on. It does nothing until torch is there."""
         cuda: Any = sys.modules.get("torch.cuda")
-        if self._unhook or not hasattr(cuda, "MemPool"):
+        if self._unhook or not isinstance(getattr(cuda, "MemPool", None), type):
             return
         with self._lock:
             if not self._unhook:

@@ -15,9 +15,9 @@ _HOST_PID_NAMESPACE = "pid:[4026531836]"  # the kernel's PROC_PID_INIT_INO
 _NAME_SECONDS = 10
 _FOREIGN_PID = "NVML gives the host's pids, which mean nothing in this container"
 
-if sys.platform == "linux":
+if sys.platform == "linux" and hasattr(psutil, "_psplatform"):
     # psutil looks itself up in `sys.modules`, where under `gpudash run` it is hidden, or is the script's own psutil.
-    psutil._psplatform.get_procfs_path = lambda: psutil.PROCFS_PATH  # type: ignore[attr-defined]
+    psutil._psplatform.get_procfs_path = lambda: psutil.PROCFS_PATH
 
 
 @functools.cache
@@ -35,7 +35,7 @@ def _has_gpu_open(pid: int) -> bool:
         return False
 
 
-def _short_command(process: psutil.Process) -> str:
+def _short_command(process: "psutil.Process") -> str:
     """`python train.py`, without the arguments: they can hold secrets, and recordings get shared."""
     name, arguments = process.name(), process.cmdline()[1:]
     if not name.startswith(("python", "pt_main_thread")):

@@ -37,7 +37,8 @@ def why_too_old(version: object) -> str | None:
 def imported() -> ModuleType | None:
     """Torch of any age, unless it is not imported or another thread is still importing it."""
     module = sys.modules.get("torch")
-    return None if module is None or getattr(module.__spec__, "_initializing", False) else module
+    is_real = isinstance(module, ModuleType) and hasattr(module, "__version__")  # tests put mocks there
+    return module if is_real and not getattr(getattr(module, "__spec__", None), "_initializing", False) else None
 
 
 def loaded() -> ModuleType | None:
@@ -79,7 +80,7 @@ def is_rocm() -> bool:
 def is_being_traced() -> bool:
     """Whether Dynamo is reading the calling code. It takes this for a constant, and leaves out what that rules out."""
     is_compiling = getattr(getattr(sys.modules.get("torch"), "compiler", None), "is_dynamo_compiling", None)
-    return is_compiling is not None and is_compiling()
+    return is_compiling is not None and is_compiling() is True
 
 
 def why_cuda_is_off() -> str | None:

@@ -39,7 +39,11 @@ class Worker:
                 self._wanted.set()
             if self._thread is None:
                 self._thread = threads.Thread(self._name, self._serve)
-                self._thread.start()
+                try:
+                    self._thread.start()
+                except RuntimeError:  # Python 3.12 starts no thread once the main one has ended
+                    self._thread = None
+                    self._idle.set()
 
     @property
     def busy_seconds(self) -> float:

@@ -23,7 +23,7 @@ from voila.app import Voila
 
 from gpudash.api.opening import read
 from gpudash.live import recording
-from gpudash.model.errors import InvalidArgumentError, UnavailableError, briefly
+from gpudash.model.errors import InvalidArgumentError, UnavailableError
 
 _HOST = "127.0.0.1"
 _USUAL_PORTS = range(8866, 8916)
@@ -90,8 +90,10 @@ def _open_in_browser(url: str, folder: Path) -> None:
 
 
 def _checked_base_url(given: str) -> str:
-    if not re.fullmatch(r"[\w.~@%/-]*", given, re.ASCII):
-        raise InvalidArgumentError(f"--base-url takes a path such as /user/ada/gpudash/, not {briefly(given)}.")
+    if odd := re.search(r"[^\w.~@%/-]|(?<![^/])\.\.?(?![^/])", given, re.ASCII):
+        raise InvalidArgumentError(
+            f"--base-url cannot have {odd[0]!r} there. It takes a path such as /user/ada/gpudash/, percent-encoded."
+        )
     return "/" + "".join(f"{part}/" for part in given.split("/") if part)
 
 

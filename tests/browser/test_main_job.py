@@ -81,6 +81,7 @@ def test_in_firefox(lab, tmp_path):
     assert errors == []
 
 
+@pytest.mark.since(notebook="6")
 @pytest.mark.before(notebook="7")
 def test_in_the_classic_notebook(tab, tmp_path):
     page, training = tab.page, Training(tmp_path)

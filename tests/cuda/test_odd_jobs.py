@@ -198,7 +198,7 @@ def run_in_a_fork(job, folder, *, is_watched):
     folder.mkdir()
     if child := os.fork():
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        output = re.sub(r"(?m)^\[?[WE]\d{4} [\d:.]+", "", (folder / "output").read_text())  # torch's logs have times
+        output = re.sub(r"(?m)^\[?[WE]\d{4} [\d:.]+|0x\w+", "", (folder / "output").read_text())  # times, addresses
         assert (folder / "state").exists(), f"exit status {status}: {output}"
         return json.loads((folder / "state").read_text()) | {"output": output, "exit": status}
     try:
@@ -256,3 +256,13 @@ def test_compiled_code_has_the_same_graphs_with_regions_as_without(has_a_break):
     plain = operations_with(lambda _: contextlib.nullcontext(), lambda _: lambda function: function)
     assert operations_with(gpudash.mark, gpudash.mark) == plain
     assert len(plain) == 1 + has_a_break
+
+
+def test_decorated_functions_do_not_share_one_recompile_limit():
+    import torch
+
+    graphs = []
+    for number in range(12):
+        function = gpudash.mark("step")(eval(f"lambda x: x + {number}"))
+        compiled(function, graphs, fullgraph=True)(torch.ones(2))
+    assert len(graphs) == 12

@@ -189,9 +189,8 @@ def test_a_machine_with_another_accelerator_gets_one_line(name, monkeypatch):
 @pytest.mark.simulator
 @pytest.mark.before_torch
 def test_a_torch_that_is_too_old_is_never_called_and_gets_one_line():
-    sys.modules["torch"] = types.SimpleNamespace(
-        __spec__=None, __version__="2.4.1+cu121", version=types.SimpleNamespace(hip=None)
-    )
+    old = sys.modules["torch"] = types.ModuleType("torch")
+    old.__version__, old.version = "2.4.1+cu121", types.SimpleNamespace(hip=None)
     gpudash.start()
     assert "older than 2.6" in refusals_of_every_call()["snapshot"]
     [notice] = part("notices")

@@ -207,3 +207,13 @@ def test_a_malformed_command_is_refused_with_our_own_error(capfd):
     assert refusals > 100
     let_every_job_run()
     assert capfd.readouterr() == ("", "")
+
+
+def test_nvml_is_read_again_after_a_thread_could_not_be_started(monkeypatch, capfd):
+    def refuse(*_):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("_thread.start_new_thread", refuse)
+        assert gpudash.devices() == []
+    assert (gpudash.telemetry().total_bytes > 0, capfd.readouterr()) == (True, ("", ""))

@@ -94,15 +94,36 @@ def test_a_script_gets_its_own_modules_from_a_path_that_it_adds(tmp_path):
 
 def test_a_script_can_reload_a_module_or_load_one_by_hand(tmp_path):
     script = """
-import importlib, importlib.util, logging
+import importlib, importlib.util, logging, sys
 logging.basicConfig()
 print(importlib.reload(logging).root.handlers)
 spec = importlib.util.find_spec("selectors")
 module = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(module)
 print(module.EVENT_READ)
+spec = importlib.util.find_spec("json")
+spec.loader = importlib.util.LazyLoader(spec.loader)
+lazy = sys.modules["json"] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(lazy)
+print(lazy.dumps([1]))
 """
-    assert same_either_way(tmp_path, script) == (0, "[]\n1\n", "")
+    assert same_either_way(tmp_path, script) == (0, "[]\n1\n[1]\n", "")
+
+
+def test_a_script_that_mocks_torch_ends_in_silence(tmp_path):
+    script = """
+import sys, time, gpudash
+from unittest.mock import MagicMock
+sys.modules["torch"] = sys.modules["torch.cuda"] = MagicMock()
+print(gpudash.mark("step")(len)("ab"))
+time.sleep(0.5)
+"""
+    assert same_either_way(tmp_path, script) == (0, "2\n", "")
+
+
+def test_a_job_runs_with_its_own_psutil_on_pythonpath(tmp_path):
+    (tmp_path / "psutil.py").write_text("THEIRS = 1")
+    assert finish(tmp_path, *RUN, "-c", "import psutil; print(psutil.THEIRS)", PYTHONPATH=tmp_path) == (0, "1\n", "")
 
 
 def test_a_script_shares_the_modules_that_gpudash_has_loaded(tmp_path):

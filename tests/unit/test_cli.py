@@ -42,6 +42,7 @@ def test_a_failure_is_one_line_and_a_non_zero_status(tmp_path):
             (["serve", tmp_path / "notes.txt"], "not a gpudash recording"),
             (["serve", "--port", taken.getsockname()[1]], "already in use"),
             (["serve", "--token", ""], "cannot be empty"),
+            (["serve", "--base-url", "/a/../b"], "cannot have '..'"),
             (["serve", "--port", "x"], "--port"),
         ]:
             failed = run(*arguments)

@@ -58,9 +58,11 @@ class _Finder:
         return spec
 
     def _reveal(self, name: str, empty: ModuleType) -> None:
-        """An import gives what is in `sys.modules`. A program that loads the module by hand keeps `empty`."""
-        sys.modules.update(self.hidden.pop(name, {}))
-        vars(empty).update(vars(sys.modules[name]))
+        modules = self.hidden.pop(name, None) or {name: sys.modules[name]}
+        # An import gives what it then finds in `sys.modules`. A program that loads a module by hand keeps `empty`.
+        if not getattr(empty.__spec__, "_initializing", False):
+            vars(empty).update(vars(modules.pop(name)))
+        sys.modules.update(modules)
 
     def _follow_cuda(self, spec: ModuleSpec) -> None:
         real = spec.loader
