@@ -137,7 +137,7 @@ def _driver_parts(reserved: int, driver: Driver) -> list[Part]:
     used, free, total = driver.used, driver.free, driver.total
     if not isinstance(split, str) and split.unowned:
         note = "Used, and in no listed process's share: the driver's, or a process in another container."
-        parts.append(_part("no process's", split.unowned, note, is_derived=True))
+        parts.append(_part("unowned", split.unowned, note, is_derived=True))
     if isinstance(split, str) and isinstance(used, int) and used >= reserved:
         parts.append(_part("outside or other", used - reserved, "The two above together.", is_derived=True))
     if isinstance(used, int) and isinstance(free, int) and isinstance(total, int) and total > used + free:

@@ -11,7 +11,7 @@ from ipywidgets.widgets import widget as ipywidgets_internals
 from gpudash.model.errors import UnavailableError
 from gpudash.notebook.cells import cells
 
-_DOCKED = {"text/plain": "The dashboard is in JupyterLab's side panel. In any other host, leave out dock=True."}
+_DOCKED = {"text/plain": "The dashboard is in JupyterLab's side panel.\nIn any other host, leave out dock=True."}
 
 
 def open_widgets() -> list[Any]:

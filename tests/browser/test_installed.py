@@ -29,11 +29,11 @@ def commit_working_tree(repository):
 
 def make_environment(folder):
     """It borrows our dependencies, which are gigabytes, but neither our gpudash nor its template."""
-    run(sys.executable, "-m", "venv", folder, cwd=folder.parent)
+    run(sys.executable, "-m", "venv", "--without-pip", folder, cwd=folder.parent)
     [packages] = folder.glob("lib/*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     shared = Path(sys.prefix, "share/jupyter")
-    shutil.copytree(shared, folder / "share/jupyter", ignore=shutil.ignore_patterns("gpudash"))
+    shutil.copytree(shared, folder / "share/jupyter", ignore=shutil.ignore_patterns("gpudash", "lab"))
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])

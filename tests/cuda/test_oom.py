@@ -176,7 +176,7 @@ def test_what_no_process_owns_is_blamed_on_no_process():
     report = gpudash.last_oom()
     assert (report.cause, known_sum(report.breakdown)) == ("capacity", 8192 * MIB)
     for found in (report.breakdown, gpudash.breakdown()):
-        assert (found["other processes"].size_bytes, found["no process's"].size_bytes) == (0, 127 * MIB)
+        assert (found["other processes"].size_bytes, found["unowned"].size_bytes) == (0, 127 * MIB)
     assert report.breakdown["tensors"].size_bytes == kept.numel()
 
 
