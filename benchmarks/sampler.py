@@ -45,7 +45,8 @@ def main():
     rate = sum(when >= start for when in gpudash.history(0).curves["allocated_bytes"].times) / (time.time() - start)
     print(f"allocator samples: {rate:.1f} a second (target 10)")
     print(f"its profile: {profile(step)}")
-    print(slowdown_report(step))
+    if "--quick" not in sys.argv:  # this takes three minutes
+        print(slowdown_report(step))
 
 
 if __name__ == "__main__":

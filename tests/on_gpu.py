@@ -22,7 +22,7 @@ def steps(folder):
         "selftest": (["-m", "gpudash", "selftest", "--fill-memory"], 90),
         "demo": (["-m", "gpudash.demo", folder / "demo.gpudash"], 110),
         "tests": (["-m", "pytest", "tests/cuda", "-v", "-m", "not simulator", "-p", "no:cacheprovider"], 240),
-        "sampler": (["-m", "benchmarks.sampler"], 120),
+        "sampler": (["-m", "benchmarks.sampler", "--quick"], 120),
     }
 
 

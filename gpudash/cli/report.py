@@ -70,7 +70,7 @@ def gather(*, with_system: bool) -> Report:
         published: list[Job] = jobs()
     except GpudashError as error:
         published, notices = [], [*notices, Notice(level="warning", text=str(error))]
-    if with_system and not torch_access.why_too_old(installed["torch"]):
+    if with_system := with_system and not torch_access.why_too_old(installed["torch"]):
         with warnings_ignored():  # torch's, which say what the report does
             if trouble := _why_cuda_does_not_start():
                 notices.append(Notice(level="warning", text=trouble))

@@ -246,7 +246,7 @@ def test_a_click_sets_no_memory_fraction_before_a_gpu_is_used():
 
 
 @pytest.mark.environment(PYTORCH_CUDA_ALLOC_CONF="large_segment_size_mb:12,expandable_segments:True")
-@pytest.mark.since(torch="2.11")
+@pytest.mark.since(torch="2.14")  # 2.11 has the option, but 2.13 expands segments only where NVML has fabric calls
 def test_another_large_segment_size_is_followed():
     import torch
 

@@ -92,7 +92,7 @@ def test_without_nvml_the_allocators_parts_and_the_oom_remain():
     kept = block(5000)
     found = gpudash.breakdown()
     assert (found.total_bytes, found["free"].basis, found["tensors"].size_bytes) == (None, "unknown", kept.numel())
-    if torch.__version__ >= "2.13":  # 2.11 needs NVML to report an OOM, and fails an assertion of its own
+    if torch.__version__ >= "2.14":  # an older one needs NVML to report an OOM, and fails an assertion of its own
         fail(5000)
         assert gpudash.last_oom().cause == "capacity"
 
