@@ -33,5 +33,5 @@ class BlockOrDecorator(abc.ABC):
                 return function(*args, **kwargs)
 
         # Dynamo counts recompiles by code object, so wrappers that shared one would share its limit.
-        decorated.__code__ = decorated.__code__.replace(co_name=decorated.__name__)
+        decorated.__code__ = decorated.__code__.replace(co_name=decorated.__name__)  # type: ignore[attr-defined]
         return decorated
