@@ -33,7 +33,7 @@ def make_environment(folder):
     [packages] = folder.glob("lib/*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     shared = Path(sys.prefix, "share/jupyter")
-    shutil.copytree(shared, folder / "share/jupyter", ignore=shutil.ignore_patterns("gpudash", "lab"))
+    shutil.copytree(shared, folder / "share/jupyter", ignore=shutil.ignore_patterns("gpudash"))
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])

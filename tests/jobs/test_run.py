@@ -137,6 +137,8 @@ def test_a_script_that_stops_gpudash_is_told_what_that_ends(tmp_path):
 def test_kill_9_costs_the_recording_at_most_two_seconds(tmp_path):
     with Running(tmp_path, "--record", "run.gpudash", SCRIPT) as job:
         job.training_jobs()
+        job.execute("started = time.time()")
+        eventually(lambda: job.evaluate("time.time() - started") > 3)  # longer than may be lost
         job.order("Path('when').write_text(str(time.time())); os.kill(os.getpid(), 9)")
         job.process.wait(60)
     history = gpudash.history(source=tmp_path / "run.gpudash")

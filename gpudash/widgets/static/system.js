@@ -51,9 +51,9 @@ export function system(context) {
   async function read() {
     [isAsking, isStale] = [true, false];
     const { refusal, value } = await link.fetchJson({ do: "system" });
+    if (value?.markdown !== answer?.markdown) setText(copier, "Copy as Markdown");
     [answer, isAsking] = [value, false];
     setText(error, refusal);
-    setText(copier, "Copy as Markdown");
     /** @type {Result[]} */
     const sections = answer?.system.sections ?? [];
     const found = sections.flatMap(({ facts }) => facts).filter(({ warning }) => warning);
