@@ -18,7 +18,7 @@ _servers = {}
 
 @functools.cache
 def real_gpu_count():
-    if os.environ.get("GPUDASH_TEST_ON") == "simulator":
+    if os.environ.get("GPUDASH_TEST_ON") == "simulator" or "libcudasim" in os.environ.get("LD_PRELOAD", ""):
         return 0
     count = "import torch; print(torch.cuda.device_count())"
     return int(subprocess.run([sys.executable, "-c", count], capture_output=True, check=True).stdout)
