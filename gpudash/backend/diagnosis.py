@@ -43,6 +43,11 @@ def is_rocm() -> bool:
     return bool(torch.version.hip if torch else _build().get("hip"))
 
 
+def finds_no_gpu(inventory: nvml.Inventory) -> bool:
+    """NVML lists only NVIDIA's GPUs, so under ROCm its finding none says nothing."""
+    return inventory.no_gpu and not is_rocm()
+
+
 def _other_accelerator(torch: ModuleType) -> str | None:
     """By what torch was built for, since asking for an XPU would start its runtime."""
     if torch.backends.cuda.is_built():

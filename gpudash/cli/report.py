@@ -42,9 +42,7 @@ def _start_cuda(outcome: "queue.SimpleQueue[str | None]") -> None:
 def _why_cuda_does_not_start() -> str | None:
     """On a thread, because a broken driver can hang, and that is when this command is run."""
     try:
-        if not torch_access.load().backends.cuda.is_built() or (
-            nvml.inventory.get().no_gpu and not diagnosis.is_rocm()
-        ):
+        if not torch_access.load().backends.cuda.is_built() or diagnosis.finds_no_gpu(nvml.inventory.get()):
             return None
     except GpudashError as error:
         return str(error)

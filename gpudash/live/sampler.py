@@ -191,7 +191,7 @@ class Sampler:
         if state != self._surveyed:
             self._surveyed = state
             self.devices = devices.join(inventory)
-            self.found_no_gpu = inventory.no_gpu and not self.devices and not diagnosis.is_rocm()
+            self.found_no_gpu = not self.devices and diagnosis.finds_no_gpu(inventory)
             self.history.put("devices", self.devices)
             for device in self.devices:
                 new = AllocatorWatch(self.history, device, self.ooms.raised, counts_from_zero=self._began_before_cuda)

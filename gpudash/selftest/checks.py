@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from gpudash.analysis import breakdown
 from gpudash.api.profiling import profile
-from gpudash.backend import devices, driver, nvml, streams, telemetry, torch_access
+from gpudash.backend import devices, diagnosis, driver, nvml, streams, telemetry, torch_access
 from gpudash.backend.stream_probe import StreamProbe
 from gpudash.live import lifecycle
 from gpudash.live.sampler import Sampler
@@ -53,12 +53,12 @@ def _expect(holds: object, otherwise: str) -> None:
 
 
 def _need_nvidias_driver() -> None:
-    if torch_access.load().version.hip:
+    if diagnosis.is_rocm():
         raise _NotCheckedError("This torch is built for ROCm, where gpudash does not call the driver.")
 
 
-def is_simulated(index: int) -> bool:
-    return "Simulated GPU" in torch_access.device_properties()[index].name
+def is_simulated(gpu_name: str) -> bool:
+    return "Simulated GPU" in gpu_name
 
 
 def _use(target: Target) -> Any:
@@ -197,7 +197,7 @@ def kernel_capture(target: Target) -> str:
         for _ in range(3):
             torch.ones(8, device="cuda")
     count = sum(each.runs for each in trace.kernels())
-    if not count and is_simulated(target.index):
+    if not count and is_simulated(torch_access.device_properties()[target.index].name):
         raise _NotCheckedError("The simulator runs no kernels, so a capture has none.")
     _expect(count >= 3, f"Three kernels ran, and the capture has {count}. CUPTI may not support this GPU or driver.")
     return f"A capture of three kernels has {count}."

@@ -12,7 +12,7 @@ from gpudash.model.errors import UnavailableError, UnknownDeviceError
 from gpudash.model.result import table
 from gpudash.model.units import printable
 from gpudash.model.version import __version__
-from gpudash.selftest.checks import CHECKS, Outcome, Target, run_check
+from gpudash.selftest.checks import CHECKS, Outcome, Target, is_simulated, run_check
 
 _CHECK_SECONDS = 120
 # The checks are of torch as it comes, and are no job to publish.
@@ -40,7 +40,7 @@ class Report:
 
     @property
     def note(self) -> str | None:
-        return _ON_SIMULATOR if "Simulated GPU" in (self.machine["gpu"] or "") else None
+        return _ON_SIMULATOR if is_simulated(self.machine["gpu"] or "") else None
 
     def as_json(self) -> str:
         checks = [each._asdict() for each in self.outcomes]

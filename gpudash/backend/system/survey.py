@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gpudash.backend import main_thread, nvml, torch_access
+from gpudash.backend import diagnosis, main_thread, nvml, torch_access
 from gpudash.backend.settings import values
 from gpudash.backend.settings.spec import Values
 from gpudash.backend.system import environment, table
@@ -12,7 +12,7 @@ from gpudash.model.units import format_field
 
 
 def _may_have_gpu() -> bool:
-    return torch_access.is_rocm() or not nvml.inventory.get().no_gpu
+    return not diagnosis.finds_no_gpu(nvml.inventory.get())
 
 
 def _why_not(needs: Needs) -> str | None:
