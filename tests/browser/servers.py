@@ -150,6 +150,14 @@ class Tab:
         self.page.wait_for_function(KERNEL_IS_IDLE)
         self.page.evaluate("jupyterapp.shell.collapseLeft()")
 
+    def wait_for_restored_dashboard(self):
+        """Reloads if ipywidgets gave up just as the widget came, which `page.js` prevents only in Voila."""
+        gave_up = self.page.get_by_text("Error displaying widget: model not found")
+        self.page.locator(".gpudash").or_(gave_up).first.wait_for()
+        if gave_up.count():
+            self.faults[:] = [fault for fault in self.faults if "widget model not found" not in fault]
+            self.page.reload()
+
     def run_cell(self, index):
         """Returns at once."""
         self.page.evaluate(

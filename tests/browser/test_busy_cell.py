@@ -102,6 +102,7 @@ def test_a_reload_keeps_the_history(tab, lab, training):
     tab.page.evaluate("jupyterapp.commands.execute('docmanager:save')")
     for _ in ("during the cell", "after it"):
         tab.page.reload()
+        tab.wait_for_restored_dashboard()
         tab.page.get_by_label("Time window").select_option("5 min")
         tab.open_tab("Memory")
         shown = tab.trace("memory", "Allocated", MOVES)["x"]

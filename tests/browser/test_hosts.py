@@ -29,6 +29,7 @@ def test_two_dashboards_and_two_pages_share_one_busy_kernel(tab, lab, tmp_path):
 
     other = Tab(tab.context, height=4000)
     other.page.goto(f"{lab.url}/lab/workspaces/other/tree/{tab.path.name}?token={TOKEN}")
+    other.wait_for_restored_dashboard()
     other.page.locator(BENCHMARK).click()
     eventually(lambda: training.sees("cudnn.benchmark"))
     expect(tab.page.locator(BENCHMARK)).to_be_checked()

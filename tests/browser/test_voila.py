@@ -10,6 +10,12 @@ from gpudash.demo.source import RECORDING
 from tests.browser.servers import TOKEN, Server, start_serve
 from tests.support import ROOT, eventually, on_simulator
 
+# ipywidgets' first wait for the widget is then also its last, and the widget arrives during it, as on a slow machine.
+LONG_WAITS = """
+const setTimer = setTimeout;
+window.setTimeout = (run, ms, ...given) => setTimer(run, ms === 100 && !window.gpudashLoads ? 3000 : ms, ...given);
+"""
+
 
 def test_the_demo_runs_and_the_kernel_ends_with_its_tab(tab, tmp_path):
     page = tab.page
@@ -84,3 +90,11 @@ def test_a_served_recording_is_read_only_and_its_text_stays_text(tab, tmp_path):
         expect(page.locator('[data-setting="cudnn.benchmark"]')).to_be_disabled()
         expect(page.locator(".gpudash :is(img, a)")).to_have_count(0)
         page.close()
+
+
+def test_a_widget_that_arrives_just_as_ipywidgets_gives_up_on_it_is_shown(tab, tmp_path):
+    tab.page.add_init_script(LONG_WAITS)
+    with start_serve(tmp_path, on_simulator()) as server:
+        tab.page.goto(f"{server.url}/?token={TOKEN}")
+        expect(tab.page.locator(".gd-state")).to_have_text("live")
+        tab.page.close()

@@ -21,3 +21,24 @@ addEventListener("pagehide", () => {
   if (voilaHasAsked || !kernelId) return;
   navigator.sendBeacon(`${baseUrl}voila/api/shutdown/${kernelId}`, new URLSearchParams({ _xsrf: xsrfToken() ?? "" }));
 });
+
+// ipywidgets looks for an output's widget every 100 ms for 2 s, but not after the last wait. If all widgets have been
+// restored by then, it shows "model not found" for good. So the restore is made to end after that wait.
+/** @param {any} manager */
+function delayEndOfRestore(manager) {
+  const makeModel = manager.new_model.bind(manager);
+  manager.new_model = async (/** @type {unknown[]} */ ...given) => {
+    const model = await makeModel(...given);
+    await new Promise((resolve) => setTimeout(resolve, 100));
+    return model;
+  };
+}
+
+// Voila assigns this once it has started.
+Object.defineProperty(window, "jupyterapp", {
+  configurable: true,
+  set(app) {
+    Object.defineProperty(window, "jupyterapp", { value: app, writable: true });
+    app.widgetManagerPromise?.promise.then(delayEndOfRestore);
+  },
+});
