@@ -4,8 +4,8 @@ BIN := .venv/bin
 PACKAGING := pyproject.toml $(wildcard voila_templates/gpudash/*)
 CPU_TORCH ?= $(error Set CPU_TORCH to what installs a CPU build: a wheel, or pip's arguments)
 SIMULATED := $(BIN)/python -m tests.cudasim
-# Most tests spend much of their time waiting, so there are more workers than cores.
-PYTEST := -m pytest --numprocesses 4 --dist worksteal
+# Tests spend part of their time waiting, so there is one more worker than CI has cores.
+PYTEST := -m pytest --numprocesses 3 --dist loadgroup
 UV := .tools/bin/uv
 
 export PATH := $(PATH):$(CURDIR)/.tools/bin
@@ -110,8 +110,8 @@ $(BIN)/python:
 	touch $@ .venv/installed
 
 .venv/has-chromium: | .venv/installed-dev
-	test -n "$$CHROMIUM" || command -v chromium || command -v google-chrome || $(BIN)/playwright install chromium \
-		|| echo "No Chromium, so the browser tests will be skipped."
+	test -n "$$CHROMIUM" || command -v chromium-headless-shell || command -v chromium || command -v google-chrome \
+		|| $(BIN)/playwright install chromium || echo "No Chromium, so the browser tests will be skipped."
 	touch $@
 
 node_modules: package-lock.json

@@ -6,12 +6,21 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.support import is_older
+from tests.support import ROOT, is_older
 
 # In each of the hundreds of processes that the tests start, idle BLAS threads would spin.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT / "tests/startup")]))
 
 
+def _share_out(tests):
+    """Only two workers start browsers and servers, and only two start fork servers. More would only repeat that."""
+    for folder in ("browser", "cuda"):
+        for number, test in enumerate(each for each in tests if each.path.parent.name == folder):
+            test.add_marker(pytest.mark.xdist_group(f"{folder}-{number % 2}"))
+
+
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
 def pytest_collection_modifyitems(config, items):
     """A test of what an older package lacks is deselected, since in CI a skip means that something is missing."""
 
@@ -23,6 +32,8 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[test for test in items if not applies(test)])
     items[:] = filter(applies, items)
+    if hasattr(config, "workerinput"):
+        _share_out(items)
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -41,16 +41,18 @@ def on_simulator(**variables):
     return inherited | simulator | {name: str(value) for name, value in variables.items()}
 
 
-def pause():
-    time.sleep(0.02)
+def pause(waited_seconds):
+    """Longer as the wait goes on, since some probes take CPU from what they wait for."""
+    time.sleep(min(0.02 + waited_seconds / 10, 0.3))
 
 
 def eventually(probe, seconds=20):
     """The first true answer. The limit only ends a test that would hang."""
-    deadline = time.monotonic() + seconds
+    started = time.monotonic()
     while not (answer := probe()):
-        assert time.monotonic() < deadline, f"still {answer!r} after {seconds} s"
-        pause()
+        waited = time.monotonic() - started
+        assert waited < seconds, f"still {answer!r} after {seconds} s"
+        pause(waited)
     return answer
 
 

@@ -17,6 +17,7 @@ from tests.support import cannot_run, eventually
 
 TOKEN = "test-token"
 KERNEL_IS_IDLE = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
+_BROWSERS = ("chromium-headless-shell", "chromium", "google-chrome")  # the first takes the least CPU
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 _LOOPBACK_ONLY = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 # Logged when a message reaches a widget whose start took over 2 s. The loader fetches what was missed.
@@ -25,10 +26,10 @@ _SLOW_START = "[anywidget] Failed to initialize model."
 
 def launch_chromium(playwright, profile=None):
     """With a folder for a profile it gives a context, whose caches make each page after the first much cheaper."""
-    path = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
+    path = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, _BROWSERS)), None)
     if path is None and not shutil.which(path := playwright.chromium.executable_path):
         cannot_run("no Chromium: install it, run `playwright install chromium`, or set CHROMIUM to its path")
-    options = {"executable_path": path, "args": [*_QUIET, _LOOPBACK_ONLY]}
+    options = {"executable_path": path, "args": [*_QUIET, _LOOPBACK_ONLY, "--disable-gpu"]}
     return (
         playwright.chromium.launch_persistent_context(profile, **options)
         if profile
@@ -147,7 +148,7 @@ class Tab:
         self.path = lab.folder / f"{name}.ipynb"
         write_notebook(self.path, *cells)
         self.page.goto(f"{lab.url}/{page.format(name=name)}?token={TOKEN}")
-        self.page.wait_for_function(KERNEL_IS_IDLE)
+        self.page.wait_for_function(KERNEL_IS_IDLE, polling=100)
         self.page.evaluate("jupyterapp.shell.collapseLeft()")
 
     def wait_for_restored_dashboard(self):

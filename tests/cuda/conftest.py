@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import subprocess
 import sys
 import time
@@ -42,7 +43,7 @@ def pytest_pyfunc_call(pyfuncitem):
     if (kind := (is_simulated, imports_torch)) not in _servers:
         environment = on_simulator() if is_simulated else dict(os.environ)
         _servers[kind] = ForkServer(pyfuncitem.config.rootpath, environment, imports_torch=imports_torch)
-    _servers[kind].run(pyfuncitem.nodeid, variables)
+    _servers[kind].run(re.sub(r"@cuda-\d$", "", pyfuncitem.nodeid), variables)  # xdist appends its group
     return True
 
 
@@ -56,4 +57,4 @@ def _skipping_clock(monkeypatch):
     """While `eventually` waits, the sampler's time passes many times faster."""
     if IN_CHILD in os.environ:
         skipping.install(monkeypatch)
-        monkeypatch.setattr(support, "pause", lambda: (skipping.advance(0.2), time.sleep(0.01)))
+        monkeypatch.setattr(support, "pause", lambda _: (skipping.advance(0.2), time.sleep(0.01)))
