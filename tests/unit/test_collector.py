@@ -3,10 +3,12 @@ import gc
 from gpudash.backend import collector
 from tests.cuda.helpers import succeeds_in_a_fork
 
+MORE_THAN_THRESHOLD = max(50_000, 2 * gc.get_threshold()[0])
+
 
 def collects():
     before = gc.get_stats()
-    kept = [[] for _ in range(50_000)]
+    kept = [[] for _ in range(MORE_THAN_THRESHOLD)]
     return bool(kept) and gc.get_stats() != before
 
 
