@@ -5,6 +5,8 @@ Collecting garbage among torch's objects would take a third of its import, and a
 
 import atexit
 import gc
+import sys
 
-gc.set_threshold(100_000)
-atexit.register(gc.freeze)
+if not sys.flags.dev_mode:  # a test of the exit needs the real one, whose collections warn of unclosed files
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
