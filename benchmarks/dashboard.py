@@ -28,7 +28,7 @@ def main():
             browser, kernel = page.browser_share(f"print(cpu_report(step, {THREADS}))")
             print(f"{title}: browser {browser:.1%} of a core; kernel {kernel}")
 
-        page.execute("gpudash.notebook.pump._LONG_CELL_SECONDS = 0")  # the calls below stand for one long cell
+        page.execute("gpudash.notebook.sender._LONG_CELL_SECONDS = 0")  # the calls below stand for one long cell
         page.page.evaluate(COUNT_REDRAWS)
         page.frames.clear()
         start = time.monotonic()

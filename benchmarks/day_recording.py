@@ -10,10 +10,11 @@ import time
 from pathlib import Path
 
 from benchmarks.long_run import SERIES
-from gpudash.api.sampling import open_recording
+from gpudash.api.connecting import open_recording
+from gpudash.commands.table import Seek
 from gpudash.demo.source import RECORDING
-from gpudash.live.history import History
-from gpudash.live.recorder import Scribe
+from gpudash.histories.store import HistoryStore
+from gpudash.recording.recorder import RecordingEncoder
 from gpudash.widgets.wire import pack
 
 DAY_SECONDS = 24 * 60 * 60
@@ -23,12 +24,12 @@ noise = random.Random(0)
 def write_day(path):
     parts = dict(open_recording(RECORDING).update_since(None).parts)
     key, now = parts["devices"][0]["key"], 1.8e9
-    history, scribe = History(lambda: now), Scribe()
+    history, encoder = HistoryStore(lambda: now), RecordingEncoder()
     for name, part in parts.items():
         history.put(name, part)
     memory, telemetry, streams = (parts[f"{kind}/{key}"] for kind in ("memory", "telemetry", "streams"))
     with path.open("wb") as file:
-        file.write(scribe.encoder.header({}))
+        file.write(encoder.compressor.header({}))
         for tenth in range(10 * DAY_SECONDS):
             now, values = round(1.8e9 + (tenth + noise.random()) / 10, 3), {}
             for name, (period, value) in SERIES.items():
@@ -54,8 +55,8 @@ def write_day(path):
                     for stream in streams["items"]
                 ]
                 history.put(f"streams/{key}", streams | {"items": items})
-                file.write(scribe.next_bytes(history))
-        file.write(scribe.encoder.end(now))
+                file.write(encoder.next_bytes(history))
+        file.write(encoder.compressor.end(now))
 
 
 def seconds_for(action):
@@ -73,7 +74,7 @@ def main():
         reading, source = seconds_for(lambda: open_recording(path))
         opening = reading + seconds_for(lambda: pack(source.update_since(None)))[0]
         print(f"opening it for a page: {opening:.2f} s (budget 5), {opening / unzipping:.1f} times unzipping it")
-        seeking, _ = seconds_for(lambda: source.run({"do": "seek", "time": 1.8e9 + DAY_SECONDS / 2}))
+        seeking, _ = seconds_for(lambda: source.run(Seek(time=1.8e9 + DAY_SECONDS / 2)))
         print(f"seeking to its middle: {seeking:.2f} s")
 
 

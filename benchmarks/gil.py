@@ -3,7 +3,7 @@
 import time
 
 from benchmarks.training import core_shares
-from gpudash.live import lifecycle
+from gpudash.sampling import lifecycle
 
 SECONDS = 20
 LOADS = {
@@ -36,7 +36,7 @@ def longest_hold(seconds):
 def hold_report():
     """Costly snapshots are spaced far apart, so it makes them due."""
     sampler, holds = lifecycle.require(), []
-    sampler.streams._next_snapshot = sampler.allocator._taken_at = 0
+    sampler.streams._snapshots._waits_end = sampler.block_map._polls._waits_end = 0
     share = sum(core_shares(lambda: holds.append(longest_hold(SECONDS))).values())
     return f"{1000 * holds[0]:.1f} ms, {share:.2%} of a core"
 

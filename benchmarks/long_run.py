@@ -8,8 +8,8 @@ import psutil
 
 import gpudash
 from benchmarks.gil import longest_hold
-from gpudash.live import lifecycle
-from gpudash.live.lanes import INTERVAL_SECONDS
+from gpudash.sampling import lifecycle
+from gpudash.sampling.lanes import INTERVAL_SECONDS
 from gpudash.widgets.wire import pack
 
 HOURS_PER_LEG, LEGS = 12, 4
@@ -82,7 +82,7 @@ def main():
         page.frames.clear()
         page.page.evaluate("jupyterapp.commands.execute('notebook:clear-all-cell-outputs')")
         print(f"  a new dashboard then: {page.show()}, with {sum(map(len, page.frames)) / 1e6:.2f} MB")
-        page.execute("gpudash.live.lifecycle.require()._sampling.release()")
+        page.execute("gpudash.sampling.lifecycle.require()._sampling.release()")
 
 
 if __name__ == "__main__":

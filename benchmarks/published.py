@@ -11,7 +11,7 @@ from pathlib import Path
 
 import gpudash
 from benchmarks.training import cpu_report, make_step, steps_per_second
-from gpudash.remote import sockets
+from gpudash.sources import sockets
 
 VIEWER = "import gpudash, sys; gpudash.show(source=int(sys.argv[1])); print(flush=True); sys.stdin.read()"
 

@@ -10,7 +10,7 @@ from unittest import mock
 import gpudash
 from benchmarks.slowdown import slowdown_report
 from benchmarks.training import core_shares, cpu_report, machine, make_step, steps_per_second
-from gpudash.live import lifecycle
+from gpudash.sampling import lifecycle
 
 
 def import_seconds(module):

@@ -8,9 +8,9 @@ from unittest import mock
 
 from benchmarks.training import steps_per_second
 from gpudash.analysis import noise
-from gpudash.live import lifecycle, sampler
 from gpudash.model.clock import sleep_until
-from gpudash.notebook import pump
+from gpudash.notebook import sender
+from gpudash.sampling import lifecycle, sampler
 
 BLOCKS, PAIRS_PER_BLOCK, ROUND_SECONDS = 20, 80, 0.05
 
@@ -49,7 +49,7 @@ def block_speeds(step, clock, luck):
 
 def slowdown_report(step):
     clock, luck = FreezingClock(), random.Random(0)
-    with mock.patch.object(sampler, "clock", clock), mock.patch.object(pump, "clock", clock):
+    with mock.patch.object(sampler, "clock", clock), mock.patch.object(sender, "clock", clock):
         watched, alone = zip(*(block_speeds(step, clock, luck) for _ in range(BLOCKS)), strict=True)
     median, low, high = (each - 1 for each in noise.ratio(alone, watched))
     return f"a step's time, watched against alone: {median:+.2%} (budget +1%), 99% interval {low:+.2%} to {high:+.2%}"

@@ -22,7 +22,14 @@ from gpudash.model.version import __version__
 
 if TYPE_CHECKING:
     from gpudash import results, runtime
-    from gpudash.api.accounts import (
+    from gpudash.api.allocations import record_allocations, snapshot
+    from gpudash.api.comparison import compare
+    from gpudash.api.dashboard import show
+    from gpudash.api.files import load_snapshot, load_trace
+    from gpudash.api.gpus import devices, memory, streams, telemetry
+    from gpudash.api.jobs import jobs, publish, serve_metrics
+    from gpudash.api.magics import load_ipython_extension
+    from gpudash.api.memory_usage import (
         breakdown,
         findings,
         holders,
@@ -31,27 +38,20 @@ if TYPE_CHECKING:
         release_outputs,
         release_tracebacks,
     )
-    from gpudash.api.allocations import record_allocations
-    from gpudash.api.comparison import compare
-    from gpudash.api.dashboard import show
-    from gpudash.api.gpus import devices, memory, streams, telemetry
-    from gpudash.api.jobs import jobs, publish, serve_metrics
-    from gpudash.api.magics import load_ipython_extension
     from gpudash.api.profiling import last_trace, profile, profile_steps
     from gpudash.api.regions import mark, spans
     from gpudash.api.sampling import History, history, record, start, stop
+    from gpudash.api.settings import settings
     from gpudash.api.snapshot import Snapshot
-    from gpudash.api.snapshots import load_snapshot, snapshot
     from gpudash.api.stream_names import name_stream
-    from gpudash.api.switches import settings
     from gpudash.api.system import system
-    from gpudash.api.trace import Trace, load_trace
-    from gpudash.live.recorder import Recorder
-    from gpudash.model.feed import Mark
+    from gpudash.api.trace import Trace
     from gpudash.model.gpu import Device, Memory, Process, Stream, Telemetry
     from gpudash.model.job import Job
     from gpudash.model.settings import Setting
     from gpudash.model.timeline import Curve
+    from gpudash.model.updates import Mark
+    from gpudash.recording.recorder import Recorder
     from gpudash.widgets.dashboard import Dashboard
 
 __all__ = [
@@ -120,7 +120,7 @@ __all__ = [
 ]
 
 _NAMES_BY_MODULE = {
-    "api.accounts": [
+    "api.memory_usage": [
         "breakdown",
         "findings",
         "holders",
@@ -129,9 +129,10 @@ _NAMES_BY_MODULE = {
         "release_outputs",
         "release_tracebacks",
     ],
-    "api.allocations": ["record_allocations"],
+    "api.allocations": ["record_allocations", "snapshot"],
     "api.comparison": ["compare"],
     "api.dashboard": ["show"],
+    "api.files": ["load_snapshot", "load_trace"],
     "api.gpus": ["devices", "memory", "streams", "telemetry"],
     "api.jobs": ["jobs", "publish", "serve_metrics"],
     "api.magics": ["load_ipython_extension"],
@@ -139,13 +140,12 @@ _NAMES_BY_MODULE = {
     "api.regions": ["mark", "spans"],
     "api.sampling": ["History", "history", "record", "start", "stop"],
     "api.snapshot": ["Snapshot"],
-    "api.snapshots": ["load_snapshot", "snapshot"],
     "api.stream_names": ["name_stream"],
-    "api.switches": ["settings"],
+    "api.settings": ["settings"],
     "api.system": ["system"],
-    "api.trace": ["Trace", "load_trace"],
-    "live.recorder": ["Recorder"],
-    "model.feed": ["Mark"],
+    "api.trace": ["Trace"],
+    "recording.recorder": ["Recorder"],
+    "model.updates": ["Mark"],
     "model.gpu": ["Device", "Memory", "Process", "Stream", "Telemetry"],
     "model.job": ["Job"],
     "model.settings": ["Setting"],

@@ -1,19 +1,17 @@
 """The types of what gpudash's calls give, for annotations. A program never needs to make one."""
 
-from gpudash.api.accounts import OomReport
 from gpudash.api.allocations import AllocationRecorder
 from gpudash.api.comparison import Comparison
+from gpudash.api.memory_usage import OomReport
 from gpudash.api.sampling import History
+from gpudash.api.settings import Plan
 from gpudash.api.snapshot import Snapshot
 from gpudash.api.stream_names import StreamName
-from gpudash.api.switches import Plan
 from gpudash.api.trace import Trace
-from gpudash.live.recorder import Recorder
-from gpudash.model.accounts import Advice, Breakdown, Finding, Holder, Part, Pin
 from gpudash.model.comparison import Trial
-from gpudash.model.feed import Mark, Span
 from gpudash.model.gpu import Device, Memory, Process, Stream, Telemetry
 from gpudash.model.job import Job
+from gpudash.model.memory_usage import Advice, Breakdown, Finding, Holder, Part, Pin
 from gpudash.model.result import Results
 from gpudash.model.settings import Setting, SettingChange
 from gpudash.model.snapshot import (
@@ -31,6 +29,8 @@ from gpudash.model.snapshot import (
 from gpudash.model.system import Fact, System
 from gpudash.model.timeline import Curve
 from gpudash.model.trace import Gap, GpuActivity, HostSync, Kernel, PageableCopy, StreamActivity, Work
+from gpudash.model.updates import Mark, Span
+from gpudash.recording.recorder import Recorder
 from gpudash.remote.metrics_server import MetricsServer
 
 __all__ = [

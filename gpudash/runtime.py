@@ -1,8 +1,8 @@
 """Devices, pointers, streams, events and status codes, with the checks that torch leaves out. See docs/runtime.md."""
 
-from gpudash.backend.runtime.codes import cudnn_data_type, status_name
-from gpudash.backend.runtime.places import parse_device, pointer, same_device
-from gpudash.backend.runtime.queues import (
+from gpudash.backend.runtime.devices_and_pointers import parse_device, pointer, same_device
+from gpudash.backend.runtime.library_codes import cudnn_data_type, status_name
+from gpudash.backend.runtime.streams_and_events import (
     capture_status,
     current_stream,
     default_stream,

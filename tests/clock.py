@@ -4,9 +4,9 @@ import ctypes
 import math
 import time
 
-from gpudash.backend import worker
-from gpudash.live import lifecycle
+from gpudash.backend.python import worker
 from gpudash.model import clock
+from gpudash.sampling import lifecycle
 
 _LONGEST_SLOT_SECONDS = 60
 _NVML_SECONDS = 0.5

@@ -20,11 +20,11 @@ from collections import Counter
 from pathlib import Path
 
 import gpudash
-from gpudash.analysis.snapshot import scene
+from gpudash.analysis.snapshot import page_data
 from gpudash.analysis.trace import chrome
 from gpudash.analysis.trace.parse import parse
 from gpudash.api import snapshot, trace
-from gpudash.api.sampling import open_recording
+from gpudash.api.connecting import open_recording
 from gpudash.cli.export import export
 from gpudash.cli.inspection import inspect
 from gpudash.widgets.wire import pack
@@ -35,7 +35,7 @@ ROUNDS_PER_FILE_ROUND = 25  # a file is read by a process of its own, which take
 
 
 def ask_snapshot(opened):
-    scene.pack(snapshot.contents_of(opened))
+    page_data.pack(snapshot.contents_of(opened))
     json.dumps([repr(opened), opened.to_dict()], allow_nan=False)
     for device in opened.devices:
         assert sum(each.size_bytes for each in opened.blocks(device)) == opened.summary(device).reserved_bytes
@@ -48,7 +48,7 @@ def ask_snapshot(opened):
 
 
 def ask_trace(opened):
-    trace.scene_of(opened).pack(whole=True)
+    trace.page_data_of(opened).pack(whole=True)
     json.dumps([repr(opened), repr(opened.work()), opened.to_dict()], allow_nan=False)
     assert all(0 <= each.busy_share <= 1 for each in opened.streams())
 

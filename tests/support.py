@@ -14,6 +14,7 @@ import psutil
 import pytest
 from packaging.version import Version
 
+from gpudash.commands.client import Client
 from tests import cudasim
 
 ROOT = Path(__file__).parent.parent
@@ -72,3 +73,8 @@ def installed(*requirements):
 def connections(pid):
     """`Process.net_connections` needs psutil 6."""
     return [each for each in psutil.net_connections() if each.pid == pid]
+
+
+def send(source, message):
+    """Sends a command as a page does, and gives the answer as a page gets it."""
+    return Client(source).answer(message)

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gpudash.model.accounts import Breakdown, Part, Pin
 from gpudash.model.gpu import Memory, Telemetry
+from gpudash.model.memory_usage import Breakdown, Part, Pin
 from gpudash.model.units import MIB, format_bytes
 
 _NOTEWORTHY_BYTES = 64 * MIB

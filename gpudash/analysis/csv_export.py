@@ -4,8 +4,8 @@ import csv
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TextIO
 
-from gpudash.model.feed import Mark
 from gpudash.model.timeline import Timeline
+from gpudash.model.updates import Mark
 
 COLUMNS = ("unix_time", "gpu", "series", "minimum", "maximum", "mean", "text")
 Row = tuple[Any, ...]

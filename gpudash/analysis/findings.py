@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gpudash.analysis.breakdown import stranded_cache
-from gpudash.model.accounts import Finding
 from gpudash.model.gpu import Memory, Telemetry
+from gpudash.model.memory_usage import Finding
 from gpudash.model.units import MIB, format_bytes
 
 _CLIMB_SPAN_SECONDS = (2, 20, 200)
@@ -22,7 +22,7 @@ _ALWAYS_TROUBLE = ("hardware slowdown", "too hot", "power brake")
 _CAPPED_CLOCK_SHARE = 0.5  # a busy GPU normally runs at its power cap, a little under its top clock
 
 
-class Reading(NamedTuple):
+class Observation(NamedTuple):
     time: float
     lowest_allocated: float | None
     """Since the reading before."""
@@ -66,22 +66,22 @@ def _slowdowns(telemetry: Telemetry) -> list[str]:
     return [each for each in reasons if each.startswith(_ALWAYS_TROUBLE) or (each == "power cap" and is_crawling)]
 
 
-class Examiner:
+class FindingDetector:
     """Of one device."""
 
     def __init__(self, device_key: str) -> None:
         self._key = device_key
         self._climbs = list(map(_Climb, _CLIMB_SPAN_SECONDS))
-        self._readings: deque[Reading] = deque()
+        self._readings: deque[Observation] = deque()
 
-    def examine(self, reading: Reading) -> list[Finding]:
+    def examine(self, reading: Observation) -> list[Finding]:
         self._readings.append(reading)
         while self._readings[0].time < reading.time - _RETRY_SECONDS:
             self._readings.popleft()
         if reading.lowest_allocated is not None:
             for climb in self._climbs:
                 climb.add(reading.time, reading.lowest_allocated)
-        lasting: list[Reading] = []
+        lasting: list[Observation] = []
         if self._readings[0].time <= reading.time - _LASTING_SECONDS + 0.5:
             lasting = [each for each in self._readings if each.time > reading.time - _LASTING_SECONDS - 0.5]
         found = (self._climbing(), self._retries(), self._stranded(lasting), self._throttled(lasting))
@@ -120,7 +120,7 @@ class Examiner:
             advice="Leave more headroom, keep sizes alike between steps, or use expandable segments.",
         )
 
-    def _stranded(self, lasting: list[Reading]) -> Finding | None:
+    def _stranded(self, lasting: list[Observation]) -> Finding | None:
         if not lasting:
             return None
         latest = lasting[-1]
@@ -139,7 +139,7 @@ class Examiner:
             advice="Use the same few streams again instead of making new ones, or empty the cache.",
         )
 
-    def _throttled(self, lasting: list[Reading]) -> Finding | None:
+    def _throttled(self, lasting: list[Observation]) -> Finding | None:
         if not lasting or not all(_slowdowns(each.telemetry) for each in lasting):
             return None
         telemetry = lasting[-1].telemetry

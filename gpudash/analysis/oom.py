@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpudash.analysis.breakdown import Driver, Usage, breakdown, split_outside
-from gpudash.model.accounts import Advice, Cause, OomReport
+from gpudash.model.memory_usage import Advice, Cause, OomDiagnosis
 from gpudash.model.snapshot import Frame
 from gpudash.model.units import GIB
 from gpudash.model.units import format_bytes as size_of
@@ -165,7 +165,7 @@ def _advice(cause: Cause, failure: Failure) -> list[Advice]:
     return _for_capacity(failure)
 
 
-def explain(failure: Failure) -> OomReport:
+def explain(failure: Failure) -> OomDiagnosis:
     (cause, explanation), usage = _cause(failure), failure.usage
     stored = (
         "An earlier exception's traceback was holding GPU tensors. Call gpudash.release_tracebacks() and try again."
@@ -174,7 +174,7 @@ def explain(failure: Failure) -> OomReport:
     missing = {"largest_free_block_bytes": str(usage.cache_parts)} if usage.largest_free is None else {}
     missing |= {"line": "no stack was recorded"} if failure.line is None else {}
     missing |= {"time": "the snapshot has no times"} if failure.time is None else {}
-    return OomReport(
+    return OomDiagnosis(
         time=failure.time,
         device=failure.device,
         requested_bytes=failure.requested,

@@ -1,49 +1,65 @@
-"""Recording where and when each allocation is made."""
+"""Takes snapshots of a running allocator, and records where and when each allocation is made."""
 
+import os
 import threading
+import time
 
-from gpudash.api.allocator_link import link_to
+from gpudash.analysis.snapshot.contents import taken_by
+from gpudash.api.connecting import connect
 from gpudash.api.snapshot import Snapshot
-from gpudash.api.snapshots import take
-from gpudash.backend.allocation_history import DEFAULT_ENTRIES, check_entries
-from gpudash.live import lifecycle
+from gpudash.backend.torch.allocation_history import DEFAULT_ENTRIES, check_entries, cost_of
+from gpudash.commands.client import Client
+from gpudash.commands.table import (
+    RecordAllocations,
+    TakeSnapshot,
+)
 from gpudash.model.errors import GpudashError
+from gpudash.sampling import lifecycle
+
+_FILE_HINT = "A file opens with load_snapshot()."
+
+
+def _take(client: Client, source: int | None) -> Snapshot:
+    name = f"pid {source or os.getpid()}, {time.strftime('%Y-%m-%d %H:%M:%S')}"
+    return Snapshot(taken_by(lambda: client.send(TakeSnapshot()), name))
+
+
+def snapshot(*, source: int | None = None) -> Snapshot:
+    with connect(source, hint=_FILE_HINT) as client:
+        return _take(client, source)
 
 
 class AllocationRecorder(lifecycle.Stoppable):
-    """Torch erases its history when recording stops, so this takes a last snapshot first."""
-
     def __init__(self, entries: int, source: int | None) -> None:
-        self._link = link_to(source)
+        self._client, self._source = connect(source, hint=_FILE_HINT), source
         self._lock = threading.Lock()
         self._last: Snapshot | GpudashError | None = None
         try:
-            self.cost = self._link.start_recording(entries).cost
-            """What recording costs, in a sentence or two."""
+            status = self._client.send(RecordAllocations(on=True, max_entries=entries, while_attached=True))
         except BaseException:
-            self._link.close()
+            self._client.close()
             raise
+        self.cost = status.cost if status else cost_of(entries)  # a job with an older gpudash gives no status
         lifecycle.call_on_stop(self, self._end)
 
     def snapshot(self) -> Snapshot:
-        """As of now, or once it has stopped, as of then."""
         if isinstance(self._last, GpudashError):
             raise self._last
-        return self._last or take(self._link)
+        return self._last or _take(self._client, self._source)
 
     def stop(self) -> None:
         with self._lock:
             try:
-                self._last = self._last or take(self._link)
+                self._last = self._last or _take(self._client, self._source)
             except GpudashError as error:  # raised here, it would hide the error that ends a `with` block
                 self._last = error.with_traceback(None)
             finally:
-                self._link.close()
+                self._client.close()
                 lifecycle.release(self)
 
     def _end(self) -> None:
         if lifecycle.is_exiting():
-            self._link.close()
+            self._client.close()
         else:
             self.stop()
 
@@ -52,8 +68,4 @@ class AllocationRecorder(lifecycle.Stoppable):
 
 
 def record_allocations(max_entries: int = DEFAULT_ENTRIES, *, source: int | None = None) -> AllocationRecorder:
-    """Records allocations with their Python stacks, here or in the published process `source`, until stopped.
-
-    If something is recording already, that goes on as it is. See the result's `cost`.
-    """
     return AllocationRecorder(check_entries(max_entries), source)

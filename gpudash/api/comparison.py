@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gpudash.analysis import noise
-from gpudash.backend import devices, measuring, outputs, torch_access
+from gpudash.backend import devices
 from gpudash.backend.settings import changes, values
+from gpudash.backend.torch import dynamo, measuring, outputs, torch_access
 from gpudash.files.progress import progress_bar
 from gpudash.model.comparison import Trial
 from gpudash.model.errors import InvalidArgumentError, UnavailableError, briefly
@@ -66,7 +67,7 @@ def _check_count(name: str, count: object, least: int) -> None:
         )
 
 
-class _Bench:
+class _TrialRunner:
     """Sets the stage for each call, and reports progress."""
 
     def __init__(self, function: Callable[[], object], index: int, on_call: Callable[[], None]) -> None:
@@ -149,9 +150,9 @@ def _note(combination: Combination, control: noise.Ratio, repeats: int, index: i
     notes = [f"{repeats} rounds. Against itself, the baseline read {control.low - 1:+.1%} to {control.high - 1:+.1%}."]
     if any(key.startswith("allocator.") for key in combination):
         notes.append("Allocator options act on new segments, and the cache carries over between calls.")
-    if any(values.spec_of(key).recompiles for key in combination) and torch_access.nears_recompile_limit():
+    if any(values.spec_of(key).recompiles for key in combination) and dynamo.nears_recompile_limit():
         notes.append("A compiled function is at its recompile limit, so some combinations may have run uncompiled.")
-    if torch_access.has_compiled() and (fixed := [key for key in combination if not values.spec_of(key).recompiles]):
+    if dynamo.has_compiled() and (fixed := [key for key in combination if not values.spec_of(key).recompiles]):
         notes.append(f"Compiled code does not recompile for {', '.join(fixed)}, so it may have ignored the change.")
     if len(torch_access.used_devices()) > 1:
         notes.append(f"The peak is cuda:{index}'s; device= picks another GPU.")
@@ -182,19 +183,19 @@ def compare(
     found = devices.resolve_for_cuda(device)
     if found.index is None:
         raise UnavailableError(f"Nothing can be timed on this GPU: {found.missing['index']}.")
-    if torch_access.load().cuda.is_current_stream_capturing():
+    if measuring.is_capturing_graph():
         raise UnavailableError("Nothing can be timed while a CUDA graph is being captured.")
     with_control = [*combinations, combinations[0]]
     calls, total = itertools.count(1), warmup * len(combinations) + (repeats + 1) * len(with_control)
     with changes.all_restored(), progress_bar("Comparing") as progress:
-        bench = _Bench(fn, found.index, lambda: progress(next(calls) / total))
+        runner = _TrialRunner(fn, found.index, lambda: progress(next(calls) / total))
         try:
             changes.make({"debug.sync": "off"})
-            bench.series(combinations, warmup)
-            effects = bench.effects(combinations)
-            *times, again = bench.series(with_control, repeats)
+            runner.series(combinations, warmup)
+            effects = runner.effects(combinations)
+            *times, again = runner.series(with_control, repeats)
         finally:
-            bench.restore_random_state()
+            runner.restore_random_state()
     control, trials = noise.ratio(again, times[0]), []
     for place, combination in enumerate(combinations):
         ratio = noise.ratio(times[place], times[0]) if place else control

@@ -3,19 +3,20 @@
 import os
 from typing import TYPE_CHECKING, Any
 
+from gpudash.api.connecting import open_recording
 from gpudash.api.paths import PathLike, checked_path, is_pid
-from gpudash.api.sampling import open_recording
-from gpudash.live import recording
-from gpudash.live.read_only import ReadOnly
-from gpudash.live.still import Still
+from gpudash.commands.source import Source
+from gpudash.demo.source import DemoReplaySource, DemoWorkloadSource
 from gpudash.model.errors import InvalidArgumentError, briefly
-from gpudash.model.feed import Source
 from gpudash.notebook.source import KernelSource
-from gpudash.remote.chooser import Chooser
+from gpudash.recording import recording_file
+from gpudash.remote.job_picker import JobPicker
+from gpudash.sources.read_only import ReadOnly
+from gpudash.sources.static import StaticSource
 from gpudash.widgets.dashboard import PANELS, SNAPSHOT_PANEL, TRACE_PANEL, Dashboard
 from gpudash.widgets.display import Dock
-from gpudash.widgets.snapshots import SnapshotViewer
-from gpudash.widgets.traces import TraceViewer, Viewed
+from gpudash.widgets.snapshot_viewer import SnapshotViewer
+from gpudash.widgets.trace_viewer import TraceViewer, ViewedTrace
 
 if TYPE_CHECKING:
     from gpudash.api.snapshot import Snapshot
@@ -24,31 +25,30 @@ if TYPE_CHECKING:
 
 def _open(source: object, *, demo: bool, jobs: bool) -> Source:
     if source is None:
-        kernel = KernelSource(offers_workload=demo)
-        return Chooser(home=kernel) if jobs else kernel
-    return Chooser(pid=source) if is_pid(source) else open_recording(source)
+        kernel = DemoReplaySource(DemoWorkloadSource(KernelSource()) if demo else KernelSource())
+        return JobPicker(home=kernel) if jobs else kernel
+    return JobPicker(pid=source) if is_pid(source) else open_recording(source)
 
 
-def _is_still(source: object) -> bool:
+def _is_snapshot_or_trace(source: object) -> bool:
     if isinstance(source, str | os.PathLike):
-        return not recording.is_recording(checked_path(source))
+        return not recording_file.is_recording(checked_path(source))
     return type(source).__name__ in ("Snapshot", "Trace")
 
 
-def _show_still(source: Any, panels: tuple[str, ...], *, dock: bool) -> Dashboard:
-    from gpudash.api import opening, snapshot, trace  # noqa: PLC0415 - watching alone needs no numpy
+def _show_snapshot_or_trace(source: Any, panels: tuple[str, ...], *, dock: bool) -> Dashboard:
+    from gpudash.api import files, snapshot, trace  # noqa: PLC0415 - watching alone needs no numpy
 
     if isinstance(source, str | os.PathLike):
-        file = checked_path(source)
-        source = opening.opened(*opening.read(file), file.name)
+        source = files.load(source)
     is_trace = isinstance(source, trace.Trace)
     if set(panels) - {only := "streams" if is_trace else "memory"}:
         raise InvalidArgumentError(f"A {type(source).__name__.lower()} has only the {only} panel.")
     if is_trace:
-        viewed = Viewed(trace.scene_of(source), source._captured)
-        return Dashboard(TraceViewer(Still(source.name), viewed), [TRACE_PANEL], dock=dock)
+        viewed = ViewedTrace(trace.page_data_of(source), source._captured)
+        return Dashboard(TraceViewer(StaticSource(source.name), viewed), [TRACE_PANEL], dock=dock)
     contents = snapshot.contents_of(source)
-    return Dashboard(SnapshotViewer(Still(contents.name), contents), [SNAPSHOT_PANEL], dock=dock)
+    return Dashboard(SnapshotViewer(StaticSource(contents.name), contents), [SNAPSHOT_PANEL], dock=dock)
 
 
 def show(
@@ -76,8 +76,8 @@ def show(
         raise InvalidArgumentError("demo= and jobs= start from this process, so they cannot be combined with a source.")
     if dock:
         Dock.check_installed()
-    if _is_still(source):
-        return _show_still(source, panels, dock=dock)
+    if _is_snapshot_or_trace(source):
+        return _show_snapshot_or_trace(source, panels, dock=dock)
     opened = _open(source, demo=demo, jobs=jobs)
     if read_only:
         opened = ReadOnly(opened, "This dashboard was opened")

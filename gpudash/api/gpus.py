@@ -4,26 +4,27 @@
 """
 
 from gpudash.backend import devices as device_list
-from gpudash.backend import diagnosis, nvml
-from gpudash.backend import memory as allocator
-from gpudash.backend import streams as stream_list
-from gpudash.backend import telemetry as driver
-from gpudash.backend.allocation_history import allocation_history
-from gpudash.live import lifecycle
+from gpudash.backend import diagnosis
+from gpudash.backend import telemetry as gpu_telemetry
+from gpudash.backend.drivers.selected import driver
+from gpudash.backend.torch import memory as allocator
+from gpudash.backend.torch import streams as stream_list
+from gpudash.backend.torch.allocation_history import allocation_history
 from gpudash.model.gpu import Device, Memory, Stream, Telemetry
 from gpudash.model.result import Results
+from gpudash.sampling import lifecycle
 
 
 def devices() -> Results[Device]:
     """CUDA's devices in CUDA's order, then those that are hidden from it. Does not start CUDA."""
-    inventory = nvml.inventory.get()
+    inventory = driver.inventory()
     found = device_list.join(inventory)
     return Results(found, " ".join(notice.text for notice in diagnosis.notices(inventory, found)) or None)
 
 
 def telemetry(device: object = None) -> Telemetry:
     """The driver's figures, over all processes. It waits a second for NVML, and gives no figure over 2 s old."""
-    return driver.read(device_list.resolve(device))
+    return gpu_telemetry.read(device_list.resolve(device))
 
 
 def memory(device: object = None) -> Memory:
@@ -44,5 +45,5 @@ def streams(device: object = None, *, refresh: bool = False) -> Results[Stream]:
         return stream_list.describe(found, ownership, {}, lifecycle.NOT_RUNNING)
     if may_read:
         sampler.streams.read_memory()
-    sampler.streams.attend()
+    sampler.streams.note_viewed()
     return sampler.streams.describe(found)

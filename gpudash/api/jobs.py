@@ -5,8 +5,8 @@ from gpudash.model.job import Job
 from gpudash.model.result import Results
 from gpudash.notebook.source import follow_cells
 from gpudash.remote import metrics_server, publisher
+from gpudash.remote.job_list import JobList
 from gpudash.remote.metrics_server import MetricsServer
-from gpudash.remote.roster import Roster
 
 
 def publish(*, read_only: bool = False) -> None:
@@ -16,14 +16,14 @@ def publish(*, read_only: bool = False) -> None:
 
 def jobs() -> Results[Job]:
     """This user's published processes on this machine. The ranks of a run are together, with their oddities."""
-    roster = Roster(briefly=True)
+    job_list = JobList(briefly=True)
     try:
-        roster.scan()
-        roster.wait_for_all()
-        found = roster.jobs()
-        silent = ", ".join(str(pid) for pid, each in roster.attachments.items() if not each.job and not each.ending)
+        job_list.scan()
+        job_list.wait_for_all()
+        found = job_list.jobs()
+        silent = ", ".join(str(pid) for pid, each in job_list.sources.items() if not each.job and not each.ending)
     finally:
-        roster.close()
+        job_list.close()
     if silent:
         return Results(found, f"Published but not answering: pid {silent}.")
     return Results(found, None if found else "No process is published. Call gpudash.publish(), or use `gpudash run`.")

@@ -5,12 +5,12 @@ from typing import Any
 
 from IPython.core.error import UsageError
 
-from gpudash.backend.ipython_access import cells_run, current_shell
-from gpudash.live import lifecycle
-from gpudash.live.sampler import Sampler
+from gpudash.backend.python.ipython_access import cells_run, current_shell
 from gpudash.model.errors import GpudashError
-from gpudash.model.feed import Span
 from gpudash.model.units import format_bytes, format_change
+from gpudash.model.updates import Span
+from gpudash.sampling import lifecycle
+from gpudash.sampling.sampler import Sampler
 
 
 def _run(cell: str) -> object:
@@ -48,7 +48,7 @@ def _measure(cell: str) -> object:
             return _run(cell)
         finally:
             spans = sampler.spans.end(span, keep=False)
-            sampler.look_now()
+            sampler.sample_now()
             oom = [] if sampler.ooms.report() == before else [repr(sampler.ooms.report_with_holders())]
             print(_report(sampler, spans), *oom, sep="\n\n")  # noqa: T201 - it was asked for
     finally:

@@ -4,15 +4,18 @@ import contextlib
 import numbers
 from collections.abc import Iterator
 
-from gpudash.api.asking import attached, checked
+from gpudash.api.connecting import connect
 from gpudash.api.trace import Trace
-from gpudash.backend.profiler import Profiler
-from gpudash.live.history import History
-from gpudash.live.local import LocalSource
+from gpudash.backend.torch.profiler import Profiler
+from gpudash.commands.client import Client
+from gpudash.commands.table import (
+    CancelCapture,
+    CaptureKernels,
+    GetTrace,
+)
+from gpudash.histories import parts
 from gpudash.model import clock
 from gpudash.model.errors import GpudashError, InvalidArgumentError, UnavailableError, briefly
-from gpudash.model.feed import Source
-from gpudash.model.result import to_plain
 from gpudash.model.trace import Captured, CaptureProgress, checked_steps
 
 _POLL_SECONDS = 0.05
@@ -32,25 +35,17 @@ def profile() -> Iterator[Trace]:
         trace._captured, trace._failure = profiler.captured, profiler.failure
 
 
-@contextlib.contextmanager
-def _process(source: object) -> Iterator[tuple[Source, History]]:
-    if source is None:
-        with contextlib.closing(LocalSource()) as local:
-            yield local, local.sampler.history
-    else:
-        with attached(source) as job:
-            yield job, job.history
-
-
-def _fetch(process: Source) -> Trace | None:
-    packed = process.run({"do": "trace"})
+def _fetch(client: Client) -> Trace | None:
+    packed = client.send(GetTrace())
     return Trace(captured=Captured.unpack(packed)) if packed else None
 
 
-def _status(history: History) -> CaptureProgress:
-    if (origin := history.parts()["origin"]).state == "ended":
+def _status(client: Client) -> CaptureProgress:
+    present = client.parts()
+    if (origin := present["origin"]).state == "ended":
         raise UnavailableError(f"The process ended before the capture did: {origin.description}.")
-    return checked(CaptureProgress, to_plain(history.parts().get("kernel_capture")))
+    status: CaptureProgress = parts.get(present, "kernel_capture")
+    return status
 
 
 def _why_late(status: CaptureProgress, *, is_here: bool) -> str:
@@ -65,27 +60,25 @@ def profile_steps(steps: int = 3, *, source: int | None = None, timeout_seconds:
     checked_steps(steps)
     if not (isinstance(timeout_seconds, numbers.Real) and timeout_seconds > 0):
         raise InvalidArgumentError(f"timeout_seconds takes a number above 0, not {briefly(timeout_seconds)}.")
-    with _process(source) as (process, history):
-        earlier = (process.run({"do": "capture", "steps": steps}) or b"").decode(errors="replace")
+    with connect(source) as client:
+        earlier = client.send(CaptureKernels(steps=steps)).decode(errors="replace")
         deadline = clock.now() + timeout_seconds
         try:
-            while (status := _status(history)).state != "idle":
+            while (status := _status(client)).state != "idle":
                 if clock.now() > deadline:
                     why = _why_late(status, is_here=source is None)
                     raise UnavailableError(f"The steps did not come within {timeout_seconds:g} s. {why}")
                 clock.sleep(_POLL_SECONDS)
         except BaseException:
             with contextlib.suppress(GpudashError):
-                process.run({"do": "cancel_capture"})
+                client.send(CancelCapture())
             raise
-        if (status.trace_id or "") == earlier or not (trace := _fetch(process)):
+        if (status.trace_id or "") == earlier or not (trace := _fetch(client)):
             raise UnavailableError(status.text or "Someone else cancelled the capture.")
         return trace
 
 
 def last_trace(*, source: int | None = None) -> Trace | None:
     """The latest capture of this process or a published one, by the button or by code, if there has been one."""
-    if source is None:
-        return Profiler.last and Trace(captured=Profiler.last)
-    with attached(source) as job:
-        return _fetch(job)
+    with connect(source) as client:
+        return _fetch(client)

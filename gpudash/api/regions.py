@@ -2,15 +2,15 @@
 
 import contextlib
 
-from gpudash.api.blocks import BlockOrDecorator
+from gpudash.api.decorators import BlockOrDecorator
 from gpudash.api.paths import PathLike
 from gpudash.api.sampling import history
-from gpudash.backend.torch_access import call_untraced, is_being_traced
-from gpudash.live import lifecycle
-from gpudash.live.span_watch import OpenSpan, SpanWatch
+from gpudash.backend.torch.dynamo import call_untraced, is_being_traced
 from gpudash.model.errors import InvalidArgumentError, briefly
-from gpudash.model.feed import Span
 from gpudash.model.result import Results
+from gpudash.model.updates import Span
+from gpudash.sampling import lifecycle
+from gpudash.sampling.spans import OpenSpan, SpanCollector
 
 _LONGEST_LABEL = 80
 
@@ -20,7 +20,7 @@ class _Region(BlockOrDecorator):
 
     def __init__(self, label: str) -> None:
         self._label = label
-        self._open: list[tuple[SpanWatch, OpenSpan] | None] = []
+        self._open: list[tuple[SpanCollector, OpenSpan] | None] = []
 
     # One that was made outside compiled code can still be entered inside it.
     def __enter__(self) -> None:

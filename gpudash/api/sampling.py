@@ -1,23 +1,23 @@
 """The sampler, its history, and recordings of it."""
 
-import contextlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gpudash.analysis import csv_export
+from gpudash.api.connecting import connect_for_history
 from gpudash.api.paths import PathLike, checked_path, is_pid
 from gpudash.backend import devices
+from gpudash.commands.table import Seek
 from gpudash.figures.history import figure
 from gpudash.files.writing import replacing
-from gpudash.live import lifecycle, recording, timelines
-from gpudash.live.recorder import Recorder
-from gpudash.live.replay import ReplaySource
+from gpudash.histories import timelines
 from gpudash.model.errors import InvalidArgumentError, briefly
 from gpudash.model.timeline import Timeline
-from gpudash.notebook.pump import pump
+from gpudash.notebook.sender import sender
 from gpudash.notebook.source import follow_cells
-from gpudash.remote.attachment import attach
+from gpudash.recording.recorder import Recorder
+from gpudash.sampling import lifecycle
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -55,7 +55,7 @@ def start(*, sample_streams: bool | None = None) -> None:
 def stop() -> None:
     """Ends the sampler and every recording, and removes gpudash's threads and hooks. Dashboards keep what they show."""
     lifecycle.stop()
-    pump.stop()
+    sender.stop()
 
 
 def history(device: object = None, *, source: PathLike | int | None = None, at: float | None = None) -> History:
@@ -65,15 +65,13 @@ def history(device: object = None, *, source: PathLike | int | None = None, at: 
     """
     if at is not None and (source is None or is_pid(source)):
         raise InvalidArgumentError("at= picks a moment of a recording, so source= must be a recording's path.")
-    if source is None:
-        sampler = lifecycle.require()
-        found = devices.resolve_for_cuda(device)
-        sampler.publish_spans()
-        return History(**vars(timelines.of_device(sampler.history.update_since(None), found)))
-    with contextlib.closing(attach(source) if is_pid(source) else open_recording(source)) as opened:
+    with connect_for_history(source) as client:
         if at is not None:
-            opened.run({"do": "seek", "time": at})
-        return History(**vars(timelines.of_recorded_device(opened.update_since(None), device)))
+            client.send(Seek(time=at))
+        update = client.update_since(None)
+    # Only in this process is there a current device, and only here can NVML be asked about one.
+    found = devices.resolve_for_cuda(device) if source is None else timelines.pick_device(update, device)
+    return History(**vars(timelines.of_device(update, found)))
 
 
 def record(path: PathLike, *, overwrite: bool = False) -> Recorder:
@@ -89,7 +87,3 @@ def write_csv(rows: Iterable[csv_export.Row], path: PathLike, *, overwrite: bool
         draft.open("w", encoding="utf-8", errors="replace", newline="") as file,
     ):
         csv_export.write(rows, file)
-
-
-def open_recording(path: object) -> ReplaySource:
-    return ReplaySource(recording.read(checked_path(path)))

@@ -4,15 +4,16 @@ import math
 import numbers
 from typing import TYPE_CHECKING, Any, Literal
 
-from gpudash.analysis.snapshot import answers, unparse, usage
-from gpudash.analysis.snapshot.answers import Answers
+from gpudash.analysis.snapshot import device_analysis, unparse, usage
 from gpudash.analysis.snapshot.contents import Contents
+from gpudash.analysis.snapshot.device_analysis import DeviceAnalysis
+from gpudash.analysis.snapshot.tables import Tables
 from gpudash.api.paths import PathLike, checked_path, write_file
 from gpudash.backend.devices import cuda_index
 from gpudash.figures import snapshot as figures
-from gpudash.model.accounts import OomReport
 from gpudash.model.errors import InvalidArgumentError, UnavailableError, UnknownDeviceError, briefly
 from gpudash.model.gpu import Device
+from gpudash.model.memory_usage import OomDiagnosis
 from gpudash.model.result import Results
 from gpudash.model.snapshot import (
     Allocation,
@@ -35,32 +36,32 @@ Place = Literal["start", "peak", "end"] | float
 When = Place | tuple[Place, Place]
 
 
-def _moment(found: Answers, at: object) -> int:
-    past = found.past
+def _moment(found: DeviceAnalysis, at: object) -> int:
+    history = found.history
     is_number = isinstance(at, numbers.Real) and not isinstance(at, bool) and math.isfinite(at)
     if not is_number and not (isinstance(at, str) and at in ("start", "peak", "end")):
         raise InvalidArgumentError(f'at= takes "start", "peak", "end", a number or a pair of them, not {briefly(at)}.')
-    if at != "end" and past.why_no_history:
-        raise UnavailableError(f"Only the end of cuda:{past.device} is known, because {past.why_no_history}.")
+    if at != "end" and history.why_no_history:
+        raise UnavailableError(f"Only the end of cuda:{history.device} is known, because {history.why_no_history}.")
     if isinstance(at, str):
-        return {"start": 0, "peak": past.peak_moment, "end": past.last_moment}[at]
+        return {"start": 0, "peak": history.peak_moment, "end": history.last_moment}[at]
     assert isinstance(at, numbers.Real)
-    if not 0 <= float(at) <= (end := past.place_of(past.last_moment)):
-        unit = "entries" if past.start_us is None else "seconds"
+    if not 0 <= float(at) <= (end := history.place_of(history.last_moment)):
+        unit = "entries" if history.start_us is None else "seconds"
         raise InvalidArgumentError(f"The history runs from 0 to {end} {unit}, so {at} is not in it.")
-    return past.moment_at(float(at))
+    return history.moment_at(float(at))
 
 
-def _moments(found: Answers, at: object) -> tuple[int, int]:
+def _moments(found: DeviceAnalysis, at: object) -> tuple[int, int]:
     first, last = (_moment(found, each) for each in (at if isinstance(at, tuple | list) and len(at) == 2 else (at, at)))
     if first > last:
         raise InvalidArgumentError(f"The range {at!r} ends before it starts.")
     return first, last
 
 
-def _highest(found: Answers, at: object) -> int:
+def _highest(found: DeviceAnalysis, at: object) -> int:
     first, last = _moments(found, at)
-    return first + int(found.past.requested[first : last + 1].argmax())
+    return first + int(found.history.requested[first : last + 1].argmax())
 
 
 def _text(search: object) -> str:
@@ -92,7 +93,7 @@ class Snapshot:
         """The CUDA indices that it has segments or a history of."""
         return list(self._contents.devices)
 
-    def _of(self, device: object) -> Answers:
+    def _of(self, device: object) -> DeviceAnalysis:
         known = self._contents.devices
         index = device.index if isinstance(device, Device) else cuda_index(device, takes="an index or 'cuda:0'")
         if index is None and known and not isinstance(device, Device):
@@ -103,7 +104,7 @@ class Snapshot:
             raise UnknownDeviceError(f"The snapshot has nothing of {wanted}. Its GPUs are {has}.")
         return known[index]
 
-    def _alive(self, device: object, at: When, search: str) -> tuple[Answers, Any]:
+    def _alive(self, device: object, at: When, search: str) -> tuple[DeviceAnalysis, Any]:
         found = self._of(device)
         moment = _highest(found, at)
         return found, found.alive(moment, moment, _text(search))
@@ -139,7 +140,7 @@ class Snapshot:
         """OOMs and annotations."""
         return self._of(device).events()
 
-    def ooms(self, device: object = None) -> Results[OomReport]:
+    def ooms(self, device: object = None) -> Results[OomDiagnosis]:
         """Each OOM in the history, explained as far as a snapshot allows: it lacks the driver's figures."""
         return usage.ooms(self._of(device))
 
@@ -147,9 +148,9 @@ class Snapshot:
         """Numpy columns, with a row for the start and one after each entry."""
         found = self._of(device)
         _moment(found, "start")
-        past = found.past
-        columns = {"requested_bytes": past.requested.copy(), "reserved_bytes": past.reserved.copy()}
-        return {"at": past.ticks / past.ticks_per_unit, **columns}
+        history = found.history
+        columns = {"requested_bytes": history.requested.copy(), "reserved_bytes": history.reserved.copy()}
+        return {"at": history.ticks / history.ticks_per_unit, **columns}
 
     def growth(
         self, device: object = None, *, at: tuple[Place, Place] = ("start", "end"), search: str = ""
@@ -160,16 +161,18 @@ class Snapshot:
                 f'Growth is between two places, such as at=("start", "peak"), not at={briefly(at)}.'
             )
         found = self._of(device)
-        return answers.growth(*(found.held(found.alive(each, each, _text(search))) for each in _moments(found, at)))
+        return device_analysis.growth(
+            *(found.held(found.alive(each, each, _text(search))) for each in _moments(found, at))
+        )
 
     def diff(self, earlier: "Snapshot", device: object = None) -> Results[Growth]:
         """What grew since an earlier snapshot, by call site."""
         contents = contents_of(earlier)
         try:
-            index = self._of(device).past.device
+            index = self._of(device).history.device
         except UnknownDeviceError:  # all that it had there may have been given back
-            index = earlier._of(device).past.device
-        return answers.growth(contents.held_at_end(index), self._contents.held_at_end(index))
+            index = earlier._of(device).history.device
+        return device_analysis.growth(contents.held_at_end(index), self._contents.held_at_end(index))
 
     def leak_suspects(self, device: object = None) -> Results[LeakSuspect]:
         """Call sites whose live bytes rise step after step."""
@@ -223,3 +226,7 @@ def contents_of(snapshot: object) -> Contents:
     if not isinstance(snapshot, Snapshot):
         raise InvalidArgumentError(f"{briefly(snapshot)} is not a Snapshot. Open a file with gpudash.load_snapshot().")
     return snapshot._contents
+
+
+def from_packed(packed: bytes, name: str) -> Snapshot:
+    return Snapshot(Contents(Tables.unpack(packed), name))

@@ -7,10 +7,9 @@ import numbers
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from gpudash.analysis.trace.answers import GAPS, TraceAnswers
-from gpudash.analysis.trace.scene import TraceScene
+from gpudash.analysis.trace.page_data import TracePageData
 from gpudash.analysis.trace.tables import PER_SECOND, TraceTables
-from gpudash.api.opening import read
+from gpudash.analysis.trace.trace_analysis import GAPS, TraceAnalysis
 from gpudash.api.paths import PathLike, checked_path, write_file
 from gpudash.files.captures import read_capture
 from gpudash.model.errors import InvalidArgumentError, UnavailableError, UnknownDeviceError, briefly
@@ -26,53 +25,47 @@ _PRINTED_ROWS, _MOST_GAPS = 8, 1000
 _NOT_READY = "This trace is not ready: read it after its `with gpudash.profile()` block has ended."
 
 
-def load_trace(path: PathLike) -> "Trace":
-    """Opens a Chrome trace that `torch.profiler` wrote, gzipped or not. It imports no torch."""
-    file = checked_path(path)
-    return from_packed(read(file, "trace").packed, file.name)
-
-
 def from_packed(packed: bytes, name: str) -> "Trace":
-    return Trace(TraceAnswers(TraceTables.unpack(packed), name))
+    return Trace(TraceAnalysis(TraceTables.unpack(packed), name))
 
 
-def scene_of(trace: "Trace") -> TraceScene:
+def page_data_of(trace: "Trace") -> TracePageData:
     """A capture is read when it is first asked about, so that the end of a `with` block need not wait for that."""
-    if trace._scene is None and trace._captured:
-        trace._scene = TraceScene(read_capture(trace._captured))
-    if trace._scene is None:
+    if trace._page_data is None and trace._captured:
+        trace._page_data = TracePageData(read_capture(trace._captured))
+    if trace._page_data is None:
         raise UnavailableError(trace._failure or _NOT_READY)
-    return trace._scene
+    return trace._page_data
 
 
 class Trace:
     """From `profile()` or `load_trace()`. `device` is a CUDA index, by default all. `at` is in seconds."""
 
-    def __init__(self, answers: TraceAnswers | None = None, captured: Captured | None = None) -> None:
-        self._scene = TraceScene(answers) if answers else None
+    def __init__(self, analysis: TraceAnalysis | None = None, captured: Captured | None = None) -> None:
+        self._page_data = TracePageData(analysis) if analysis else None
         self._captured = captured
         self._failure: str | None = None
 
     @property
-    def _answers(self) -> TraceAnswers:
-        return scene_of(self).answers
+    def _analysis(self) -> TraceAnalysis:
+        return page_data_of(self).analysis
 
     @property
     def name(self) -> str:
-        return self._answers.name
+        return self._analysis.name
 
     @property
     def devices(self) -> list[int]:
-        return list(self._answers.devices)
+        return list(self._analysis.devices)
 
     @property
     def duration_seconds(self) -> float:
-        return self._answers.tables.duration / PER_SECOND
+        return self._analysis.tables.duration / PER_SECOND
 
     @property
     def warnings(self) -> list[str]:
         """Why it has no kernels, and what it lacks."""
-        return self._answers.warnings
+        return self._analysis.warnings
 
     @property
     def verdict(self) -> str:
@@ -93,7 +86,7 @@ class Trace:
     def _range(self, at: object) -> tuple[int, int]:
         match at:
             case None:
-                return 0, self._answers.tables.duration
+                return 0, self._analysis.tables.duration
             case [numbers.Real() as start, numbers.Real() as end] if -math.inf < float(start) <= float(end):
                 if float(start) > self.duration_seconds or float(end) < 0:
                     raise InvalidArgumentError(
@@ -107,56 +100,56 @@ class Trace:
 
     def _listed(self, rows: Iterable[R], if_none: str | None = None) -> Results[R]:
         found = Results(rows)
-        found.note = None if found else self._answers.why_no_kernels or if_none
+        found.note = None if found else self._analysis.why_no_kernels or if_none
         return found
 
     def gpus(self) -> Results[GpuActivity]:
         """How busy each was, how much of its copying and communication overlapped with compute, and its limit."""
-        return self._listed(self._answers.gpus)
+        return self._listed(self._analysis.gpus)
 
     def streams(self, device: object = None) -> Results[StreamActivity]:
-        return self._listed(self._answers.streams(self._index(device)))
+        return self._listed(self._analysis.streams(self._index(device)))
 
     def kernels(self, device: object = None) -> Results[Kernel]:
         """Those that took longest in all come first."""
-        return self._listed(self._answers.kernels(self._index(device)))
+        return self._listed(self._analysis.kernels(self._index(device)))
 
     def gaps(self, device: object = None, *, count: int = GAPS) -> Results[Gap]:
         """The longest times in which a GPU was idle, with what the host was doing."""
         if type(count) is not int or not 1 <= count <= _MOST_GAPS:
             raise InvalidArgumentError(f"count takes a whole number from 1 to {_MOST_GAPS:,}, not {briefly(count)}.")
-        return self._listed(self._answers.gaps(self._index(device), count), "The GPU was never idle.")
+        return self._listed(self._analysis.gaps(self._index(device), count), "The GPU was never idle.")
 
     def syncs(self) -> Results[HostSync]:
         """Where the host waited for a GPU, by call and operator."""
-        return self._listed(self._answers.syncs(), "The trace has no wait of the host for a GPU.")
+        return self._listed(self._analysis.syncs(), "The trace has no wait of the host for a GPU.")
 
     def pageable_copies(self, device: object = None) -> Results[PageableCopy]:
         """Copies to or from host memory that is not pinned. The host cannot run ahead of those."""
-        return self._listed(self._answers.pageable_copies(self._index(device)), "No copy is marked as pageable.")
+        return self._listed(self._analysis.pageable_copies(self._index(device)), "No copy is marked as pageable.")
 
     def work(self, device: object = None, *, at: tuple[float, float] | None = None, search: str = "") -> Results[Work]:
         """Every kernel, copy and memset in order. `search` is part of its name or of its operator's."""
         return self._listed(
-            self._answers.work(self._index(device), *self._range(at), str(search or "")), "Nothing matches."
+            self._analysis.work(self._index(device), *self._range(at), str(search or "")), "Nothing matches."
         )
 
     def plot_timeline(self, *, at: tuple[float, float] | None = None) -> "Figure":
         """A lane for each stream and host thread. Dense stretches are merged, so pass `at` to see into one."""
         from gpudash.figures.trace import timeline  # noqa: PLC0415
 
-        return timeline(scene_of(self), *self._range(at))
+        return timeline(page_data_of(self), *self._range(at))
 
     def to_html(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Writes the answers and the timeline as one page that works offline."""
         from gpudash.widgets import offline  # noqa: PLC0415
 
-        write_file(path, offline.trace_page(scene_of(self)), overwrite=overwrite)
+        write_file(path, offline.trace_page(page_data_of(self)), overwrite=overwrite)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Writes what `profile()` captured as the profiler's own file, gzipped if the name ends in .gz."""
         if self._captured is None:
-            scene_of(self)
+            page_data_of(self)
             raise UnavailableError("Only a trace from profile() keeps the profiler's file. to_html() saves any trace.")
         packed = self._captured.gzipped_json
         write_file(path, packed if checked_path(path).suffix == ".gz" else gzip.decompress(packed), overwrite=overwrite)
@@ -182,14 +175,14 @@ class Trace:
         return found
 
     def __repr__(self) -> str:
-        if not (self._scene or self._captured):
+        if not (self._page_data or self._captured):
             return self._failure or "<gpudash trace, still being captured>"
         title = f"{printable(self.name)}, {self.duration_seconds:.3f} s long"
         sections = (f"{printable(heading)}\n{result!r}" for heading, result in self._printed())
         return "\n\n".join([title, *self.warnings, *sections])
 
     def _repr_html_(self) -> str:
-        if not (self._scene or self._captured):
+        if not (self._page_data or self._captured):
             return html.escape(repr(self))
         notes = (f"<p>{html.escape(text)}</p>" for text in [self.name, *self.warnings])
         return "".join(

@@ -7,9 +7,13 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gpudash.backend import nvml, torch_access, visibility
+from gpudash.backend.drivers.interface import Card, Inventory
+from gpudash.backend.drivers.selected import driver
+from gpudash.backend.torch import torch_access
 from gpudash.model.errors import UnknownDeviceError, briefly
 from gpudash.model.gpu import Device
+
+_UNIDENTIFIED = "nvml-"  # begins the key of a GPU whose UUID cannot be read
 
 
 def _key(uuid: str) -> str:
@@ -17,8 +21,8 @@ def _key(uuid: str) -> str:
     return uuid.lower().removeprefix("gpu-").removeprefix("mig-")
 
 
-def _key_of(card: nvml.Card) -> str:
-    return _key(card.uuid) if card.uuid else f"nvml-{card.index}"
+def _key_of(card: Card) -> str:
+    return _key(card.uuid) if card.uuid else f"{_UNIDENTIFIED}{card.index}"
 
 
 @functools.cache
@@ -33,7 +37,7 @@ def _cuda_devices() -> dict[str, str]:
     return found
 
 
-def _why_hidden(card: nvml.Card) -> str:
+def _why_hidden(card: Card) -> str:
     if card.uuid is None:
         return f"it cannot be matched with CUDA's GPUs: {card.missing['uuid']}"
     if card.in_mig_mode:
@@ -42,7 +46,7 @@ def _why_hidden(card: nvml.Card) -> str:
     return "hidden from CUDA" + ("" if mask is None else f" (CUDA_VISIBLE_DEVICES={mask!r})")
 
 
-def _from_card(card: nvml.Card, index: int | None, *, provisional: bool) -> Device:
+def _from_card(card: Card, index: int | None, *, provisional: bool) -> Device:
     return Device(
         index=index,
         nvml_index=card.index,
@@ -55,7 +59,7 @@ def _from_card(card: nvml.Card, index: int | None, *, provisional: bool) -> Devi
     )
 
 
-def _from_cuda(key: str, index: int, inventory: nvml.Inventory) -> Device:
+def _from_cuda(key: str, index: int, inventory: Inventory) -> Device:
     name = _cuda_devices()[key]
     unlisted = "NVML does not list this GPU" if inventory.cards else "NVML has not answered yet"
     why_unlisted = "NVML reads only NVIDIA's GPUs" if torch_access.is_rocm() else inventory.problem or unlisted
@@ -64,12 +68,12 @@ def _from_cuda(key: str, index: int, inventory: nvml.Inventory) -> Device:
     return Device(index=index, nvml_index=None, name=name or None, uuid=uuid, key=key, missing=missing)
 
 
-def join(inventory: nvml.Inventory) -> list[Device]:
+def join(inventory: Inventory) -> list[Device]:
     """CUDA's devices in CUDA's order, then those hidden from it."""
     if torch_access.cuda_started():
         keys, provisional = list(_cuda_devices()), False
     else:
-        predicted, provisional = visibility.predict(inventory.cards, os.environ)
+        predicted, provisional = driver.predict_order(inventory.cards, os.environ)
         keys = [_key_of(card) for card in predicted]
     cards = {_key_of(card): card for card in inventory.cards}
     visible = [
@@ -79,8 +83,8 @@ def join(inventory: nvml.Inventory) -> list[Device]:
     return visible + [_from_card(card, None, provisional=provisional) for key, card in cards.items() if key not in keys]
 
 
-def card_of(device: Device) -> nvml.Card | None:
-    return next((card for card in nvml.inventory.peek().cards if _key_of(card) == device.key), None)
+def card_of(device: Device) -> Card | None:
+    return next((card for card in driver.latest_inventory().cards if _key_of(card) == device.key), None)
 
 
 def why_unused(device: Device) -> str | None:
@@ -100,10 +104,17 @@ def cuda_index(argument: Any, takes: str = "an index, 'cuda:0', a torch.device, 
     raise UnknownDeviceError(f"{briefly(argument)} is not a GPU. Pass {takes}.")
 
 
-def pick(argument: Any, known: Sequence[Device], current_index: Callable[[], int], why_none: str | None) -> Device:
+def sendable(argument: Any) -> int | str | None:
+    """Turns any `device` argument into a name that a command can carry."""
     if isinstance(argument, Device):
-        matches = [device for device in known if device.key == argument.key]
-        wanted = argument.key
+        return argument.key
+    return argument if isinstance(argument, str) else cuda_index(argument)
+
+
+def pick(argument: Any, known: Sequence[Device], current_index: Callable[[], int], why_none: str | None) -> Device:
+    if isinstance(argument, Device) or (isinstance(argument, str) and argument.startswith(_UNIDENTIFIED)):
+        wanted = argument.key if isinstance(argument, Device) else argument
+        matches = [device for device in known if device.key == wanted]
     elif isinstance(argument, str) and re.fullmatch(r"(?i)(GPU-|MIG-)[0-9a-f-]+|[0-9a-f][0-9a-f-]{7,}", argument):
         matches = [device for device in known if device.key.startswith(_key(argument))]
         wanted = argument
@@ -129,21 +140,21 @@ def _current_index() -> int:
     return int(torch_access.load().cuda.current_device()) if torch_access.cuda_started() else 0
 
 
-def _find(argument: Any, inventory: nvml.Inventory) -> Device:
+def _find(argument: Any, inventory: Inventory) -> Device:
     why_none = torch_access.why_cuda_is_off() if torch_access.is_rocm() else inventory.problem
     return pick(argument, join(inventory), _current_index, why_none)
 
 
 def resolve(argument: Any) -> Device:
     """The device, with what NVML knows of it."""
-    return _find(argument, nvml.inventory.get())
+    return _find(argument, driver.inventory())
 
 
 def resolve_for_cuda(argument: Any) -> Device:
     """The device, without waiting for NVML if CUDA knows it."""
     if torch_access.cuda_started():
         try:
-            return _find(argument, nvml.inventory.peek())
+            return _find(argument, driver.latest_inventory())
         except UnknownDeviceError:
             pass
     return resolve(argument)

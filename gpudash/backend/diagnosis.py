@@ -8,14 +8,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from gpudash.backend import nvml, torch_access
-from gpudash.model.feed import Notice
+from gpudash.backend.drivers.interface import Inventory
+from gpudash.backend.torch import torch_access
 from gpudash.model.gpu import Device
+from gpudash.model.updates import Notice
 
 _BUILT_WITHOUT_CUDA = "torch {} was built without CUDA, so it cannot use these GPUs."
 
 
-def software(inventory: nvml.Inventory) -> dict[str, str | None]:
+def software(inventory: Inventory) -> dict[str, str | None]:
     """Versions. Torch's is `None` until the user has imported it."""
     torch = torch_access.imported()
     return {"torch": str(torch.__version__) if torch else None, "driver": inventory.driver_version}
@@ -43,7 +44,7 @@ def is_rocm() -> bool:
     return bool(torch.version.hip if torch else _build().get("hip"))
 
 
-def finds_no_gpu(inventory: nvml.Inventory) -> bool:
+def finds_no_gpu(inventory: Inventory) -> bool:
     """NVML lists only NVIDIA's GPUs, so under ROCm its finding none says nothing."""
     return inventory.no_gpu and not is_rocm()
 
@@ -70,7 +71,7 @@ def _partial_support(version: str | None) -> str | None:
     return None
 
 
-def installation_notices(installed: Mapping[str, str | None], inventory: nvml.Inventory) -> list[Notice]:
+def installation_notices(installed: Mapping[str, str | None], inventory: Inventory) -> list[Notice]:
     version, needed, offered = installed["torch"], installed["torch_cuda"], inventory.cuda_version
     if version is None:
         text = "torch is not installed in this Python."
@@ -85,7 +86,7 @@ def installation_notices(installed: Mapping[str, str | None], inventory: nvml.In
     return [Notice(level="warning", text=text)]
 
 
-def notices(inventory: nvml.Inventory, devices: Sequence[Device]) -> list[Notice]:
+def notices(inventory: Inventory, devices: Sequence[Device]) -> list[Notice]:
     torch = torch_access.loaded()
     warnings, remarks = [], []
     if partial := _partial_support(software(inventory)["torch"]):

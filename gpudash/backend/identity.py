@@ -5,7 +5,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from gpudash.backend import torch_access
+from gpudash.backend.torch import torch_access
 from gpudash.model.job import Job
 
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")

@@ -2,120 +2,52 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
 from typing import Any
 
-from gpudash.backend import devices, identity, nvml, processes, torch_access
-from gpudash.backend.worker import Worker
-from gpudash.model import clock
+from gpudash.backend import devices, identity, processes
+from gpudash.backend.drivers.interface import Card, DriverError
+from gpudash.backend.drivers.selected import driver
+from gpudash.backend.python.worker import Worker
+from gpudash.backend.torch import torch_access
+from gpudash.model import clock, failures
 from gpudash.model.gpu import Device, Telemetry
 
 _PATIENCE_SECONDS = 1.0
 _STALE_SECONDS = 5.0
 _SLOW_SECONDS = 2.5
 _GRAPHICS_SECONDS = 60.0
-_GPU_SENSOR, _SM_CLOCK, _MEMORY_CLOCK = 0, 1, 2  # as in nvml.h
-
-# Idling (0x1) also lowers the clocks, but it holds no work back.
-_THROTTLE_REASONS = {
-    0x2: "application clock limit",
-    0x4: "power cap",
-    0x8: "hardware slowdown",
-    0x10: "sync boost",
-    0x20: "too hot (driver slowdown)",
-    0x40: "too hot (hardware slowdown)",
-    0x80: "power brake",
-    0x100: "display clock limit",
-}
-
-_Read = Callable[[nvml.Card, Device], tuple[Any, ...]]
 
 
-def _sensor(function: str, *arguments: int, convert: Callable[[Any], Any] = int) -> _Read:
-    return lambda card, _: (convert(nvml.call(function, (card.parent or card).handle, *arguments)),)
-
-
-def _first_supported(*reads: _Read) -> _Read:
-    def read(card: nvml.Card, device: Device) -> tuple[Any, ...]:
-        try:
-            return reads[0](card, device)
-        except nvml.NvmlError as error:
-            if error.code not in nvml.TOO_NEW:
-                raise
-        return reads[1](card, device)
-
-    return read
-
-
-def _memory(*version: str) -> _Read:
-    def read(card: nvml.Card, _: Device) -> tuple[int, int, int]:
-        info = nvml.call("nvmlDeviceGetMemoryInfo", card.handle, *map(nvml.named, version))
-        return info.used, info.free, info.total
-
-    return read
-
-
-def _throttle_reasons(mask: int) -> tuple[str, ...]:
-    unnamed = mask & ~sum(_THROTTLE_REASONS, 0x1)
-    words = tuple(word for bit, word in _THROTTLE_REASONS.items() if mask & bit)
-    return (*words, f"other ({unnamed:#x})") if unnamed else words
-
-
-def _watts(milliwatts: int) -> float:
-    return milliwatts / 1000
-
-
-_graphics: dict[str, tuple[float, list[Any]]] = {}
+_graphics: dict[str, tuple[float, dict[int, int | None]]] = {}
 """By device, when the last list of graphics processes expires, and that list."""
 _wants_graphics: set[str] = set()
 
 
-def _graphics_processes(card: nvml.Card, device: Device) -> list[Any]:
+def _graphics_processes(card: Card, device: Device) -> dict[int, int | None]:
     """The call is slow and its answer seldom changes. So unasked it is made once a minute, by a node's first rank."""
-    expires, running = _graphics.get(device.key, (-math.inf, []))
+    expires, running = _graphics.get(device.key, (-math.inf, {}))
     if device.key not in _wants_graphics:
         if clock.now() < expires:
             return running
         if identity.local_rank():
-            return []
+            return {}
     _wants_graphics.discard(device.key)
-    try:
-        running = nvml.call("nvmlDeviceGetGraphicsRunningProcesses", card.handle)
-    except nvml.NvmlError as error:
-        if error.code not in (nvml.NOT_SUPPORTED, *nvml.TOO_NEW):
-            raise
+    running = driver.processes(card, graphics=True)
     _graphics[device.key] = (clock.now() + _GRAPHICS_SECONDS, running)
     return running
 
 
-def _processes(card: nvml.Card, device: Device) -> tuple[Any]:
+def _processes(card: Card, device: Device) -> tuple[Any]:
     we_have_context = device.index is not None and torch_access.has_context(device.index)
-    running = [*_graphics_processes(card, device), *nvml.call("nvmlDeviceGetComputeRunningProcesses", card.handle)]
-    used_by_pid = {process.pid: process.usedGpuMemory for process in running}
+    used_by_pid = _graphics_processes(card, device) | driver.processes(card, graphics=False)
     return (processes.identify(used_by_pid, we_have_context=we_have_context),)
 
 
 _MEMORY = ("used_bytes", "free_bytes", "total_bytes")
-_READS: dict[tuple[str, ...], _Read] = {
-    ("utilization_percent",): _sensor("nvmlDeviceGetUtilizationRates", convert=lambda rates: rates.gpu),
-    # Version 2 leaves the driver's own reserve out of "used", as nvidia-smi does.
-    _MEMORY: _first_supported(_memory("nvmlMemory_v2"), _memory()),
-    ("power_watts",): _sensor("nvmlDeviceGetPowerUsage", convert=_watts),
-    ("power_limit_watts",): _sensor("nvmlDeviceGetEnforcedPowerLimit", convert=_watts),
-    ("temperature_celsius",): _first_supported(
-        _sensor("nvmlDeviceGetTemperatureV", _GPU_SENSOR), _sensor("nvmlDeviceGetTemperature", _GPU_SENSOR)
-    ),
-    ("sm_clock_mhz",): _sensor("nvmlDeviceGetClockInfo", _SM_CLOCK),
-    ("max_sm_clock_mhz",): _sensor("nvmlDeviceGetMaxClockInfo", _SM_CLOCK),
-    ("memory_clock_mhz",): _sensor("nvmlDeviceGetClockInfo", _MEMORY_CLOCK),
-    ("throttle_reasons",): _first_supported(
-        _sensor("nvmlDeviceGetCurrentClocksEventReasons", convert=_throttle_reasons),
-        _sensor("nvmlDeviceGetCurrentClocksThrottleReasons", convert=_throttle_reasons),
-    ),
-    ("processes",): _processes,
-}
-_SLOW = {("power_limit_watts",), ("max_sm_clock_mhz",), ("memory_clock_mhz",), ("processes",)}
-_FIELDS = [name for names in _READS for name in names]
+_PROCESSES = ("processes",)
+_GROUPS = [*driver.SENSORS, _PROCESSES]
+_SLOW = {("power_limit_watts",), ("max_sm_clock_mhz",), ("memory_clock_mhz",), _PROCESSES}
+_FIELDS = [name for names in _GROUPS for name in names]
 
 
 @dataclasses.dataclass
@@ -127,7 +59,7 @@ class _Answer:
 
 
 class _Reader:
-    def __init__(self, device: Device, card: nvml.Card) -> None:
+    def __init__(self, device: Device, card: Card) -> None:
         self.device, self.card = device, card
         self.worker = Worker(f"gpudash-nvml-{card.index}", self._read_all)
         self._answers: dict[tuple[str, ...], _Answer] = {}
@@ -138,17 +70,18 @@ class _Reader:
         wants_all, self.wants_all = self.wants_all or clock.now() >= self._slow_ones_due, False
         if wants_all:
             self._slow_ones_due = clock.now() + _SLOW_SECONDS
-        for names, read in _READS.items():
+        for names in _GROUPS:
             last = None if wants_all or names not in _SLOW else self._answers.get(names)
             if last and not last.failure:
                 continue
             try:
-                values = read(self.card, self.device)
+                values = _processes(self.card, self.device) if names == _PROCESSES else driver.SENSORS[names](self.card)
                 self._answers[names] = _Answer(clock.now(), values)
+            except DriverError as error:
+                self._answers[names] = _Answer(clock.now(), (), str(error), error.is_unsupported)
             except Exception as error:  # one field must not cost the others
-                self._answers[names] = _Answer(
-                    clock.now(), (), str(error), getattr(error, "code", None) == nvml.NOT_SUPPORTED
-                )
+                failures.note(f"reading {names[0]}", error)
+                self._answers[names] = _Answer(clock.now(), (), str(error))
 
     def fields_answered_since(self, moment: float) -> list[str]:
         return [name for names, answer in list(self._answers.items()) if answer.time > moment for name in names]
@@ -157,11 +90,11 @@ class _Reader:
         values: dict[str, Any] = {}
         missing: dict[str, str] = {}
         oldest = clock.now() - max_age_seconds
-        for names in _READS:
+        for names in _GROUPS:
             answer = self._answers.get(names)
             if answer is None or answer.time < oldest:
                 hung = self.worker.busy_seconds > _STALE_SECONDS
-                missing |= dict.fromkeys(names, nvml.NOT_ANSWERING if hung else "NVML has not answered yet")
+                missing |= dict.fromkeys(names, "NVML is not answering" if hung else "NVML has not answered yet")
             elif answer.failure:
                 missing |= dict.fromkeys(names, answer.failure)
             else:

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from gpudash.analysis import csv_export
 from gpudash.api.sampling import write_csv
-from gpudash.live import recording
 from gpudash.model.errors import InvalidArgumentError
+from gpudash.recording import recording_file
 
 
 def export(file: Path, out: Path, *, overwrite: bool) -> str | None:
     """Gives the recording's flaw, if it has one."""
-    recorded = recording.read(file)
+    recorded = recording_file.read(file)
     if out.exists() and out.samefile(file):
         raise InvalidArgumentError(f"{out} is the recording itself. Choose another name.")
     flaws = [recorded.flaw]
@@ -19,7 +19,7 @@ def export(file: Path, out: Path, *, overwrite: bool) -> str | None:
     def rows() -> Iterator[csv_export.Row]:
         for chapter in recorded.chapters:
             frames, flaw = chapter.read()
-            flaws.append(None if flaw == recording.NOT_CLOSED else flaw)
+            flaws.append(None if flaw == recording_file.NOT_CLOSED else flaw)
             for frame in frames:
                 unsorted = [*csv_export.sample_rows(frame.samples), *csv_export.mark_rows(frame.marks)]
                 yield from sorted(unsorted, key=lambda row: row[0])

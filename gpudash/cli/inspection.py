@@ -5,31 +5,32 @@ from pathlib import Path
 
 import click
 
-from gpudash.files.loader import Reading
-from gpudash.live import recording
+from gpudash.files.loader import ReaderProcess
 from gpudash.model.errors import InvalidArgumentError, file_error
 from gpudash.model.result import to_plain
 from gpudash.model.units import printable
+from gpudash.recording import recording_file
 
 
 def inspect(file: Path, *, as_json: bool, html: Path | None, since: Path | None, overwrite: bool) -> None:
-    if recording.is_recording(file):
+    if recording_file.is_recording(file):
         if html or since:
             raise InvalidArgumentError("--html and --since are not for recordings. Open one with `gpudash serve`.")
         _print_recording(file, as_json=as_json)
         return
     if html and html.is_file():  # refused now, and not after the long part
         _check_replaceable(html, inputs=[file, since], overwrite=overwrite)
-    with Reading(file, is_brief=True) as reading:
+    with ReaderProcess(file, is_brief=True) as reader:
         # These take a sixth of the time, so they are done while the file is being read.
-        from gpudash.api.snapshots import from_packed, load_snapshot  # noqa: PLC0415
+        from gpudash.api.files import load_snapshot  # noqa: PLC0415
+        from gpudash.api.snapshot import from_packed  # noqa: PLC0415
         from gpudash.cli import snapshot_report  # noqa: PLC0415
         from gpudash.widgets import wire  # noqa: PLC0415
 
         if html:
             wire.assets()
         earlier = load_snapshot(since) if since else None
-        kind, packed = reading.result()
+        kind, packed = reader.result()
     if kind == "trace":
         if since:
             raise InvalidArgumentError(f"--since is for snapshots, and {file} is a trace.")
@@ -63,11 +64,11 @@ def _print_trace(packed: bytes, name: str, *, as_json: bool, html: Path | None, 
 
 
 def _print_recording(file: Path, *, as_json: bool) -> None:
-    from gpudash.api.accounts import last_oom  # noqa: PLC0415
-    from gpudash.live import timelines  # noqa: PLC0415 - a snapshot has no use for NVML's bindings
-    from gpudash.live.replay import ReplaySource  # noqa: PLC0415
+    from gpudash.api.memory_usage import last_oom  # noqa: PLC0415
+    from gpudash.histories import timelines  # noqa: PLC0415 - a snapshot has no use for NVML's bindings
+    from gpudash.sources.replay import ReplaySource  # noqa: PLC0415
 
-    recorded = recording.read(file)
+    recorded = recording_file.read(file)
     update = ReplaySource(recorded).update_since(None)
     found = timelines.of_recorded_devices(update)
     description = update.parts["origin"].description

@@ -16,10 +16,11 @@ from typing import NoReturn
 import click
 
 from gpudash.cli.watched import VARIABLE, Options, inherited_options, tagged
-from gpudash.live import locks
-from gpudash.live.recording import is_recording
 from gpudash.model.errors import ExistingFileError, FileAccessError, MissingFileError, file_error
-from gpudash.remote import metrics_server, sockets
+from gpudash.recording import file_locks
+from gpudash.recording.recording_file import is_recording
+from gpudash.remote import metrics_server
+from gpudash.sources import sockets
 
 _BOOT = Path(__file__).with_name("boot")
 _LAUNCHER_MODULES = re.compile(
@@ -77,10 +78,10 @@ def _clear_the_way(path: Path, *, overwrite: bool) -> None:
     pattern = Path(glob.escape(path.name))
     tags = re.compile(rf"{re.escape(path.stem)}(\.rank\d+)?(\.pid\d+(-\d+)?)?{re.escape(path.suffix)}")
     taken = [old for old in [path, *path.parent.glob(tagged(pattern, "*").name)] if tags.fullmatch(old.name)]
-    if locks.is_claimed(path):
+    if file_locks.is_claimed(path):
         raise ExistingFileError(f"{path} is being recorded to by another process. Choose another name.")
     # On a shared file system, ranks on other nodes may have started already.
-    taken = sorted(old for old in taken if os.path.lexists(old) and not locks.is_claimed(old))
+    taken = sorted(old for old in taken if os.path.lexists(old) and not file_locks.is_claimed(old))
     if taken and not overwrite:
         raise ExistingFileError(f"{taken[0]} exists. Choose another name, or pass --overwrite.")
     if precious := next((old for old in taken if not _may_be_replaced(old)), None):

@@ -93,7 +93,7 @@ def status(as_json: bool, markdown: bool, brief: bool) -> None:
     """Print the system, the GPUs, the jobs and what is wrong."""
     if as_json and markdown:
         raise click.UsageError("Choose one of --json and --markdown.")
-    from gpudash.cli import report  # noqa: PLC0415
+    from gpudash.cli import status as report  # noqa: PLC0415
 
     render = report.as_json if as_json else report.as_markdown if markdown else report.as_text
     click.echo(render(report.gather(with_system=not brief)))

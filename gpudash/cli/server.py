@@ -21,9 +21,9 @@ from traitlets import default
 from traitlets.config import Config
 from voila.app import Voila
 
-from gpudash.api.opening import read
-from gpudash.live import recording
+from gpudash.api.files import read
 from gpudash.model.errors import InvalidArgumentError, UnavailableError
+from gpudash.recording import recording_file
 
 _HOST = "127.0.0.1"
 _USUAL_PORTS = range(8866, 8916)
@@ -45,14 +45,14 @@ def _code(folder: Path, file: Path | None, *, read_only: bool) -> str:
     """What each page's kernel runs. A bad file fails here, and not on a page."""
     if file is None:
         return f"import gpudash\ngpudash.show(jobs=True, demo=True, read_only={read_only})"
-    if recording.is_recording(file):
-        recording.read(file)
+    if recording_file.is_recording(file):
+        recording_file.read(file)
         return f"import gpudash\ngpudash.show(source={str(file.resolve())!a}, read_only={read_only})"
     tables = folder / "tables"  # read once, with a progress bar, however often the page is loaded
     kind, packed = read(file)
     tables.write_bytes(packed)
-    source = f"opened({kind!a}, pathlib.Path({str(tables)!a}).read_bytes(), {file.name!a})"
-    return f"import pathlib, gpudash\nfrom gpudash.api.opening import opened\ngpudash.show(source={source})"
+    source = f"from_packed({kind!a}, pathlib.Path({str(tables)!a}).read_bytes(), {file.name!a})"
+    return f"import pathlib, gpudash\nfrom gpudash.api.files import from_packed\ngpudash.show(source={source})"
 
 
 def _write_notebook(folder: Path, code: str) -> Path:

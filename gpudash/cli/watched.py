@@ -11,9 +11,9 @@ from pathlib import Path
 
 from gpudash.api.jobs import publish, serve_metrics
 from gpudash.backend import identity
-from gpudash.live import lifecycle
-from gpudash.live.recorder import Recorder
 from gpudash.model.errors import ExistingFileError, GpudashError
+from gpudash.recording.recorder import Recorder
+from gpudash.sampling import lifecycle
 
 VARIABLE = "GPUDASH_RUN"
 """The pid of the script, or 0 if the command is a launcher; a space; and the options as JSON."""

@@ -5,7 +5,7 @@ import threading
 from pathlib import Path
 
 from gpudash.demo import workload
-from gpudash.live.recorder import Recorder
+from gpudash.recording.recorder import Recorder
 
 if len(sys.argv) != 2:
     sys.exit(__doc__)

@@ -3,16 +3,17 @@
 import functools
 import threading
 
-from gpudash.backend import torch_access
-from gpudash.live import lifecycle
-from gpudash.live.history import History
+from gpudash.backend.torch import torch_access
+from gpudash.histories.parts import DemoStatus
+from gpudash.histories.store import HistoryStore
 from gpudash.model import threads
+from gpudash.sampling import lifecycle
 
 _STOP_SECONDS = 10.0
 
 
-class Runner:
-    def __init__(self, history: History) -> None:
+class WorkloadRunner:
+    def __init__(self, history: HistoryStore) -> None:
         self._history = history
         self._stop = threading.Event()
         self._thread: threads.Thread | None = None
@@ -38,11 +39,11 @@ class Runner:
         lifecycle.release(self)
 
     def _report(self, state: str, error: str | None = None) -> None:
-        self._history.put("demo", {"state": state, "error": error})
+        self._history.put("demo", DemoStatus(state=state, error=error))
 
     def _run(self, index: int) -> None:
         try:
-            torch_access.load()
+            torch_access.import_torch()
             from gpudash.demo import workload  # noqa: PLC0415 - imports torch
 
             if not self._stop.is_set():

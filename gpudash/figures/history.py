@@ -7,9 +7,9 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from gpudash.figures.charts import CHARTS, Spec, escape
-from gpudash.model.feed import Span
 from gpudash.model.timeline import Curve, Timeline
 from gpudash.model.units import format_field
+from gpudash.model.updates import Span
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from gpudash.analysis.snapshot import bands
-from gpudash.analysis.snapshot.answers import Answers
+from gpudash.analysis.snapshot.device_analysis import DeviceAnalysis
 from gpudash.figures.charts import TIMELINE, Spec, escape, figure
 from gpudash.figures.palette import COLORS, SITE_COLORS, translucent
 from gpudash.model.snapshot import Block
@@ -28,10 +28,10 @@ def _unit(largest: float) -> tuple[int, str]:
     return (GIB, " GiB") if largest >= GIB else (MIB, " MiB")
 
 
-def timeline(found: Answers, first: int, last: int, search: str) -> "Figure":
-    past, leaders = found.past, bands.leading_sites(found)
+def timeline(found: DeviceAnalysis, first: int, last: int, search: str) -> "Figure":
+    history, leaders = found.history, bands.leading_sites(found)
     moments = bands.telling_moments(found, first, last, _COLUMNS, search)
-    places, (divisor, suffix) = past.ticks[moments] / past.ticks_per_unit, _unit(past.reserved.max())
+    places, (divisor, suffix) = history.ticks[moments] / history.ticks_per_unit, _unit(history.reserved.max())
     band, reserved, *marks = TIMELINE["data"]
 
     def line(spec: Spec, sizes: Any) -> Spec:
@@ -43,7 +43,7 @@ def timeline(found: Answers, first: int, last: int, search: str) -> "Figure":
     traces = [
         line(band, sizes) | {"name": escape(name), "fillcolor": color} for sizes, name, color in layers if sizes.any()
     ]
-    traces.append(line(reserved, past.reserved[moments]))
+    traces.append(line(reserved, history.reserved[moments]))
     events = [event for event in found.events() if places[0] <= event.at <= places[-1]]
     for spec in marks:
         shown = [event for event in events if event.kind == spec["meta"]["marks"]]
@@ -51,7 +51,7 @@ def timeline(found: Answers, first: int, last: int, search: str) -> "Figure":
         if shown:
             x, text = [event.at for event in shown], [escape(event.text) for event in shown]
             traces.append(spec | {"x": x, "y": [1] * len(x), "text": text})
-    title = "Entries" if past.start_us is None else "Seconds"
+    title = "Entries" if history.start_us is None else "Seconds"
     return figure(traces, TIMELINE["layout"]).update_layout(
         height=520,
         showlegend=True,

@@ -4,7 +4,7 @@ import textwrap
 from typing import TYPE_CHECKING
 
 from gpudash.analysis.trace.naming import short_name
-from gpudash.analysis.trace.scene import Bars, TraceScene
+from gpudash.analysis.trace.page_data import Bars, TracePageData
 from gpudash.analysis.trace.tables import NONE, PER_SECOND
 from gpudash.figures.charts import Spec, escape, figure
 from gpudash.figures.palette import COLORS, TRACE_KINDS
@@ -25,14 +25,14 @@ def _hover(names: list[str], name: int, operator: int, count: int, busy: int) ->
     return "<br>".join(map(escape, lines + textwrap.wrap(names[name], 100, max_lines=4)))
 
 
-def _trace(scene: TraceScene, bars: Bars, resolution: int, label: str) -> Spec:
+def _trace(page_data: TracePageData, bars: Bars, resolution: int, label: str) -> Spec:
     lengths = bars.length.clip(max(1, resolution))
-    names = scene.answers.tables.names
+    names = page_data.analysis.tables.names
     return {
         "type": "bar",
         "orientation": "h",
         "name": label,
-        "y": [escape(scene.lanes[lane]) for lane in bars.lane],
+        "y": [escape(page_data.lanes[lane]) for lane in bars.lane],
         "base": bars.start / _PER_MILLISECOND,
         "x": lengths / _PER_MILLISECOND,
         "hovertext": [
@@ -47,15 +47,15 @@ def _trace(scene: TraceScene, bars: Bars, resolution: int, label: str) -> Spec:
     }
 
 
-def timeline(scene: TraceScene, start: int, end: int) -> "Figure":
-    bars, resolution = scene.bars(start, end, _COLUMNS, _MOST_UNMERGED)
+def timeline(page_data: TracePageData, start: int, end: int) -> "Figure":
+    bars, resolution = page_data.bars(start, end, _COLUMNS, _MOST_UNMERGED)
     kinds = [(label, bars.take(bars.kind == kind)) for kind, label in enumerate(TRACE_KINDS)]
-    lanes = {"type": "category", "categoryarray": list(map(escape, scene.lanes)), "autorange": "reversed"}
+    lanes = {"type": "category", "categoryarray": list(map(escape, page_data.lanes)), "autorange": "reversed"}
     return figure(
-        [_trace(scene, each, resolution, label) for label, each in kinds if len(each.start)],
+        [_trace(page_data, each, resolution, label) for label, each in kinds if len(each.start)],
         {
             "barmode": "overlay",
-            "height": 130 + 30 * len(scene.lanes),
+            "height": 130 + 30 * len(page_data.lanes),
             "margin": {"t": 30, "b": 50},
             "legend": {"orientation": "h", "y": 1, "yanchor": "bottom"},
             "xaxis": {"title": {"text": "Milliseconds"}, "range": [start / _PER_MILLISECOND, end / _PER_MILLISECOND]},

@@ -4,24 +4,24 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from gpudash.analysis.trace.answers import TraceAnswers
 from gpudash.analysis.trace.tables import TraceTables
-from gpudash.files.loader import Reading
+from gpudash.analysis.trace.trace_analysis import TraceAnalysis
+from gpudash.files.loader import ReaderProcess
 from gpudash.model.errors import FileFormatError, file_error
 from gpudash.model.trace import Captured
 
 
-def read_capture(captured: Captured) -> TraceAnswers:
+def read_capture(captured: Captured) -> TraceAnalysis:
     try:
         with tempfile.TemporaryDirectory(prefix="gpudash-") as folder:
             path = Path(folder, "capture.json.gz")
             path.write_bytes(captured.gzipped_json)
-            with Reading(path) as reading:
-                kind, packed = reading.quiet_result()
+            with ReaderProcess(path) as reader:
+                kind, packed = reader.quiet_result()
     except OSError as error:
         raise file_error("write", Path(tempfile.gettempdir()), error) from None
     if kind != "trace":
         raise FileFormatError("The source sent something other than a trace.")
     tables = TraceTables.unpack(packed)
     warning = " ".join(filter(None, [captured.warning, tables.warning])) or None
-    return TraceAnswers(replace(tables, why_empty=captured.why_empty, warning=warning), captured.name)
+    return TraceAnalysis(replace(tables, why_empty=captured.why_empty, warning=warning), captured.name)

@@ -40,7 +40,7 @@ def _refusal(path: Path, cause: str) -> FileFormatError:
     return FileFormatError(f"Cannot open {path}: {cause}.")
 
 
-class Reading:
+class ReaderProcess:
     """It begins at once, so that the caller can do something else meanwhile. Use it in a `with` block."""
 
     def __init__(self, path: Path, *, is_brief: bool = False) -> None:

@@ -8,7 +8,7 @@ import sys
 import types
 from typing import Any
 
-from gpudash.backend.tensors import derives, namespace_of
+from gpudash.backend.torch.tensors import derives, namespace_of
 
 _NATIVE_DESCRIPTORS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 _LONGEST_KEY = 80

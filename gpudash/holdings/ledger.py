@@ -6,10 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from gpudash.backend.tensors import Kind
+from gpudash.backend.torch.tensors import Kind
 from gpudash.holdings.names import ANY_TRACEBACK, Name
 from gpudash.holdings.reach import Use
-from gpudash.model.accounts import Holder
+from gpudash.model.memory_usage import Holder
 from gpudash.model.units import MIB, format_bytes
 
 _KINDS = ("variable", "local", "output", "library", "traceback", "cycle")

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from gpudash.analysis.snapshot.sites import Owner, owner_of
-from gpudash.backend import ipython_access
-from gpudash.backend.tensors import Reader, derives, namespace_of
+from gpudash.backend.python import ipython_access
+from gpudash.backend.torch.tensors import Reader, derives, namespace_of
 from gpudash.holdings import inside
 from gpudash.holdings.heap import Heap
 from gpudash.model.snapshot import Frame

@@ -4,7 +4,7 @@ import enum
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from gpudash.backend.tensors import Extent, Kind, Reader, derives
+from gpudash.backend.torch.tensors import Extent, Kind, Reader, derives
 from gpudash.holdings import inside
 from gpudash.holdings.heap import Deadline, Heap
 

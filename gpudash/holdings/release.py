@@ -3,9 +3,10 @@
 import gc
 from collections.abc import Callable
 
-from gpudash.backend import allocator, ipython_access, main_thread, torch_access
-from gpudash.backend.capture_gate import gate
-from gpudash.backend.tensors import Kind, Reader
+from gpudash.backend.python import ipython_access, main_thread
+from gpudash.backend.torch import allocator, torch_access
+from gpudash.backend.torch.capture_gate import gate
+from gpudash.backend.torch.tensors import Kind, Reader
 from gpudash.holdings.heap import rows_of_types, tracked_objects
 from gpudash.model.errors import UnavailableError
 

@@ -6,14 +6,16 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from gpudash.backend import allocator, collector, cublas, devices, features, main_thread, memory, torch_access
-from gpudash.backend.tensors import Kind, Reader
+from gpudash.backend import devices
+from gpudash.backend.python import garbage_collection, main_thread
+from gpudash.backend.torch import allocator, cublas, features, memory, torch_access
+from gpudash.backend.torch.tensors import Kind, Reader
 from gpudash.holdings import inside, names
 from gpudash.holdings.heap import Deadline, Heap, OutOfTimeError, rows_of_types
 from gpudash.holdings.ledger import Blocks, Claim, Ledger
 from gpudash.holdings.reach import Reach, Use
-from gpudash.model.accounts import Holder
 from gpudash.model.gpu import Device
+from gpudash.model.memory_usage import Holder
 from gpudash.model.result import Results
 
 _LONGEST_SECONDS = 5.0
@@ -25,7 +27,7 @@ _OF_TRACEBACKS = {"traceback", "FrameInfo"}
 _one_at_a_time = threading.Lock()
 
 
-class Found(NamedTuple):
+class HolderSearch(NamedTuple):
     holders: Results[Holder]
     name_of_block: Callable[[int, int], str | None]
     """Takes its address and size."""
@@ -73,7 +75,7 @@ class _Search:
     def run(self) -> bool:
         """Gives whether it finished in time."""
         # A collection would run the user's finalizers, and change what is being counted.
-        with collector.paused(), self._reader.quietly():
+        with garbage_collection.paused(), self._reader.quietly():
             try:
                 self._heap.fill(self._seeds, names.stops(), names.running_values(), self._deadline)
                 garbage = self._heap.garbage()
@@ -86,15 +88,15 @@ class _Search:
         return True
 
 
-def scan(device: Device) -> Found:
+def scan(device: Device) -> HolderSearch:
     if reason := devices.why_unused(device):
-        return Found(Results(note=f"Nothing holds memory on this GPU: {reason}."), lambda *_: None)
+        return HolderSearch(Results(note=f"Nothing holds memory on this GPU: {reason}."), lambda *_: None)
     assert device.index is not None
     with _one_at_a_time, main_thread.paused():
         # First, because once the collector is back on, it may free a cycle that the search has counted.
         allocated, blocks = allocator.allocated_blocks(device)
         if not allocated:
-            return Found(Results(note="Nothing is allocated on this GPU."), lambda *_: None)
+            return HolderSearch(Results(note="Nothing is allocated on this GPU."), lambda *_: None)
         search = _Search(device.index)
         is_whole = search.run()
     if memory.why_no_blocks():
@@ -107,4 +109,4 @@ def scan(device: Device) -> Found:
     too_old = torch_access.lacks(features.SAVED_TENSOR_DATA)
     if too_old and not note and any(each.kind == "unattributed" for each in holders):
         note = f"What autograd's graphs keep is unattributed: to name it, {too_old}."
-    return Found(Results(holders, note), ledger.name_of)
+    return HolderSearch(Results(holders, note), ledger.name_of)

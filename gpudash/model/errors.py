@@ -58,11 +58,6 @@ class FileFormatError(GpudashError, ValueError):
     """A file is foreign, damaged, too large or from a later version."""
 
 
-def refusal_for(error: Exception) -> str:
-    """For a page or a viewer. A fault of ours or of torch's must not land in the user's output either."""
-    return str(error) if isinstance(error, GpudashError) else f"{type(error).__name__}: {error}"
-
-
 def briefly(value: object) -> str:
     """For a message. What prints on several lines, as tensors and our own results do, goes by its type."""
     if "\n" in (text := repr(value)):

@@ -3,10 +3,10 @@
 import html
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, TypeVar
 
-from gpudash.model.cells import PackedCells
+from gpudash.model.packed_rows import PackedCells
 from gpudash.model.units import format_field, printable
 
 _MOST_PRINTED_ROWS = 60
@@ -50,11 +50,16 @@ class Result:
 
     missing: Mapping[str, str] = field(default_factory=dict, hash=False)
 
+    def _field_values(self) -> dict[str, Any]:
+        """Gives every field in its declared order, which `vars` does not for a result that was decoded."""
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
     def to_dict(self) -> dict[str, Any]:
-        return {name: to_plain(value) for name, value in vars(self).items()}
+        """Gives the fields in the types that JSON has."""
+        return to_plain(self._field_values())  # type: ignore[no-any-return]
 
     def shown_fields(self) -> dict[str, str]:
-        return {name: format_field(name, value) for name, value in vars(self).items() if name != "missing"}
+        return {name: format_field(name, value) for name, value in self._field_values().items() if name != "missing"}
 
     def _rows(self) -> list[tuple[str, str]]:
         return [

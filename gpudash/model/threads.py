@@ -15,13 +15,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from gpudash.model import clock
+from gpudash.model import clock, forks
 
 # A fault goes to the thread that caused it. Blocking those signals would only silence `faulthandler`.
 _FAULTS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL")
 _BLOCKED = signal.valid_signals() - {getattr(signal, name, None) for name in _FAULTS}
 
 _WARNS_OF_FORKS = sys.version_info >= (3, 12)
+
+REQUEST_THREAD = "gpudash-request"
+"""The name of each thread that runs a slow command. Stopping waits for such threads."""
 
 _alive: set["Thread"] = set()
 _this = threading.local()
@@ -121,15 +124,13 @@ class _OnlyOurThreads:
 _FORK_FILTER: Any = ("ignore", _OnlyOurThreads(), DeprecationWarning, None, 0)
 
 
+@forks.before
 def _before_fork() -> None:
     """The filter goes in each time, because a program can reset the filters or put its own first."""
     if _WARNS_OF_FORKS and _alive:
         warnings.filters[:] = [_FORK_FILTER, *(each for each in warnings.filters if each is not _FORK_FILTER)]  # type: ignore[index]
 
 
+@forks.in_child
 def _forget_in_child() -> None:
     _alive.clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_child=_forget_in_child)

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpudash.model.feed import Mark, Update
 from gpudash.model.gpu import Device
 from gpudash.model.result import Result
 from gpudash.model.units import format_field
+from gpudash.model.updates import Mark, Update
 
 _Row = tuple[float, float | None, float | None, float | None]
 

@@ -2,8 +2,8 @@
 
 import re
 
-from gpudash.live.sampler import Sampler
-from gpudash.live.span_watch import OpenSpan
+from gpudash.sampling.sampler import Sampler
+from gpudash.sampling.spans import OpenSpan
 
 _LONGEST_CODE = 48
 _QUOTED = re.compile(r"""(["']).*?(\1|$)""")

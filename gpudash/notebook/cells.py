@@ -5,7 +5,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from gpudash.backend.ipython_access import cells_run, current_shell
+from gpudash.backend.python.ipython_access import cells_run, current_shell
+from gpudash.model import failures
 
 
 class Cells:
@@ -14,7 +15,7 @@ class Cells:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._subscribers: dict[object, Callable[[], None]] = {}
-        self._beginners: dict[object, Callable[[int, str], None]] = {}
+        self._start_callbacks: dict[object, Callable[[int, str], None]] = {}
         self._events: Any = None
         self._depth = 0  # %run and %%capture run cells inside a cell
         self._executing = True  # also true in a widget's callback, which is no cell
@@ -39,7 +40,7 @@ class Cells:
         with self._lock:
             self._subscribers[subscriber] = on_end
             if on_begin:
-                self._beginners[subscriber] = on_begin
+                self._start_callbacks[subscriber] = on_begin
             shell = current_shell()
             running = shell and shell.displayhook.exec_result
             if self._events is None and shell:
@@ -53,7 +54,7 @@ class Cells:
     def unsubscribe(self, subscriber: object) -> None:
         with self._lock:
             self._subscribers.pop(subscriber, None)
-            self._beginners.pop(subscriber, None)
+            self._start_callbacks.pop(subscriber, None)
             if self._events is not None and not self._subscribers:
                 for event, hook in self._hooks.items():
                     with contextlib.suppress(ValueError):  # the user has removed it
@@ -71,8 +72,8 @@ class Cells:
 
     def _begin_cell(self, info: Any) -> None:
         self._depth += 1
-        for on_begin in list(self._beginners.values()) if self._depth == 1 else ():
-            with contextlib.suppress(Exception):
+        for on_begin in list(self._start_callbacks.values()) if self._depth == 1 else ():
+            with failures.swallowed("handling the start of a cell"):
                 on_begin(cells_run() + 1, info.raw_cell)
 
     def _end_cell(self, _result: object) -> None:
@@ -82,7 +83,7 @@ class Cells:
     def _notify(self) -> None:
         if not self.are_running():
             for on_end in list(self._subscribers.values()):
-                with contextlib.suppress(Exception):  # IPython would print it in the user's cell
+                with failures.swallowed("handling the end of a cell"):  # IPython would print it in the user's cell
                     on_end()
 
 

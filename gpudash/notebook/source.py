@@ -1,20 +1,28 @@
 """This kernel as a source."""
 
 import os
+from typing import Any
 
-from gpudash.backend import torch_access
-from gpudash.backend.ipython_access import current_shell
-from gpudash.demo.source import DemoSource
-from gpudash.live.sampler import Sampler
+from gpudash.backend.python.ipython_access import current_shell
+from gpudash.backend.torch import torch_access
+from gpudash.commands.source import SourceWrapper
+from gpudash.commands.table import (
+    Command,
+    ImportTorch,
+    name_of,
+)
 from gpudash.model.errors import UnavailableError
+from gpudash.model.updates import Cursor, Update
 from gpudash.notebook.cell_spans import CellSpans
 from gpudash.notebook.cells import cells
+from gpudash.sampling.sampler import Sampler
+from gpudash.sources.local import LocalSource
 
 
 def follow_cells(sampler: Sampler) -> None:
     """In IPython, until the sampler ends. Cells get spans, and a change that would hurt running code waits only for
     the end of one."""
-    if not current_shell() or sampler.switchboard.user_code_is_running == cells.are_running:
+    if not current_shell() or sampler.settings_queue.user_code_is_running == cells.are_running:
         return
     spans = CellSpans(sampler)
 
@@ -25,23 +33,34 @@ def follow_cells(sampler: Sampler) -> None:
     def on_end() -> None:
         sampler.captures.end_cell()
         spans.end()
-        sampler.switchboard.poll()
+        sampler.settings_queue.poll()
 
-    sampler.switchboard.user_code_is_running = cells.are_running
+    sampler.settings_queue.user_code_is_running = cells.are_running
     sampler.captures.has_cells = not os.environ.get("SERVER_SOFTWARE", "").startswith("voila")
     sampler.on_stop.append(lambda: cells.unsubscribe(sampler))
     cells.subscribe(sampler, on_begin=on_begin, on_end=on_end)
 
 
-class KernelSource(DemoSource):
-    def __init__(self, *, offers_workload: bool) -> None:
-        super().__init__(offers_workload=offers_workload)
-        follow_cells(self.sampler)
+class KernelSource(SourceWrapper):
+    """This process as a notebook's kernel: its cells are followed, and a page can have it import torch."""
+
+    def __init__(self) -> None:
+        local = LocalSource()
+        super().__init__(local)
+        self._history = local.sampler.history
+        follow_cells(local.sampler)
+
+    def update_since(self, cursor: Cursor | None) -> Update:
+        return self.inner.update_since(cursor).with_commands(lambda names: (*names, name_of(ImportTorch)))
+
+    def run(self, command: Command[Any]) -> Any:
+        if not isinstance(command, ImportTorch):
+            return self.inner.run(command)
         # On the thread that runs cells: torch's profiler complains when it starts on any but the importing one.
-        self._commands["import_torch"] = lambda _: current_shell().kernel.io_loop.add_callback(self._import_torch)
+        return current_shell().kernel.io_loop.add_callback(self._import_torch)
 
     def _import_torch(self) -> None:
         try:
-            torch_access.load()
+            torch_access.import_torch()
         except UnavailableError as error:
-            self.sampler.history.put("torch_import_error", str(error))
+            self._history.put("torch_import_error", str(error))

@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector as Registered
 
 from gpudash.backend import identity
-from gpudash.live.history import History
+from gpudash.histories.store import HistoryStore
 from gpudash.model.gpu import Device, Stream
 
 
@@ -67,7 +67,7 @@ def _family(spec: _Spec, labels: list[str], results: list[tuple[list[str], Any]]
 
 
 class Collector(Registered):
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: HistoryStore) -> None:
         self._history = history
 
     def collect(self) -> Iterator[Metric]:

@@ -2,17 +2,16 @@
 
 import importlib.util
 import logging
-import os
 import selectors
 import socket
 import weakref
 from typing import Any
 
 from gpudash.backend import identity
-from gpudash.backend.descriptors import Socket
-from gpudash.live import lifecycle
-from gpudash.model import threads
+from gpudash.backend.python.descriptors import Socket
+from gpudash.model import forks, threads
 from gpudash.model.errors import InvalidArgumentError, UnavailableError
+from gpudash.sampling import lifecycle
 
 _CONNECTION_SECONDS, _POLL_SECONDS = 2, 0.5
 
@@ -105,11 +104,8 @@ def serve(first_port: int, host: str) -> MetricsServer:
     return next(running, None) or MetricsServer(first_port, host)
 
 
+@forks.in_child
 def _close_in_child() -> None:
     """Or a DataLoader worker that outlived the job would keep the port from its restart."""
     for server in _servers:
         server._server.socket.close()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_close_in_child)

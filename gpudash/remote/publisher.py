@@ -6,7 +6,6 @@ One thread serves every viewer and never blocks on any. A viewer that does not r
 import base64
 import contextlib
 import logging
-import os
 import selectors
 import socket
 import threading
@@ -16,20 +15,23 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpudash.backend import identity
-from gpudash.backend.allocation_history import allocation_history
-from gpudash.backend.descriptors import Socket
-from gpudash.live import lifecycle, records
-from gpudash.live.local import LocalSource
-from gpudash.live.read_only import ReadOnly
-from gpudash.model import clock, threads
-from gpudash.model.errors import ReadOnlyError, refusal_for
-from gpudash.model.feed import REQUEST_THREAD, SLOW_COMMANDS, TICK_SECONDS, Cursor, Source, Update
+from gpudash.backend.python.descriptors import Socket
+from gpudash.commands import messages
+from gpudash.commands.client import Client
+from gpudash.commands.handlers import HANDLED
+from gpudash.commands.messages import Message
+from gpudash.histories import records
+from gpudash.model import clock, failures, forks, threads
 from gpudash.model.result import to_json
-from gpudash.remote import sockets
+from gpudash.model.updates import TICK_SECONDS, Cursor, Update
+from gpudash.sampling import lifecycle
+from gpudash.sources import sockets
+from gpudash.sources.local import SamplerSource
+from gpudash.sources.read_only import ReadOnly
 
 _MAX_VIEWERS = 32
 _COMMANDS_PER_TICK = 32
-_CHORE_TICKS = 5
+_ANNOUNCEMENT_TICKS = 5
 _PIECE_BYTES = 1 << 20
 _STOP_SECONDS = 2.0
 
@@ -54,6 +56,7 @@ def _lines_of(update: Update) -> Iterator[bytes]:
 @dataclass(eq=False)
 class _Viewer:
     connection: Socket
+    source: SamplerSource
     cursor: Cursor | None = None
     """`None` until it asks to watch."""
     unsent: bytearray = field(default_factory=bytearray)
@@ -69,20 +72,15 @@ class _Viewer:
 class Publisher:
     def __init__(self, *, read_only: bool) -> None:
         self._listener, self._path = sockets.listen()
-        self._local = LocalSource()
         self.read_only = read_only
         self._viewers: list[_Viewer] = []
         self._job_line = b""
         self._selector = selectors.PollSelector()  # unlike epoll, it shares nothing with a forked child
-        self._alarm, self._stopper = map(Socket, socket.socketpair())
+        self._wake_receiver, self._wake_sender = map(Socket, socket.socketpair())
         self._is_open = True
         self._thread = threads.Thread("gpudash-publisher", self._loop)
         self.sampler = lifecycle.hold(self, on_stop=self.close)  # from here on, any thread may close it
         self._thread.start()
-
-    @property
-    def _source(self) -> Source:
-        return ReadOnly(self._local, "The job was published") if self.read_only else self._local
 
     @property
     def is_open(self) -> bool:
@@ -91,28 +89,32 @@ class Publisher:
     def close(self) -> None:
         if self._is_open:
             self._is_open = False
-            if self._stopper.is_ours:
-                self._stopper.shutdown(socket.SHUT_WR)
+            if self._wake_sender.is_ours:
+                self._wake_sender.shutdown(socket.SHUT_WR)
             self._thread.join(_STOP_SECONDS)
-        self._local.close()
         lifecycle.release(self)
 
     def close_sockets(self) -> None:
         """In a forked child too: while a DataLoader worker held them, viewers would not see the job die."""
         self._is_open = False
-        for each in (self._listener, self._alarm, self._stopper, *(viewer.connection for viewer in self._viewers)):
+        for each in (
+            self._listener,
+            self._wake_receiver,
+            self._wake_sender,
+            *(viewer.connection for viewer in self._viewers),
+        ):
             each.close()
 
     def _loop(self) -> None:
         self._selector.register(self._listener, selectors.EVENT_READ)
-        self._selector.register(self._alarm, selectors.EVENT_READ)
+        self._selector.register(self._wake_receiver, selectors.EVENT_READ)
         due, ticks = clock.now(), 0
         while self._is_open:
-            with contextlib.suppress(Exception):  # whatever goes wrong here, the job's output is not the place for it
+            with failures.swallowed("publishing"):
                 if clock.now() >= due:
                     due, ticks = clock.now() + TICK_SECONDS, ticks + 1
-                    if ticks % _CHORE_TICKS == 1:
-                        self._do_chores()
+                    if ticks % _ANNOUNCEMENT_TICKS == 1:
+                        self._announce_job()
                     self._tick()
             ready = self._selector.select(max(0.0, due - clock.now()))
             threads.stay_unnoticed()
@@ -122,26 +124,26 @@ class Publisher:
                 break
             for key, events in ready:
                 self._handle(key, events)
-        with contextlib.suppress(Exception):
+        with failures.swallowed("ending publishing"):
             self._path.unlink(missing_ok=True)
             self._tick()
         for viewer in self._viewers:
-            allocation_history.release(viewer)
+            viewer.source.close()
         self.close_sockets()
 
     def _handle(self, key: selectors.SelectorKey, events: int) -> None:
         if key.fileobj is self._listener:
             self._accept()
-        elif key.fileobj is self._alarm:
-            self._alarm.recv(_MAX_VIEWERS)
+        elif key.fileobj is self._wake_receiver:
+            self._wake_receiver.recv(_MAX_VIEWERS)
             for viewer in list(self._viewers):
                 self._serve(viewer, selectors.EVENT_WRITE)
         elif key.data in self._viewers:
             self._serve(key.data, events)
 
-    def _do_chores(self) -> None:
+    def _announce_job(self) -> None:
         job = identity.this_job(read_only=self.read_only)
-        line = _line({"kind": "job", "protocol": sockets.PROTOCOL, "commands": self._local.commands, **vars(job)})
+        line = _line({"kind": "job", "protocol": sockets.PROTOCOL, "commands": HANDLED, **vars(job)})
         if line != self._job_line:
             self._job_line = line
             for viewer in self._viewers:
@@ -166,7 +168,7 @@ class Publisher:
             connection.close()
             return
         connection.setblocking(False)
-        self._viewers.append(_Viewer(connection, unsent=bytearray(self._job_line)))
+        self._viewers.append(_Viewer(connection, SamplerSource(self.sampler), unsent=bytearray(self._job_line)))
         self._serve(self._viewers[-1], selectors.EVENT_WRITE)
 
     def _tick(self) -> None:
@@ -174,7 +176,7 @@ class Publisher:
         for viewer in list(self._viewers):
             if viewer.cursor and not viewer.unsent:
                 if viewer.cursor not in encoded:
-                    update = self._local.update_since(viewer.cursor)
+                    update = viewer.source.update_since(viewer.cursor)
                     encoded[viewer.cursor] = update.cursor, b"".join(_lines_of(update))
                 viewer.cursor, lines = encoded[viewer.cursor]
                 viewer.unsent += lines
@@ -191,16 +193,18 @@ class Publisher:
                 viewer.allowance -= 1
                 self._answer(viewer, records.parse(viewer.commands.popleft()))
                 self._flush(viewer)
-        except Exception:  # it has gone, or it is no viewer of ours
-            self._watch(viewer, 0)
+        except Exception as error:
+            if not isinstance(error, (OSError, *records.MALFORMED)):  # with those it has gone, or is no viewer of ours
+                failures.note("serving a viewer", error)
+            self._select(viewer, 0)
             self._viewers.remove(viewer)
-            allocation_history.release(viewer)
+            viewer.source.close()
             viewer.connection.close()
         else:
             reading = selectors.EVENT_READ if viewer.allowance and not viewer.commands else 0
-            self._watch(viewer, reading | (selectors.EVENT_WRITE if viewer.unsent else 0))
+            self._select(viewer, reading | (selectors.EVENT_WRITE if viewer.unsent else 0))
 
-    def _watch(self, viewer: _Viewer, events: int) -> None:
+    def _select(self, viewer: _Viewer, events: int) -> None:
         if events != viewer.events:
             if viewer.events:
                 self._selector.unregister(viewer.connection)
@@ -221,46 +225,44 @@ class Publisher:
             with contextlib.suppress(BlockingIOError):
                 del viewer.unsent[: viewer.connection.send(viewer.unsent, sockets.SEND_FLAGS)]
 
-    def _answer(self, viewer: _Viewer, command: dict[str, Any]) -> None:
-        records.expect(command.get("id"), int, "an id")
-        if command.get("do") == "watch" and viewer.cursor is None:
-            history, briefly = self.sampler.history, command.get("briefly") is True
-            self._queue(viewer, history.glimpse(sockets.BRIEF_SECONDS) if briefly else history.update_since(None))
-        elif command.get("do") in SLOW_COMMANDS:
+    def _answer(self, viewer: _Viewer, message: Message) -> None:
+        records.expect(message.get("id"), int, "an id")
+        if message.get("do") == "watch" and viewer.cursor is None:
+            history, briefly = self.sampler.history, message.get("briefly") is True
+            self._queue(viewer, history.latest_update(sockets.BRIEF_SECONDS) if briefly else history.update_since(None))
+        elif messages.is_slow(message):
             viewer.is_waiting = True
-            threads.Thread(REQUEST_THREAD, lambda: self._reply_later(viewer, command)).start()
+            threads.Thread(threads.REQUEST_THREAD, lambda: self._reply_later(viewer, message)).start()
         else:
-            viewer.reply = self._reply_to(viewer, command)
+            viewer.reply = self._reply_to(viewer, message)
             self._queue_reply(viewer)
 
-    def _reply_later(self, viewer: _Viewer, command: dict[str, Any]) -> None:
-        viewer.reply = self._reply_to(viewer, command)
+    def _reply_later(self, viewer: _Viewer, message: Message) -> None:
+        viewer.reply = self._reply_to(viewer, message)
         with contextlib.suppress(OSError):  # publishing has ended
-            self._stopper.send(b".", sockets.SEND_FLAGS)
+            self._wake_sender.send(b".", sockets.SEND_FLAGS)
 
-    def _reply_to(self, viewer: _Viewer, command: dict[str, Any]) -> bytes:
+    def _reply_to(self, viewer: _Viewer, message: Message) -> bytes:
+        client = Client(ReadOnly(viewer.source, "The job was published") if self.read_only else viewer.source)
         try:
-            answer, outcome = self._run(viewer, command) or b"", dict[str, Any](refusal=None)
+            answer, outcome = client.answer(message) or b"", dict[str, Any](refusal=None)
         except Exception as error:
-            answer, outcome = b"", {"refusal": refusal_for(error), "read_only": isinstance(error, ReadOnlyError)}
+            answer, outcome = (
+                b"",
+                messages.encode_error(failures.refusal_for("running a viewer's command", error), error),
+            )
         pieces = (answer[start : start + _PIECE_BYTES] for start in range(0, len(answer), _PIECE_BYTES))
         lines = [
-            _line({"kind": "piece", "id": command["id"], "data": base64.b64encode(each).decode()}) for each in pieces
+            _line({"kind": "piece", "id": message["id"], "data": base64.b64encode(each).decode()}) for each in pieces
         ]
-        return b"".join([*lines, _line({"kind": "reply", "id": command["id"], **outcome})])
+        return b"".join([*lines, _line({"kind": "reply", "id": message["id"], **outcome})])
 
     def _queue_reply(self, viewer: _Viewer) -> None:
         if reply := viewer.reply:
             if viewer.cursor:  # the change comes first, so that it is there when the reply is
-                self._queue(viewer, self._local.update_since(viewer.cursor))
+                self._queue(viewer, viewer.source.update_since(viewer.cursor))
             viewer.unsent += reply
             viewer.reply, viewer.is_waiting = None, False
-
-    def _run(self, viewer: _Viewer, command: dict[str, Any]) -> bytes | None:
-        if command.get("do") == "record_allocations" and command.get("while_attached") and not self.read_only:
-            self.sampler.allocator.record_allocations(command, viewer)  # a viewer that dies leaves no slowdown behind
-            return None
-        return self._source.run(command)
 
     def _queue(self, viewer: _Viewer, update: Update) -> None:
         viewer.cursor = update.cursor
@@ -282,12 +284,9 @@ def publish(*, read_only: bool) -> Publisher:
         return _publisher
 
 
+@forks.in_child
 def _forget_in_child() -> None:
     global _lock, _publisher
     if _publisher:
         _publisher.close_sockets()
     _lock, _publisher = threading.Lock(), None
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_in_child)

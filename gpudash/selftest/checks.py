@@ -10,13 +10,14 @@ from typing import Any, Literal, NamedTuple
 
 from gpudash.analysis import breakdown
 from gpudash.api.profiling import profile
-from gpudash.backend import devices, diagnosis, driver, nvml, streams, telemetry, torch_access
-from gpudash.backend.stream_probe import StreamProbe
-from gpudash.live import lifecycle
-from gpudash.live.sampler import Sampler
+from gpudash.backend import devices, diagnosis, telemetry
+from gpudash.backend.drivers.selected import driver
+from gpudash.backend.torch import streams, torch_access
 from gpudash.model import clock
 from gpudash.model.errors import UnavailableError, first_line
 from gpudash.model.units import MIB, format_bytes, format_change
+from gpudash.sampling import lifecycle
+from gpudash.sampling.sampler import Sampler
 
 _TEST_BYTES = 128 * MIB
 _WATCH_SECONDS = 2.5  # every job of the sampler runs in that time
@@ -111,7 +112,7 @@ def graph_capture(target: Target) -> str:
     try:
         with ThreadPoolExecutor(1) as sampler, torch.cuda.graph(torch.cuda.CUDAGraph(), stream=capturing):
             tensor.mul(2)
-            answered = sampler.submit(lambda: StreamProbe(target.index).poll(handles)).result()
+            answered = sampler.submit(lambda: driver.stream_probe(target.index).poll(handles)).result()
             sampler.submit(torch_access.memory_snapshot, with_history=False).result()
             tensor.mul(2)
     except RuntimeError as error:
@@ -127,7 +128,7 @@ def stream_queries(target: Target) -> str:
     handles = [busy.cuda_stream, idle.cuda_stream]
     _expect(set(handles) <= streams.torch_streams(target.index).keys(), "Torch's pool of streams is not as expected.")
     with ThreadPoolExecutor(1) as sampler:
-        probe = sampler.submit(StreamProbe, target.index).result()
+        probe = sampler.submit(driver.stream_probe, target.index).result()
         with torch.cuda.stream(busy):
             torch_access.keep_stream_busy(_BUSY_CYCLES)
         during = sampler.submit(probe.poll, handles).result()
@@ -143,7 +144,7 @@ def stream_queries(target: Target) -> str:
 def nvml_against_torch(target: Target) -> str:
     _need_nvidias_driver()
     torch, device = _use(target), devices.resolve(target.index)
-    if problem := nvml.inventory.get().problem:
+    if problem := driver.inventory().problem:
         raise _NotCheckedError(f"There are no figures to compare: {problem}.")
     _expect(device.nvml_index is not None, f"NVML lists no GPU with the UUID that CUDA gives, {device.uuid}.")
     before = telemetry.read(device).used_bytes
@@ -215,7 +216,7 @@ def _median_seconds(call: Callable[[], object], repeats: int = _REPEATS) -> floa
 def sample_cost(target: Target) -> str:
     _need_nvidias_driver()
     torch, device = _use(target), devices.resolve(target.index)
-    handle, probe = torch.cuda.Stream().cuda_stream, StreamProbe(target.index)
+    handle, probe = torch.cuda.Stream().cuda_stream, driver.stream_probe(target.index)
     seconds = {
         "allocator": _median_seconds(lambda: torch_access.memory_stats(target.index)),
         "stream query": _median_seconds(lambda: probe.poll([handle])),

@@ -7,7 +7,9 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
-from gpudash.backend import devices, diagnosis, nvml, torch_access
+from gpudash.backend import devices, diagnosis
+from gpudash.backend.drivers.selected import driver
+from gpudash.backend.torch import torch_access
 from gpudash.model.errors import UnavailableError, UnknownDeviceError
 from gpudash.model.result import table
 from gpudash.model.units import printable
@@ -56,7 +58,7 @@ class Report:
 
 def _describe_machine(index: int) -> dict[str, str | None]:
     """It refuses a machine on which no check could run."""
-    installed, inventory = diagnosis.installed_torch(), nvml.inventory.get()
+    installed, inventory = diagnosis.installed_torch(), driver.inventory()
     if installed["torch"] is None:
         raise UnavailableError("There is nothing to test: torch is not installed in this Python.")
     if too_old := torch_access.why_too_old(installed["torch"]):

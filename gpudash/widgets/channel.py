@@ -6,7 +6,6 @@ A command's `outcome` comes with the first update after it, and its answer, if i
 A host can lose the outcome of a slow command, so for a while updates list it as `done`, and `repeat` sends it again.
 """
 
-import contextlib
 import threading
 import time
 from collections import deque
@@ -14,9 +13,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from gpudash.model import threads
-from gpudash.model.errors import refusal_for
-from gpudash.model.feed import REQUEST_THREAD, SLOW_COMMANDS, Command, Cursor, Source
+from gpudash.commands import messages
+from gpudash.commands.client import Client
+from gpudash.commands.messages import Message
+from gpudash.model import failures, threads
+from gpudash.model.updates import Cursor
 from gpudash.widgets.wire import pack
 
 LEASE_SECONDS = 10.0
@@ -51,11 +52,11 @@ def _cursor(value: object) -> Cursor | None:
 class Channel:
     def __init__(
         self,
-        source: Source,
+        client: Client,
         send: Callable[[dict[str, Any], list[bytes]], None],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._source = source
+        self._client = client
         self._send = send
         self._clock = clock
         self._lock = threading.RLock()
@@ -69,7 +70,7 @@ class Channel:
 
     def backlog(self) -> bytes:
         """Everything so far, for the first paint. Updates carry on from it."""
-        update = self._source.update_since(None)
+        update = self._client.update_since(None)
         self._cursors.append(update.cursor)
         return pack(update)
 
@@ -79,7 +80,7 @@ class Channel:
                 with self._lock:
                     self._handle(name, message_id, content)
 
-    def _handle(self, name: str, message_id: int, message: Command) -> None:
+    def _handle(self, name: str, message_id: int, message: Message) -> None:
         self._first_page_expected_until = 0.0
         page = self._pages[name] = self._pages.pop(name, _Page())
         page.last_id = message_id
@@ -97,7 +98,7 @@ class Channel:
                 del self._pages[name]
             case "repeat":
                 self._repeat(name, message_id, message.get("of"))
-            case slow if slow in SLOW_COMMANDS:
+            case _ if messages.is_slow(message):
                 self._start(name, message_id, message)
             case _:
                 self._run(name, message_id, message)
@@ -107,27 +108,27 @@ class Channel:
         outcome = kept and [name, message_id, kept.refusal]
         self._send_since(self._cursors[-1], outcome=outcome, answer=kept.answer if kept else None)
 
-    def _start(self, name: str, message_id: int, command: Command) -> None:
+    def _start(self, name: str, message_id: int, command: Message) -> None:
         """On a thread of its own, so that the charts keep moving."""
         if len(self._working) >= _MAX_WORKING:
             self._send_since(self._cursors[-1], outcome=[name, message_id, "The kernel is busy with earlier requests."])
             return
         self._working.add((name, message_id))
-        threads.Thread(REQUEST_THREAD, lambda: self._run(name, message_id, command), is_listed=True).start()
+        threads.Thread(threads.REQUEST_THREAD, lambda: self._run(name, message_id, command), is_listed=True).start()
 
-    def _run(self, name: str, message_id: int, command: Command) -> None:
+    def _run(self, name: str, message_id: int, command: Message) -> None:
         answer = refusal = None
         try:
-            answer = self._source.run(command)
+            answer = self._client.answer(command)
         except Exception as error:
-            refusal = refusal_for(error)
-        with self._lock, contextlib.suppress(Exception):  # the dashboard may have been closed meanwhile
+            refusal = failures.refusal_for("running a page's command", error)
+        with self._lock, failures.swallowed("answering a page"):
             self._working.discard((name, message_id))
-            has_outcome = refusal or answer or command.get("do") in SLOW_COMMANDS
+            has_outcome = refusal or answer or messages.is_slow(command)
             self._send_since(
                 self._cursors[-1], outcome=[name, message_id, refusal] if has_outcome else None, answer=answer
             )
-            if command.get("do") in SLOW_COMMANDS:
+            if messages.is_slow(command):
                 self._done[name, message_id] = _Outcome(refusal, answer, self._clock() + LEASE_SECONDS)
                 self._done = dict(list(self._done.items())[-_MAX_WORKING:])
 
@@ -161,9 +162,10 @@ class Channel:
         content |= {"done": list(self._done)} if self._done else {}
         content |= {"outcome": outcome} if outcome else {}
         try:
-            update = self._source.update_since(cursor)
+            update = self._client.update_since(cursor)
             packed = pack(update)
         except Exception as error:
+            failures.note("packing an update", error)
             self._send(content | {"failure": str(error)}, [])
             return
         if only_news and not update.parts and (update.cursor, update.now) == (self._cursors[-1], self._sent_as_of):

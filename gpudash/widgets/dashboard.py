@@ -9,8 +9,9 @@ from typing import Any, ClassVar
 import anywidget
 import traitlets
 
-from gpudash.model.feed import Source
-from gpudash.notebook.pump import pump
+from gpudash.commands.client import Client
+from gpudash.commands.source import Source
+from gpudash.notebook.sender import sender
 from gpudash.widgets import wire
 from gpudash.widgets.channel import Channel
 from gpudash.widgets.display import Dock, EarlyDisplay
@@ -41,9 +42,9 @@ class Dashboard(anywidget.AnyWidget):
         self._early_display: EarlyDisplay | None = None
         self._dock: Dock | None = None
         self._ticks = 0
-        self._channel = Channel(source, self.send)
+        self._channel = Channel(Client(source), self.send)
         has_own_frame = "google.colab" in sys.modules  # there no output can use the code that another has loaded
-        carries_assets = has_own_frame or not (Dashboard._a_page_has_assets and pump.hears_during_cells)
+        carries_assets = has_own_frame or not (Dashboard._a_page_has_assets and sender.hears_during_cells)
         model_id = uuid.uuid4().hex  # anywidget does not tell the page's code which model it runs for
         super().__init__(
             model_id=model_id,
@@ -57,7 +58,7 @@ class Dashboard(anywidget.AnyWidget):
                 older._assets = b""
             Dashboard._carriers.add(self)
         self.on_msg(lambda widget, content, _buffers: widget.receive(content))
-        pump.attach(self.model_id, self)
+        sender.attach(self.model_id, self)
         self._dock = Dock(self) if dock else None
         self._early_display = EarlyDisplay(self, is_docked=dock)
 
@@ -81,7 +82,7 @@ class Dashboard(anywidget.AnyWidget):
         if source is None:
             return
         if self.comm is not None:
-            pump.detach(self.model_id)
+            sender.detach(self.model_id)
             self._assets = self._backlog = b""  # or a headless run would save them
         if self._early_display:
             self._early_display.settle()

@@ -4,12 +4,12 @@ import base64
 import html
 from typing import TYPE_CHECKING
 
-from gpudash.analysis.snapshot import scene
+from gpudash.analysis.snapshot import page_data
 from gpudash.analysis.snapshot.contents import Contents
 from gpudash.widgets import wire
 
 if TYPE_CHECKING:
-    from gpudash.analysis.trace.scene import TraceScene
+    from gpudash.analysis.trace.page_data import TracePageData
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -22,7 +22,7 @@ _PAGE = """<!doctype html>
 <style>:root {{ color-scheme: light dark }} body {{ max-width: 1800px; margin: 0 auto; padding: 8px 16px }}</style>
 <main>Loading. This page needs JavaScript.</main>
 <script type="text/plain" id="assets">{assets}</script>
-<script type="text/plain" id="scene">{scene}</script>
+<script type="text/plain" id="data">{data}</script>
 <script type="module">
 {loader}
 await showOffline("{kind}");
@@ -30,16 +30,16 @@ await showOffline("{kind}");
 """
 
 
-def _page(kind: str, name: str, packed_scene: bytes) -> bytes:
+def _page(kind: str, name: str, packed_data: bytes) -> bytes:
     """All that the file says goes in as base64, so none of it can be read as markup."""
-    packed = {"assets": wire.assets(), "scene": packed_scene}
+    packed = {"assets": wire.assets(), "data": packed_data}
     encoded = {field: base64.b64encode(data).decode() for field, data in packed.items()}
     return _PAGE.format(kind=kind, title=html.escape(name), loader=wire.LOADER, **encoded).encode(errors="replace")
 
 
 def snapshot_page(contents: Contents, earlier: Contents | None = None) -> bytes:
-    return _page("snapshot", contents.name, scene.pack(contents, earlier))
+    return _page("snapshot", contents.name, page_data.pack(contents, earlier))
 
 
-def trace_page(trace: "TraceScene") -> bytes:
-    return _page("trace", trace.answers.name, trace.pack(whole=True))
+def trace_page(trace: "TracePageData") -> bytes:
+    return _page("trace", trace.analysis.name, trace.pack(whole=True))

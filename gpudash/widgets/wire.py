@@ -9,10 +9,10 @@ from pathlib import Path
 
 from gpudash.figures.charts import CHARTS
 from gpudash.figures.palette import COLORS, SITE_COLORS, TRACE_KINDS
-from gpudash.model.cells import PackedCells
 from gpudash.model.errors import UnavailableError
-from gpudash.model.feed import DETAIL_SECONDS, SLOW_TICK_SECONDS, TIERS, Update
+from gpudash.model.packed_rows import PackedCells
 from gpudash.model.result import to_json
+from gpudash.model.updates import DETAIL_SECONDS, SLOW_TICK_SECONDS, TIERS, Update
 
 _STATIC = Path(__file__).with_name("static")
 LOADER = (_STATIC / "loader.js").read_text(encoding="utf-8")
@@ -44,7 +44,7 @@ def pack(update: Update) -> bytes:
 
 
 def _plotly_js() -> str:
-    """Found without importing plotly, which would import numpy and more into the user's kernel."""
+    """HolderSearch without importing plotly, which would import numpy and more into the user's kernel."""
     spec = importlib.util.find_spec("plotly")
     if spec is None or spec.origin is None:
         raise UnavailableError("The dashboard needs plotly. Install it with: pip install plotly")

@@ -7,8 +7,8 @@ import threading
 import time
 
 import gpudash
-from gpudash.live import lifecycle
 from gpudash.model import threads
+from gpudash.sampling import lifecycle
 from tests.support import MIB, eventually
 
 _NOT_INITIALIZED = 3

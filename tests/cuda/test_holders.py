@@ -187,7 +187,7 @@ def test_a_running_loop_is_held_still_so_that_the_search_adds_nothing_to_its_pea
 def test_ctrl_c_reaches_a_main_thread_that_is_being_held():
     import _thread
 
-    from gpudash.backend import main_thread
+    from gpudash.backend.python import main_thread
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
 

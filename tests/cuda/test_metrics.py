@@ -4,7 +4,7 @@ import importlib.util
 import pytest
 
 import gpudash
-from gpudash.live import lifecycle
+from gpudash.sampling import lifecycle
 from tests.clock import advance
 from tests.cuda.helpers import block
 from tests.support import cannot_run

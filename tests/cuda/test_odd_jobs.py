@@ -17,7 +17,7 @@ import warnings
 import pytest
 
 import gpudash
-from gpudash.live import lifecycle
+from gpudash.sampling import lifecycle
 from tests.browser.servers import free_port
 from tests.clock import advance
 from tests.cuda.allocators import python_allocator, swap_allocator

@@ -10,15 +10,17 @@ import types
 import pytest
 
 import gpudash
-from gpudash.backend import driver, features, torch_access
-from gpudash.demo.source import DemoSource
-from gpudash.live.local import LocalSource
+from gpudash.backend.drivers.nvidia import cuda_driver
+from gpudash.backend.torch import features, torch_access
+from gpudash.commands.handlers import HANDLED
+from gpudash.demo.source import DemoReplaySource
 from gpudash.model.threads import Thread, running
+from gpudash.sources.local import LocalSource
 from tests.clock import advance
 from tests.cuda.allocators import python_allocator, swap_allocator
 from tests.cuda.helpers import block, calls_to, keep_busy, on_another_thread, part
 from tests.cuda.test_oom import fail
-from tests.support import MIB, eventually
+from tests.support import MIB, eventually, send
 
 CALLS = [
     *"devices telemetry memory streams history breakdown holders spans snapshot findings last_oom system".split(),  # noqa: SIM905
@@ -48,8 +50,8 @@ def refusals_of_every_call():
     attempt("record_allocations", record)
     attempt("settings", lambda: (gpudash.settings.describe(), gpudash.settings.export(), gpudash.settings.reset()))
     attempt("capture_status", gpudash.runtime.capture_status)
-    for name in source.commands:
-        attempt(f"page {name}", lambda name=name: source.run(fields | {"do": name}))
+    for name in HANDLED:
+        attempt(f"page {name}", lambda name=name: send(source, fields | {"do": name}))
     advance(5)
     assert not [notice for notice in part("notices") if "failed" in notice.text]
     return refusals
@@ -89,8 +91,8 @@ def test_with_a_python_backed_pool_only_its_own_thread_reads_the_allocator(is_wa
     with pytest.raises(gpudash.UnavailableError, match=r"has no report.*could then deadlock"):
         gpudash.last_oom()
     source = LocalSource()
-    source.run({"do": "record_allocations", "on": True})
-    on_another_thread(lambda: source.run({"do": "record_allocations", "on": False}))
+    send(source, {"do": "record_allocations", "on": True})
+    on_another_thread(lambda: send(source, {"do": "record_allocations", "on": False}))
     eventually(lambda: not torch._C._cuda_isHistoryEnabled())
     os.environ["GPUDASH_TRUST_POOLS"] = "1"
     eventually(lambda: part(f"memory/{key}").allocated_bytes == kept.numel())
@@ -139,7 +141,7 @@ def test_a_capture_that_begins_between_the_check_and_the_query_does_not_end_the_
     block(1)
     gpudash.start()
     with monkeypatch.context() as patch:
-        patch.setattr(driver.library(), "cuStreamQuery", lambda _: 900)
+        patch.setattr(cuda_driver.library(), "cuStreamQuery", lambda _: 900)
         advance(2)
     keep_busy(torch.cuda.default_stream(), 100)
     eventually(lambda: gpudash.streams()[0].busy_share)
@@ -153,9 +155,9 @@ def test_on_rocm_the_allocator_and_settings_work_and_nvidias_driver_is_left_alon
         raise OSError("libcuda.so.1: cannot open shared object file")
 
     monkeypatch.setattr(torch.version, "hip", "6.4.0")
-    monkeypatch.setattr(driver, "library", no_libcuda)
+    monkeypatch.setattr(cuda_driver, "library", no_libcuda)
     monkeypatch.setattr(torch_access, "pool_stream_handle", lambda *_: pytest.fail("it would create the pool"))
-    source = DemoSource(offers_workload=False)
+    source = DemoReplaySource(LocalSource())
     advance(3)
     assert source.update_since(None).parts["origin"].state == "live"
     [notice] = part("notices")
@@ -216,11 +218,11 @@ def test_expandable_segments_are_refused_and_never_advised_where_they_would_end_
 
     source, key = LocalSource(), "allocator.expandable_segments"
     with pytest.raises(gpudash.InvalidArgumentError, match=r"needs confirming.*WSL2"):
-        source.run({"do": "set", "key": key, "value": True})
+        send(source, {"do": "set", "key": key, "value": True})
     block(6000)
     large, _pin = block(2900), block(100)
     with pytest.raises(gpudash.UnavailableError, match="cuda:0 has no virtual memory management"):
-        source.run({"do": "set", "key": key, "value": True, "confirmed": True})
+        send(source, {"do": "set", "key": key, "value": True, "confirmed": True})
     del large
     with pytest.raises(torch.OutOfMemoryError):
         block(4000)
@@ -239,7 +241,7 @@ def test_a_click_sets_no_memory_fraction_before_a_gpu_is_used():
     torch.cuda.init()
 
     click = {"do": "set", "key": "allocator.memory_fraction", "value": 0.5, "confirmed": True}
-    (thread := Thread("click", lambda: source.run(click))).start()
+    (thread := Thread("click", lambda: send(source, click))).start()
     thread.join(30)
     assert "has not used a GPU yet" in part("setting/allocator.memory_fraction").failure
     assert not ctypes.CDLL(None).cudasim_has_context(0)

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import gpudash
-from gpudash.backend import allocator
+from gpudash.backend.torch import allocator
 from tests.clock import advance
 from tests.cuda.allocators import run_out_of_memory_in_cpp
 from tests.cuda.helpers import block, cuda_has_started, part

@@ -6,8 +6,9 @@ import time
 import pytest
 
 import gpudash
-from gpudash.live.local import LocalSource
+from gpudash.sources.local import LocalSource
 from tests.cuda.helpers import block, cuda_has_started, has_context, on_another_thread, part
+from tests.support import send
 
 
 def make_step():
@@ -87,7 +88,7 @@ def test_it_is_refused_beside_another_profiler_and_during_a_graph_capture():
             with pytest.raises(gpudash.UnavailableError, match=reason), gpudash.profile():
                 pass
             with pytest.raises(gpudash.UnavailableError, match=reason):
-                source.run({"do": "capture", "steps": 1})
+                send(source, {"do": "capture", "steps": 1})
     graph.replay()
     with gpudash.profile():
         pass
@@ -106,7 +107,7 @@ def test_an_ordered_capture_gives_way_to_the_programs_own_profiler():
     import torch
 
     source, step = LocalSource(), make_step()
-    source.run({"do": "capture", "steps": 50})
+    send(source, {"do": "capture", "steps": 50})
     step(), step()
     with torch.profiler.profile() as own:
         step()
@@ -116,22 +117,22 @@ def test_an_ordered_capture_gives_way_to_the_programs_own_profiler():
 
 def test_a_capture_ends_with_its_thread_or_a_cancel_and_the_next_one_works():
     source, step = LocalSource(), make_step()
-    source.run({"do": "capture", "steps": 50})
+    send(source, {"do": "capture", "steps": 50})
     on_another_thread(lambda: (step(), step()))
     kept = gpudash.last_trace()
     assert "Its thread ended." in kept.warnings
     time.sleep(1)  # a trace is named by the second
-    source.run({"do": "capture", "steps": 50})
+    send(source, {"do": "capture", "steps": 50})
     step()
     assert part("kernel_capture").state == "capturing"
-    source.run({"do": "cancel_capture"})
+    send(source, {"do": "cancel_capture"})
     step()
     assert (part("kernel_capture").state, gpudash.last_trace().name) == ("idle", kept.name)
 
 
 def test_an_ordered_capture_gives_way_to_profile(tmp_path):
     source, step = LocalSource(), make_step()
-    source.run({"do": "capture", "steps": 50})
+    send(source, {"do": "capture", "steps": 50})
     step(), step()
     with gpudash.profile() as trace:
         step()
@@ -151,7 +152,7 @@ def test_stopping_during_another_threads_capture_breaks_no_step():
     from torch.optim.optimizer import register_optimizer_step_post_hook
 
     source, step, later_hook_calls = LocalSource(), make_step(), []
-    source.run({"do": "capture", "steps": 50})
+    send(source, {"do": "capture", "steps": 50})
     register_optimizer_step_post_hook(lambda *_: later_hook_calls.append(1))
     on_another_thread(lambda: (step(), on_another_thread(gpudash.stop), step(), step()))
     assert len(later_hook_calls) == 3

@@ -5,10 +5,11 @@ import itertools
 import pytest
 
 import gpudash
-from gpudash.live import lifecycle
-from gpudash.live.local import LocalSource
+from gpudash.sampling import lifecycle
+from gpudash.sources.local import LocalSource
 from tests.clock import advance, skipping
 from tests.cuda.helpers import block, part
+from tests.support import send
 
 pytestmark = pytest.mark.simulator
 
@@ -48,7 +49,7 @@ def test_samples_fall_at_random_moments_and_an_unused_gpu_gets_one_every_three_s
 def test_a_failing_job_is_a_notice_until_it_works_again_and_stops_no_other(monkeypatch):
     watch()
     with monkeypatch.context() as patch:
-        patch.setattr(lifecycle.require().switchboard, "glance", lambda: 1 / 0)
+        patch.setattr(lifecycle.require().settings_queue, "poll_if_changed", lambda: 1 / 0)
         before = len(sample_times(0))
         advance(3)
         assert [each.text for each in part("notices")] == [
@@ -73,10 +74,10 @@ def test_a_common_setting_shows_within_a_second_and_any_other_within_four():
 
 def test_a_deferred_change_waits_however_long_code_runs_and_no_longer():
     source = watch()
-    source.run({"do": "set", "key": "cudnn.enabled", "value": False})
+    send(source, {"do": "set", "key": "cudnn.enabled", "value": False})
     advance(30)
     assert (gpudash.settings["cudnn.enabled"], part("setting/cudnn.enabled").pending) == (True, False)
-    source.sampler.switchboard.user_code_is_running = lambda: False
+    source.sampler.settings_queue.user_code_is_running = lambda: False
     advance(1.1)
     assert (gpudash.settings["cudnn.enabled"], part("setting/cudnn.enabled").pending) == (False, None)
 

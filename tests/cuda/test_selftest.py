@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from gpudash.backend.profiler import Profiler
+from gpudash.backend.torch.profiler import Profiler
 from gpudash.model import clock
 from gpudash.selftest import checks, runner
 from gpudash.selftest.checks import CHECKS, Target, run_check

@@ -10,11 +10,11 @@ import pytest
 
 import gpudash
 from gpudash import InvalidArgumentError, UnavailableError, settings
-from gpudash.backend import torch_access
-from gpudash.live.local import LocalSource
+from gpudash.backend.torch import torch_access
+from gpudash.sources.local import LocalSource
 from tests.cuda.helpers import block, cuda_has_started, let_every_job_run, on_another_thread, part
 from tests.cuda.test_settings import checkpointed_step
-from tests.support import eventually, is_older
+from tests.support import eventually, is_older, send
 
 
 def test_reading_starts_nothing_and_leaves_the_environment_unread():
@@ -102,13 +102,13 @@ def test_a_pages_preset_waits_as_a_whole_and_is_undone_as_a_whole():
     source, before = LocalSource(), dict(settings)
     plan = {
         each["key"]: each["after"]
-        for each in json.loads(source.run({"do": "plan_settings", "preset": "reproducible"}))["items"]
+        for each in json.loads(send(source, {"do": "plan_settings", "preset": "reproducible"}))["items"]
     }
-    source.run({"do": "set_many", "values": plan, "confirmed": True})
+    send(source, {"do": "set_many", "values": plan, "confirmed": True})
     assert (dict(settings), part("setting/cudnn.deterministic").pending) == (before, True)
     checkpointed_step(lambda: None)
     assert dict(settings) == before | plan
-    source.run({"do": "undo_settings"})
+    send(source, {"do": "undo_settings"})
     checkpointed_step(lambda: None)
     assert dict(settings) == before
     eventually(lambda: not part("setting_actions")["last_changes"])
@@ -120,7 +120,7 @@ def test_a_click_sets_a_thread_local_setting_on_the_main_thread():
     source, elsewhere = LocalSource(), []
 
     def click():
-        source.run({"do": "set", "key": "cpu.flush_denormal", "value": True})
+        send(source, {"do": "set", "key": "cpu.flush_denormal", "value": True})
         elsewhere.append(settings["cpu.flush_denormal"])
 
     on_another_thread(click)
@@ -150,8 +150,8 @@ def test_undo_or_cancel_withdraws_all_of_a_pending_request_and_nothing_else(comm
     block(1)
     settings["cudnn.benchmark"] = True
     source, before = LocalSource(), dict(settings)
-    source.run({"do": "set_many", "values": {"cudnn.deterministic": True, "cudnn.enabled": False}})
-    source.run(command)
+    send(source, {"do": "set_many", "values": {"cudnn.deterministic": True, "cudnn.enabled": False}})
+    send(source, command)
     checkpointed_step(lambda: None)
     assert dict(settings) == before
 

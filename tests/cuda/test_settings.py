@@ -4,9 +4,9 @@ import threading
 import pytest
 
 import gpudash
-from gpudash.live.local import LocalSource
+from gpudash.sources.local import LocalSource
 from tests.cuda.helpers import block, part
-from tests.support import eventually, is_older
+from tests.support import eventually, is_older, send
 
 IN_TORCH = {
     "cudnn.enabled": "torch.backends.cudnn.enabled",
@@ -96,7 +96,7 @@ def unusual_changes(setting):
 
 
 def request(source, key, value, **more):
-    source.run({"do": "set", "key": key, "value": value, **more})
+    send(source, {"do": "set", "key": key, "value": value, **more})
 
 
 def test_every_value_reaches_torch_and_changes_nothing_else():

@@ -4,11 +4,11 @@ import time
 import pytest
 
 import gpudash
-from gpudash.live import sampler
-from gpudash.live.local import LocalSource
+from gpudash.sampling import sampler
+from gpudash.sources.local import LocalSource
 from tests.clock import advance, skipping
 from tests.cuda.helpers import block, keep_busy, let_every_job_run, part
-from tests.support import MIB, eventually
+from tests.support import MIB, eventually, send
 
 
 def listed(stream, **options):
@@ -39,7 +39,7 @@ def test_the_busy_share_follows_the_duty_cycle(share):
     import torch
 
     skipping.stop()
-    sampler._luck.seed(0)
+    sampler._random.seed(0)
     stream = torch.cuda.Stream()
     with torch.cuda.stream(stream):
         kept = block(1)
@@ -93,7 +93,7 @@ def test_the_users_memory_history_gains_an_entry_only_on_a_refresh():
     assert history_length() == before + 1  # measuring the length is a snapshot too
     assert (stale[0].allocated_bytes, stale[0].memory_age_seconds > 0.5) == (20 * MIB, True)
     assert "refresh" in stale.note
-    source.run({"do": "refresh_streams"})
+    send(source, {"do": "refresh_streams"})
     assert gpudash.streams()[0].allocated_bytes == 50 * MIB
     kept.append(block(10))
     assert gpudash.streams(refresh=True)[0].allocated_bytes == 60 * MIB
@@ -132,7 +132,7 @@ def test_a_busy_process_is_sampled_closely_only_while_someone_looks(monkeypatch)
         return source.sampler.streams.looks_closely
 
     assert not looks_closely_after(3)
-    source.run({"do": "attend_streams"})
+    send(source, {"do": "attend_streams"})
     assert looks_closely_after(3)
     assert not looks_closely_after(13)
     cores_in_use = 0

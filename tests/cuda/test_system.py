@@ -5,9 +5,9 @@ import threading
 import pytest
 
 import gpudash
-from gpudash.live.local import LocalSource
+from gpudash.sources.local import LocalSource
 from tests.cuda.helpers import block, cuda_has_started, has_context
-from tests.support import is_older
+from tests.support import is_older, send
 
 
 def test_it_waits_for_cuda_and_then_makes_no_context():
@@ -54,7 +54,7 @@ def test_a_page_gets_the_main_threads_state_without_disturbing_compiled_code():
     import torch
 
     source, answers, graphs = LocalSource(), [], []
-    thread = threading.Thread(target=lambda: answers.append(json.loads(source.run({"do": "system"}))))
+    thread = threading.Thread(target=lambda: answers.append(json.loads(send(source, {"do": "system"}))))
 
     def wait():
         thread.start()

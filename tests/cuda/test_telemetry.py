@@ -7,7 +7,7 @@ import pynvml
 import pytest
 
 import gpudash
-from gpudash.backend import nvml
+from gpudash.backend.drivers.nvidia import gpu_list
 from tests.clock import advance
 from tests.cuda.helpers import block, calls_to, cuda_has_started, let_every_job_run, part
 from tests.support import MIB, eventually, installed
@@ -100,7 +100,7 @@ def test_a_lost_gpu_stays_listed_and_hides_no_other():
     os.environ["CUDASIM_NVML"] = "lost"
     eventually(lambda: "lost" in gpudash.telemetry(1).missing.get("power_watts", ""))
     listed = gpudash.devices()
-    nvml.inventory._scan()
+    gpu_list._scanner._scan()
     assert gpudash.devices() == listed
     assert not gpudash.telemetry(0).missing
 

@@ -2,8 +2,8 @@
 
 import sys
 
-from gpudash.backend import torch_access
-from gpudash.backend.optimizer_steps import optimizer_steps
+from gpudash.backend.torch import torch_access
+from gpudash.backend.torch.optimizer_steps import optimizer_steps
 from tests.cuda.helpers import block
 from tests.support import is_older
 

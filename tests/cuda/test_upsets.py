@@ -12,12 +12,14 @@ from concurrent import futures
 import pytest
 
 import gpudash
-from gpudash.live import lifecycle, recording
-from gpudash.live.local import LocalSource
+from gpudash.commands.handlers import HANDLED
 from gpudash.model.threads import Thread
+from gpudash.recording import recording_file
+from gpudash.sampling import lifecycle
+from gpudash.sources.local import LocalSource
 from tests.cuda.helpers import block, let_every_job_run, live_threads, part, succeeds_in_a_fork
 from tests.mutation import mutated
-from tests.support import MIB, eventually
+from tests.support import MIB, eventually, send
 
 SYMPTOMS = {
     "lost": lambda reading: "lost" in reading["missing"].get("power_watts", ""),
@@ -165,7 +167,7 @@ def test_a_stop_just_before_a_thread_starts_is_silent(starting, tmp_path, monkey
         eventually(lambda: stops)[0].result()
     gpudash.stop()
     eventually(lambda: live_threads() == threads)
-    assert recording.read(tmp_path / "run").flaw is None
+    assert recording_file.read(tmp_path / "run").flaw is None
     assert capfd.readouterr() == ("", "")
 
 
@@ -195,13 +197,13 @@ def test_a_malformed_command_is_refused_with_our_own_error(capfd):
     fields |= {"key": "cudnn.benchmark_limit", "value": 3, "values": {"matmul.precision": "high"}, "confirmed": False}
     fields |= {"preset": "fastest", "what": "outputs"}
     refusals = 0
-    for name in source.commands:
+    for name in HANDLED:
         for _ in range(3 if name in ("holders", "system") else 60):
             command = fields
             for _ in range(4):
                 command = mutated(command, luck)
             try:
-                source.run(json.loads(json.dumps(command)) | {"do": name})
+                send(source, json.loads(json.dumps(command)) | {"do": name})
             except gpudash.GpudashError:
                 refusals += 1
     assert refusals > 100

@@ -9,7 +9,7 @@ import weakref
 import pytest
 
 import gpudash
-from gpudash.live.local import LocalSource
+from gpudash.sources.local import LocalSource
 from tests.cuda.helpers import (
     block,
     capture_graph,
@@ -21,7 +21,7 @@ from tests.cuda.helpers import (
     on_another_thread,
     succeeds_in_a_fork,
 )
-from tests.support import MIB, eventually, is_older
+from tests.support import MIB, eventually, is_older, send
 
 ALLOCATOR_VARIABLE = "PYTORCH_CUDA_ALLOC_CONF" if is_older("torch", "2.10") else "PYTORCH_ALLOC_CONF"
 
@@ -96,13 +96,13 @@ def test_an_unused_gpu_gets_no_context_whatever_is_pressed():
         keep_busy(torch.cuda.Stream(), 0.5)
     watch_everything()
     for on in (False, True):
-        source.run({"do": "sample_streams", "on": on})
+        send(source, {"do": "sample_streams", "on": on})
     for command in ("refresh_streams", "record_allocations", "block_map", "snapshot", "empty_cache"):
         on_another_thread(functools.partial(source.run, {"do": command, "on": True, "device": 1}))
     for setting in gpudash.settings.describe():
         for value in (*setting.choices, setting.value):
             with contextlib.suppress(gpudash.GpudashError):  # some values depend on others, or on the build
-                source.run({"do": "set", "key": setting.key, "value": value, "confirmed": True})
+                send(source, {"do": "set", "key": setting.key, "value": value, "confirmed": True})
     let_every_job_run()
     assert (has_context(0), has_context(1)) == (False, True)
     assert gpudash.telemetry(0).total_bytes > 0
@@ -169,7 +169,7 @@ def test_stop_removes_every_thread_and_hook(tmp_path):
     threads, begin = live_threads(), torch.cuda.CUDAGraph.capture_begin
     block(1)
     gpudash.record(tmp_path / "run.gpudash")
-    LocalSource().run({"do": "set", "key": "cudnn.enabled", "value": False})
+    send(LocalSource(), {"do": "set", "key": "cudnn.enabled", "value": False})
     watch_everything()
     assert _global_optimizer_post_hooks
     assert torch.cuda.CUDAGraph.capture_begin is not begin

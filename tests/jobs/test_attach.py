@@ -9,12 +9,12 @@ import sys
 import pytest
 
 import gpudash
-from gpudash.live.read_only import ReadOnly
-from gpudash.remote import sockets
-from gpudash.remote.attachment import attach
-from gpudash.remote.chooser import Chooser
+from gpudash.remote.job_picker import JobPicker
+from gpudash.sources import sockets
+from gpudash.sources.published import attach
+from gpudash.sources.read_only import ReadOnly
 from tests.jobs.running import SCRIPT, Running
-from tests.support import connections, eventually
+from tests.support import connections, eventually, send
 
 BENCHMARK_ON = {"do": "set", "key": "cudnn.benchmark", "value": True}
 
@@ -49,13 +49,13 @@ def test_a_viewer_gets_the_history_so_far_and_changes_settings_without_torch(job
     assert history.curves["power_watts"].times[0] < history.curves["allocated_bytes"].times[0]
     eventually(lambda: len(gpudash.history(source=job.pid).lanes) == 2)
     with contextlib.closing(attach(job.pid)) as source:
-        source.run(BENCHMARK_ON)
-        assert parts(source)["setting/cudnn.benchmark"]["value"] is True
+        send(source, BENCHMARK_ON)
+        assert parts(source)["setting/cudnn.benchmark"].value is True
         assert job.evaluate("torch.backends.cudnn.benchmark")
-        source.run({"do": "set", "key": "attention.flash", "value": False})
+        send(source, {"do": "set", "key": "attention.flash", "value": False})
         eventually(lambda: not job.evaluate("torch.backends.cuda.flash_sdp_enabled()"))
         with pytest.raises(gpudash.GpudashError, match="takes False or True"):
-            source.run(BENCHMARK_ON | {"value": "__import__('os')"})
+            send(source, BENCHMARK_ON | {"value": "__import__('os')"})
     watch = f"import gpudash, sys; gpudash.show(source={job.pid}); gpudash.jobs(); print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", watch], text=True) == "False\n"
 
@@ -88,7 +88,7 @@ def test_bad_viewers_are_dropped_or_refused_and_the_job_goes_on(job, sockets_fol
 
 def test_a_viewer_that_never_reads_holds_up_nobody_and_takes_bounded_memory(job):
     job.execute(
-        "from gpudash.live import lifecycle\nfrom gpudash.remote import publisher\n"
+        "from gpudash.sampling import lifecycle\nfrom gpudash.remote import publisher\n"
         "lifecycle.current().history.put('ballast', 'x' * 2_000_000)"
     )
     with sockets.connect(job.pid) as stuck, contextlib.closing(attach(job.pid)) as source:
@@ -101,7 +101,7 @@ def test_a_viewer_that_never_reads_holds_up_nobody_and_takes_bounded_memory(job)
 
 
 def test_read_only_is_enforced_at_either_end(tmp_path, job):
-    with contextlib.closing(ReadOnly(Chooser(pid=job.pid), "This dashboard was opened")) as source:
+    with contextlib.closing(ReadOnly(JobPicker(pid=job.pid), "This dashboard was opened")) as source:
         assert parts(source)["origin"].commands == (
             "attend_streams",
             "block_map",
@@ -116,7 +116,7 @@ def test_read_only_is_enforced_at_either_end(tmp_path, job):
             "system",
         )
         with pytest.raises(gpudash.ReadOnlyError):
-            source.run(BENCHMARK_ON)
+            send(source, BENCHMARK_ON)
     (tmp_path / "locked").mkdir()
     with Running(tmp_path / "locked", "--read-only", SCRIPT) as locked:
         locked.execute("import gpudash; gpudash.stop(); gpudash.publish()")
@@ -130,14 +130,14 @@ def test_read_only_is_enforced_at_either_end(tmp_path, job):
 def test_after_kill_9_the_history_stays_although_a_worker_lives_on(job, sockets_folder):
     job.execute("if not os.fork(): time.sleep(60); os._exit(0)")
     [worker] = job.process.children()
-    with contextlib.closing(Chooser(pid=job.pid)) as source:
+    with contextlib.closing(JobPicker(pid=job.pid)) as source:
         job.process.kill()
         eventually(lambda: parts(source)["origin"].state == "ended")
         worker.kill()
         assert "killed" in parts(source)["source_notice"].text
         assert any(name.endswith("/allocated_bytes") for name in source.update_since(None).samples)
         with pytest.raises(gpudash.UnavailableError, match="has ended"):
-            source.run(BENCHMARK_ON)
+            send(source, BENCHMARK_ON)
     assert gpudash.jobs() == list(sockets_folder.iterdir()) == []
     with pytest.raises(gpudash.UnknownJobError, match="gpudash run"):
         gpudash.show(source=job.pid)
@@ -152,7 +152,7 @@ def test_a_restarted_rank_replaces_the_dead_one_in_the_list(tmp_path):
 
     with start(0) as first, start(1) as second:
         eventually(lambda: len(gpudash.jobs()) == 2)
-        with contextlib.closing(Chooser(pid=first.pid)) as source:
+        with contextlib.closing(JobPicker(pid=first.pid)) as source:
             eventually(lambda: len(listed()) == 2)
             second.process.kill()
             eventually(lambda: listed() == [(first.pid, False), (second.pid, True)])

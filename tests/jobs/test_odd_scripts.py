@@ -8,7 +8,7 @@ import venv
 import pytest
 
 import gpudash
-from gpudash.live import recording
+from gpudash.recording import recording_file
 from tests.browser.servers import free_port
 from tests.jobs.running import RUN, finish
 from tests.support import ROOT
@@ -89,7 +89,7 @@ def test_a_script_gets_its_own_modules_from_a_path_that_it_adds(tmp_path):
     for name in ("queue", "gzip", "psutil", "pynvml"):
         (tmp_path / f"lib/{name}.py").write_text("THEIRS = 1")
     assert same_either_way(tmp_path, HAS_ITS_OWN_MODULES) == (0, "[1, 1, 1, 1] json.decoder\nFalse\n", "")
-    assert recording.read(tmp_path / "run.gpudash").flaw is None
+    assert recording_file.read(tmp_path / "run.gpudash").flaw is None
 
 
 def test_a_script_can_reload_a_module_or_load_one_by_hand(tmp_path):
@@ -127,7 +127,7 @@ def test_a_job_runs_with_its_own_psutil_on_pythonpath(tmp_path):
 
 
 def test_a_script_shares_the_modules_that_gpudash_has_loaded(tmp_path):
-    script = "import pathlib, gpudash.live.recorder as ours; print(ours.Path is pathlib.Path)"
+    script = "import pathlib, gpudash.recording.recorder as ours; print(ours.Path is pathlib.Path)"
     assert finish(tmp_path, *RUN, "-c", script) == (0, "True\n", "")
 
 
@@ -147,13 +147,13 @@ def test_what_a_script_opens_after_closing_our_descriptors_is_its_own(tmp_path, 
     status, _, error = finish(tmp_path, *RUN, *options, "-c", CLOSES_DESCRIPTORS, str(highest))
     assert (status, sorted(line.split()[1] for line in error.splitlines())) == (0, stopped), error
     assert {path.read_text() for path in tmp_path.glob("mine*")} == {"mine"}
-    assert recording.read(tmp_path / "run.gpudash").flaw
+    assert recording_file.read(tmp_path / "run.gpudash").flaw
 
 
 def test_forked_children_that_start_cuda_are_published_and_recorded(tmp_path, sockets_folder):
     (tmp_path / "script.py").write_text(STARTS_CUDA_IN_CHILDREN)
     assert finish(tmp_path, *RUN, "--record", "run.gpudash", "script.py") == (0, "True\nTrue\n", "")
-    assert [recording.read(path).flaw for path in tmp_path.glob("run.*")] == [None] * 3
+    assert [recording_file.read(path).flaw for path in tmp_path.glob("run.*")] == [None] * 3
     assert list(sockets_folder.iterdir()) == []
 
 
@@ -161,7 +161,7 @@ def test_each_program_of_a_process_that_calls_exec_is_recorded(tmp_path):
     (tmp_path / "script.py").write_text(EXECUTES_ITSELF)
     for _ in range(2):
         assert finish(tmp_path, *RUN, "--record", "run.gpudash", "--overwrite", "script.py") == (0, "", "")
-        assert [recording.is_recording(path) for path in tmp_path.glob("run.*")] == [True] * 4
+        assert [recording_file.is_recording(path) for path in tmp_path.glob("run.*")] == [True] * 4
 
 
 def test_python_is_the_one_that_the_shell_would_run(tmp_path):

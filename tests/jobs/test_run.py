@@ -6,8 +6,8 @@ import psutil
 import pytest
 
 import gpudash
-from gpudash.live import recording
-from gpudash.remote.attachment import attach
+from gpudash.recording import recording_file
+from gpudash.sources.published import attach
 from tests.jobs.running import RUN, SCRIPT, Running, finish
 from tests.support import MIB, eventually
 
@@ -154,7 +154,7 @@ def test_a_full_disk_stops_the_recording_visibly_and_not_the_job(tmp_path):
         eventually(lambda: "Recording to" in job.log.read_text())
         assert job.log.read_text().count("\n") == 1
         assert job.evaluate("step") > 0
-    assert recording.read(path).flaw
+    assert recording_file.read(path).flaw
 
 
 def test_nothing_runs_and_nothing_is_lost_if_the_recording_cannot_be_made(tmp_path):

@@ -20,5 +20,5 @@ def test_a_jobs_settings_and_system_can_be_read_and_changed(tmp_path):
         assert (system["thread.device"], settings.clear_cufft_plans(**there)) == (0, 0)
         settings.undo(**there)
         eventually(lambda: not any(setting.is_changed for setting in settings.describe(**there)))
-        with pytest.raises(gpudash.UnavailableError, match="no preset"):
+        with pytest.raises(gpudash.InvalidArgumentError, match="no preset"):
             settings.preset("best", **there)

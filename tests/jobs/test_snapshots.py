@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import gpudash
-from gpudash.remote.attachment import attach
+from gpudash.sources.published import attach
 from tests.jobs.running import SCRIPT, Running
-from tests.support import MIB, eventually
+from tests.support import MIB, eventually, send
 
 IS_RECORDING = "torch._C._cuda_isHistoryEnabled()"
 SEGMENT_SIZES = "[segment['total_size'] for segment in torch.cuda.memory_snapshot()]"
@@ -30,8 +30,8 @@ def test_a_job_is_recorded_snapshotted_and_emptied_from_outside(tmp_path):
         job.execute("with torch.cuda.stream(side): torch.empty(900 << 20, dtype=torch.uint8, device='cuda')")
         assert 900 * MIB in job.evaluate(SEGMENT_SIZES)
         with contextlib.closing(attach(job.pid)) as attached:
-            assert attached.run({"do": "block_map"})
-            attached.run({"do": "empty_cache", "device": 0})
+            assert send(attached, {"do": "block_map"})
+            send(attached, {"do": "empty_cache", "device": 0})
         assert 900 * MIB not in job.evaluate(SEGMENT_SIZES)
 
         with contextlib.closing(attach(job.pid)) as attached:
@@ -60,4 +60,4 @@ def test_a_read_only_job_gives_snapshots_and_refuses_changes(tmp_path):
             contextlib.closing(attach(job.pid)) as attached,
             pytest.raises(gpudash.UnavailableError, match="read-only"),
         ):
-            attached.run({"do": "empty_cache", "device": 0})
+            send(attached, {"do": "empty_cache", "device": 0})

@@ -131,8 +131,8 @@ def test_200_rounds_of_show_and_close_leave_only_the_oom_observer():
 def test_the_tap_stays_out_of_a_kernel_that_is_not_as_expected(surprise):
     notebook = run_cells(
         f"kernel = get_ipython().kernel\n{surprise}\ncallback = kernel.shell_stream._recv_callback",
-        "import gpudash\nfrom gpudash.notebook.pump import pump\ngpudash.show()",
-        "print(pump.hears_during_cells, kernel.shell_stream._recv_callback is callback)",
+        "import gpudash\nfrom gpudash.notebook.sender import sender\ngpudash.show()",
+        "print(sender.hears_during_cells, kernel.shell_stream._recv_callback is callback)",
     )
     assert printed(notebook.cells[2]) == "False True"
 

@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from gpudash.live.history import History
-from gpudash.model.feed import DETAIL_SECONDS, TIERS
+from gpudash.histories.store import HistoryStore
 from gpudash.model.result import to_json
+from gpudash.model.updates import DETAIL_SECONDS, TIERS
 from tests.support import ROOT, cannot_run
 
 PRELUDE = f"""
@@ -49,4 +49,4 @@ def clock():
 
 @pytest.fixture
 def history(clock):
-    return History(clock)
+    return HistoryStore(clock)

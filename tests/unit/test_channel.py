@@ -6,8 +6,8 @@ import zlib
 import pytest
 
 from gpudash.model.errors import InvalidArgumentError
-from gpudash.model.feed import TICK_SECONDS
 from gpudash.model.result import to_json
+from gpudash.model.updates import TICK_SECONDS
 from gpudash.widgets.channel import LEASE_SECONDS, Channel
 from gpudash.widgets.wire import assets, pack
 from tests.mutation import mutated
@@ -23,7 +23,7 @@ class Wire:
         self.channel = Channel(self, lambda content, buffers: self.sent.append((content, buffers)), clock)
         self.channel.backlog()
 
-    def run(self, command):
+    def answer(self, command):
         if command.get("do") != "good":
             raise InvalidArgumentError("Refused.")
         self.commands.append(command)
@@ -86,7 +86,7 @@ def test_a_command_is_answered_with_its_refusal(wire):
 
 def test_updates_go_on_during_a_slow_command_and_its_answer_follows(wire):
     finish = threading.Event()
-    wire.run = lambda _: finish.wait() and b"answer"
+    wire.answer = lambda _: finish.wait() and b"answer"
     wire.say("watch")
     assert wire.say("snapshot") == []
     assert wire.tick()
@@ -140,7 +140,7 @@ def test_the_answer_of_a_quick_command_reaches_the_page(wire):
 
 
 def test_an_outcome_that_a_host_lost_can_be_had_again_for_a_while(wire):
-    wire.run = lambda _: b"answer"
+    wire.answer = lambda _: b"answer"
     for is_late in (False, True):
         wire.say("snapshot")
         eventually(lambda: wire.channel._done)

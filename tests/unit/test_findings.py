@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from gpudash.analysis.findings import Examiner, Reading
+from gpudash.analysis.findings import FindingDetector, Observation
 from gpudash.model.gpu import Memory, Telemetry
 from tests.support import MIB
 
@@ -13,8 +13,10 @@ AT_ITS_CAP = Telemetry(
 
 
 def times_of_findings(level_mib, seconds):
-    examiner = Examiner("gpu")
-    readings = (Reading(second, MIB * level_mib(second), Memory(), AT_ITS_CAP, {}) for second in range(1, seconds, 2))
+    examiner = FindingDetector("gpu")
+    readings = (
+        Observation(second, MIB * level_mib(second), Memory(), AT_ITS_CAP, {}) for second in range(1, seconds, 2)
+    )
     return [reading.time for reading in readings if examiner.examine(reading)]
 
 

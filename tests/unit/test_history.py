@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpudash.live.history import History
-from gpudash.model.feed import Cursor, Mark
+from gpudash.histories.store import HistoryStore
 from gpudash.model.timeline import curve_of
+from gpudash.model.updates import Cursor, Mark
 
 HOUR = 3600
 steps = st.sampled_from([0.1, 1, 7, 61, 290, 1000])
@@ -16,7 +16,7 @@ def curve(history, name="x"):
 
 @given(st.lists(st.tuples(steps, st.none() | st.integers(0, 1 << 40)), min_size=1, max_size=80))
 def test_no_extreme_vanishes_within_a_day(samples):
-    history, now = History(lambda: 0), 1000.5
+    history, now = HistoryStore(lambda: 0), 1000.5
     for step, value in samples:
         now += step
         history.add("x", now, value)

@@ -2,9 +2,9 @@
 
 import random
 
-from gpudash.model.feed import Mark
 from gpudash.model.timeline import curve_of
 from gpudash.model.units import format_field
+from gpudash.model.updates import Mark
 
 
 def test_after_lost_updates_a_catch_up_leaves_the_page_with_pythons_rows(node, history, clock):

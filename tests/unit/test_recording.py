@@ -14,10 +14,11 @@ import gpudash
 from gpudash.analysis import csv_export
 from gpudash.api.sampling import write_csv
 from gpudash.demo.source import RECORDING
-from gpudash.live import lifecycle, recording
-from gpudash.live.recording import Encoder
-from gpudash.live.replay import frames_of
-from gpudash.model.feed import Mark, Update
+from gpudash.model.updates import Mark, Update
+from gpudash.recording import recording_file
+from gpudash.recording.recording_file import RecordCompressor
+from gpudash.sampling import lifecycle
+from gpudash.sources.replay import frames_of
 from tests.support import MIB, ROOT, eventually, on_simulator
 
 HEADER = {"format": "gpudash-recording", "version": 1}
@@ -29,7 +30,7 @@ def packed(*records):
 
 
 def written_pieces():
-    encoder = Encoder()
+    encoder = RecordCompressor()
     yield encoder.header({})
     for second in range(10):
         yield encoder.frame(Update("t", 0, 0, second, {}, {"x": [second, second * 7]}, {}, []), {})
@@ -42,7 +43,7 @@ def test_a_file_cut_anywhere_opens_up_to_its_last_whole_record(tmp_path_factory,
     rest = pieces[whole + 1][: data.draw(st.integers(0, len(pieces[whole + 1]) - 1))]
     path = tmp_path_factory.mktemp("cut") / "cut"
     path.write_bytes(b"".join(pieces[: whole + 1]) + rest)
-    opened = recording.read(path)
+    opened = recording_file.read(path)
     frames = list(frames_of(opened))
     assert len(frames) in (whole, whole + 1)  # a piece ends with padding
     assert [frame.samples for frame in frames] == [{"x": [n, n * 7]} for n in range(len(frames))]
@@ -106,7 +107,7 @@ def test_a_recording_that_ends_in_an_oom_has_it(tmp_path):
 
 def test_damage_costs_only_what_follows_it_and_unknown_kinds_are_skipped(tmp_path):
     (tmp_path / "file").write_bytes(packed(HEADER, FRAME, {"kind": "new"}, FRAME) + b"garbage")
-    opened = recording.read(tmp_path / "file")
+    opened = recording_file.read(tmp_path / "file")
     assert (len(list(frames_of(opened))), "damaged" in opened.flaw) == (2, True)
 
 
@@ -123,7 +124,7 @@ def test_an_existing_file_is_kept_and_bad_paths_are_named(tmp_path):
 
 
 def test_the_bundled_recording_is_whole_and_fills_every_figure():
-    assert recording.read(RECORDING).flaw is None
+    assert recording_file.read(RECORDING).flaw is None
     history = gpudash.history(source=RECORDING)
     traces = {trace.name: trace for trace in history.plot_memory().data}
     assert max(traces["Allocated"].y) * 2**30 == max(history.curves["allocated_bytes"].maximum)
@@ -134,7 +135,7 @@ def test_the_bundled_recording_is_whole_and_fills_every_figure():
 
 def test_a_recording_from_the_first_release_opens_whole():
     path = ROOT / "tests/released/version1.gpudash"
-    assert recording.read(path).flaw is None
+    assert recording_file.read(path).flaw is None
     history = gpudash.history(source=path)
     rows = {name: len(curve.times) for name, curve in history.curves.items()}
     assert (len(rows), rows["allocated_bytes"], rows["power_watts"]) == (9, 904, 90)
@@ -146,7 +147,7 @@ def test_running_a_cell_again_leaves_one_recorder_and_a_whole_file(tmp_path):
     second = gpudash.record(tmp_path / "." / "run", overwrite=True)
     assert ("stopped" in repr(first), "recording" in repr(second).rpartition(":")[2]) == (True, True)
     second.stop()
-    assert (recording.read(tmp_path / "run").flaw, lifecycle.current()) == (None, None)
+    assert (recording_file.read(tmp_path / "run").flaw, lifecycle.current()) == (None, None)
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
 
 

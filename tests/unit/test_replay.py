@@ -5,12 +5,13 @@ import sys
 import pytest
 
 import gpudash
-from gpudash.live import recording, replay
-from gpudash.live.history import History
-from gpudash.live.recorder import Scribe
-from gpudash.model.feed import Mark
+from gpudash.demo import playback
+from gpudash.histories.store import HistoryStore
 from gpudash.model.gpu import Device
 from gpudash.model.timeline import curve_of
+from gpudash.model.updates import Mark
+from gpudash.recording import recording_file
+from gpudash.recording.recorder import RecordingEncoder
 from tests.support import ROOT
 
 START, SECONDS, SPIKE_AT = 1_700_000_000.5, 7200, 1021
@@ -20,20 +21,20 @@ START, SECONDS, SPIKE_AT = 1_700_000_000.5, 7200, 1021
 def recorded(tmp_path_factory):
     """Two hours, and the curve that the live history had at two moments."""
     path, now, live = tmp_path_factory.mktemp("replay") / "run.gpudash", START, {}
-    history, scribe = History(lambda: now), Scribe()
+    history, encoder = HistoryStore(lambda: now), RecordingEncoder()
     history.put("devices", [Device(index=0, nvml_index=0, name="GPU", uuid="GPU-a", key="a")])
     with path.open("wb") as file:
-        file.write(scribe.encoder.header({}))
+        file.write(encoder.compressor.header({}))
         for second in range(SECONDS):
             now = START + second
             history.add("a/allocated_bytes", now, 9999 if second == SPIKE_AT else second % 17)
             history.put("step", second)
             if second in (SPIKE_AT, SECONDS - 100):
                 history.mark(Mark(time=now, kind="oom", text="=cmd, 'x'"))
-            file.write(scribe.next_bytes(history))
+            file.write(encoder.next_bytes(history))
             if second in (SPIKE_AT + 30, SECONDS - 1):
                 live[now] = curve_of(history.update_since(None), "a/allocated_bytes")
-        file.write(scribe.encoder.end(now))
+        file.write(encoder.compressor.end(now))
     return path, live
 
 
@@ -72,9 +73,9 @@ def test_csv_has_the_history_and_export_has_every_sample(recorded, tmp_path):
 
 
 def test_a_loop_keeps_its_gpu_from_one_lap_to_the_next(monkeypatch, clock):
-    monkeypatch.setattr(replay.clock, "now", clock)
-    played = recording.read(ROOT / "tests/released/version1.gpudash")  # it begins before the GPU was found
-    loop = replay.Loop(played, skipped_parts=())
+    monkeypatch.setattr(playback.clock, "now", clock)
+    played = recording_file.read(ROOT / "tests/released/version1.gpudash")  # it begins before the GPU was found
+    loop = playback.LoopedPlayback(played, skipped_parts=())
     while loop.history.clock() < played.end + 5:
         clock.now += 0.1
         loop.advance()

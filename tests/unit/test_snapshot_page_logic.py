@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 
-from gpudash.analysis.snapshot import bands, scene
+from gpudash.analysis.snapshot import bands, page_data
 from gpudash.analysis.snapshot.contents import Contents
 from gpudash.analysis.snapshot.parse import parse
 from tests.snapshots import entry, real_files, segment, timed, training
@@ -15,18 +15,18 @@ import { Scene } from "./snapshot/scene.js";
 import { Focus } from "./snapshot/focus.js";
 import { figuresOf, groupsAt } from "./snapshot/layout.js";
 const scene = await Scene.from(Buffer.from(given.scene, "base64"));
-const past = scene.devices.get(0);
-const focus = new Focus(scene, past, {}, () => {});
+const history = page_data.devices.get(0);
+const focus = new Focus(scene, history, {}, () => {});
 focus.searchFor(given.search);
-const thinned = past.tellingMoments(past.whole, 50);
+const thinned = history.tellingMoments(history.whole, 50);
 answer({
   moments: given.moments.map((moment) => ({
-    pools: groupsAt(past, moment).map(({ segments }) => figuresOf(segments)),
+    pools: groupsAt(history, moment).map(({ segments }) => figuresOf(segments)),
     sites: [...focus.bySite(focus.alive([moment, moment]))]
-      .map(([site, { bytes }]) => [scene.data.sites[site][0], bytes]),
+      .map(([site, { bytes }]) => [page_data.data.sites[site][0], bytes]),
   })),
   thinned,
-  levels: past.levels(thinned, focus.bands, past.data.leaders.length + 1).map((level) => [...level]),
+  levels: history.levels(thinned, focus.bands, history.data.leaders.length + 1).map((level) => [...level]),
 });
 """
 
@@ -34,17 +34,17 @@ answer({
 def check(node, raw, search=""):
     contents = Contents(parse(raw), "")
     found = contents.devices[0]
-    last = found.past.last_moment
-    moments = sorted({found.past.peak_moment, *range(0, last, 1 + last // 12), last})
+    last = found.history.last_moment
+    moments = sorted({found.history.peak_moment, *range(0, last, 1 + last // 12), last})
     page = node(
-        SCRIPT, {"scene": base64.b64encode(scene.pack(contents)).decode(), "moments": moments, "search": search}
+        SCRIPT, {"scene": base64.b64encode(page_data.pack(contents)).decode(), "moments": moments, "search": search}
     )
     for moment, drawn in zip(moments, page["moments"], strict=True):
         pools = [pool.to_dict() for pool in found.pools(moment)]
         assert [pool | each for pool, each in zip(pools, drawn["pools"], strict=True)] == pools
         sites = found.call_sites(found.alive(moment, moment, search))
         assert sorted(drawn["sites"]) == sorted([site.site, site.requested_bytes] for site in sites)
-    assert found.past.requested[page["thinned"]].max() == found.past.requested.max()
+    assert found.history.requested[page["thinned"]].max() == found.history.requested.max()
     assert len(page["thinned"]) <= 3 * 52
     assert page["levels"] == bands.levels(found, bands.leading_sites(found), page["thinned"], search).tolist()
 

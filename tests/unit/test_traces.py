@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 import gpudash
 from gpudash.analysis.trace import chrome
-from gpudash.analysis.trace.answers import TraceAnswers
 from gpudash.analysis.trace.naming import short_name
+from gpudash.analysis.trace.page_data import TracePageData
 from gpudash.analysis.trace.parse import parse
-from gpudash.analysis.trace.scene import TraceScene
+from gpudash.analysis.trace.trace_analysis import TraceAnalysis
 from tests.snapshots import MARKUP, real_files, saved, training
 from tests.traces import ADD, crowded, gpu, host, launched, step, written
 from tests.unit.test_snapshot_files import inspect
@@ -20,7 +20,7 @@ AS_JSON = json.dumps({"traceEvents": step()})
 
 
 def opened(events):
-    return gpudash.Trace(TraceAnswers(parse(chrome.from_value({"traceEvents": events})), "test"))
+    return gpudash.Trace(TraceAnalysis(parse(chrome.from_value({"traceEvents": events})), "test"))
 
 
 def micro(seconds):
@@ -158,11 +158,11 @@ def test_wrong_files_and_arguments_are_named(tmp_path):
 
 
 def test_a_dense_stretch_is_merged_and_keeps_its_busy_time():
-    scene = TraceScene(opened(crowded(5000))._answers)
-    bars, resolution = scene.bars(0, 10**8, columns=100, most=1000)
+    page_data = TracePageData(opened(crowded(5000))._analysis)
+    bars, resolution = page_data.bars(0, 10**8, columns=100, most=1000)
     on_gpu = bars.take(bars.lane == 0)
     assert (resolution, len(on_gpu.start), on_gpu.count.sum(), on_gpu.busy.sum()) == (10**6, 100, 5000, 10**7)
-    assert scene.bars(0, 10**5, columns=100, most=1000)[1] == 0
+    assert page_data.bars(0, 10**5, columns=100, most=1000)[1] == 0
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ for name in "telemetry memory streams history breakdown holders spans snapshot r
     except gpudash.GpudashError:
         pass
 time.sleep(3)
-notices = gpudash.live.lifecycle.require().history.parts()["notices"]
+notices = gpudash.sampling.lifecycle.require().history.parts()["notices"]
 assert notices and not any("Reading" in each.text for each in notices), notices
 """
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpudash.analysis.snapshot.answers import Answers, Held
-from gpudash.analysis.snapshot.past import Past
+from gpudash.analysis.snapshot.device_analysis import DeviceAnalysis, Held
+from gpudash.analysis.snapshot.device_history import DeviceHistory
 from gpudash.analysis.snapshot.sites import Sites
 from gpudash.analysis.snapshot.tables import Action, Tables
 from gpudash.model.errors import UnavailableError
@@ -23,29 +23,29 @@ class Contents:
         return Sites(self.tables)
 
     @functools.cached_property
-    def devices(self) -> dict[int, Answers]:
+    def devices(self) -> dict[int, DeviceAnalysis]:
         """Those with a segment or a history. Taking a snapshot leaves an entry even on a device that is not used."""
         traced = {index for index, trace in enumerate(self.tables.traces) if (trace.action != Action.SNAPSHOT).any()}
         indices = sorted(traced.union(np.unique(self.tables.segments.device).tolist()))
-        return {index: Answers(Past(self.tables, index), self.sites) for index in indices}
+        return {index: DeviceAnalysis(DeviceHistory(self.tables, index), self.sites) for index in indices}
 
     @property
     def main_device(self) -> int:
-        return max(self.devices, key=lambda index: self.devices[index].past.reserved.max())
+        return max(self.devices, key=lambda index: self.devices[index].history.reserved.max())
 
     @property
     def warnings(self) -> list[str]:
         return [
-            f"Only the segments of cuda:{index} are shown, because {answers.past.contradiction}."
-            for index, answers in self.devices.items()
-            if answers.past.contradiction
+            f"Only the segments of cuda:{index} are shown, because {analysis.history.contradiction}."
+            for index, analysis in self.devices.items()
+            if analysis.history.contradiction
         ]
 
     def held_at_end(self, device: int) -> Held:
         if device not in self.devices:
             return {}
-        past = self.devices[device].past
-        return self.devices[device].held(past.allocations.alive_at(past.last_moment))
+        history = self.devices[device].history
+        return self.devices[device].held(history.allocations.alive_at(history.last_moment))
 
 
 def taken_by(take: Callable[[], bytes | None], name: str) -> Contents:

@@ -7,11 +7,11 @@ import numpy as np
 
 from gpudash.analysis import oom
 from gpudash.analysis.breakdown import Driver, Usage
-from gpudash.analysis.snapshot.answers import Answers
+from gpudash.analysis.snapshot.device_analysis import DeviceAnalysis
+from gpudash.analysis.snapshot.device_history import MICROSECONDS
 from gpudash.analysis.snapshot.layout import DEFAULT_POOL, Layout
-from gpudash.analysis.snapshot.past import MICROSECONDS
 from gpudash.analysis.snapshot.tables import ABSENT, NO_STACK, Action
-from gpudash.model.accounts import OomReport, Pin
+from gpudash.model.memory_usage import OomDiagnosis, Pin
 from gpudash.model.result import Results
 
 _MOST_PINS, _MOST_PINS_PER_SEGMENT = 5, 3
@@ -20,14 +20,14 @@ _LEAST_PINNED_SHARE = 0.1
 _NOT_IN_FILE = "a snapshot does not have it"
 
 
-def _pins(found: Answers, layout: Layout) -> tuple[Pin, ...]:
+def _pins(found: DeviceAnalysis, layout: Layout) -> tuple[Pin, ...]:
     """The largest live blocks of the segments that strand most."""
     stranded, tiles, pins = layout.stranded * (layout.segments.pool == DEFAULT_POOL), layout.tiles, []
     for segment in np.argsort(-stranded, kind="stable")[:_MOST_PINS].tolist():
         is_notable = stranded[segment] > _LEAST_PINNED_SHARE * stranded.max()
         live = tiles[(tiles.segment == segment) & (tiles.allocation != ABSENT) & is_notable]
         for row in np.argsort(-live.size, kind="stable")[:_MOST_PINS_PER_SEGMENT].tolist():
-            stack = int(found.past.allocations.stack[live.allocation[row]])
+            stack = int(found.history.allocations.stack[live.allocation[row]])
             pin = Pin(
                 address=int(live.address[row]),
                 size_bytes=int(live.size[row]),
@@ -39,8 +39,8 @@ def _pins(found: Answers, layout: Layout) -> tuple[Pin, ...]:
     return tuple(pins[:_MOST_PINS])
 
 
-def usage_at(found: Answers, moment: int) -> Usage:
-    layout, allocations = found.layout(moment), found.past.allocations
+def usage_at(found: DeviceAnalysis, moment: int) -> Usage:
+    layout, allocations = found.layout(moment), found.history.allocations
     segments, is_default = layout.segments, layout.segments.pool == DEFAULT_POOL
     live = layout.tiles[(layout.tiles.allocation != ABSENT) & is_default[layout.tiles.segment]]
     live = live[allocations.released[live.allocation] > moment]
@@ -64,13 +64,13 @@ def usage_at(found: Answers, moment: int) -> Usage:
     )
 
 
-def _failure(found: Answers, row: int) -> oom.Failure:
-    entries, tables = found.past.entries, found.past.tables
+def _failure(found: DeviceAnalysis, row: int) -> oom.Failure:
+    entries, tables = found.history.entries, found.history.tables
     free, stack, time_us = int(entries.address[row]), int(entries.stack[row]), int(entries.time_us[row])
     is_expandable = json.loads(tables.settings_json).get("expandable_segments") or tables.segments.is_expandable.any()
     return oom.Failure(
         time=time_us / MICROSECONDS if time_us > 0 else None,
-        device=found.past.device,
+        device=found.history.device,
         requested=int(entries.size[row]),
         usage=usage_at(found, row + 1),
         driver=Driver(_NOT_IN_FILE, _NOT_IN_FILE if free == ABSENT else free, _NOT_IN_FILE, _NOT_IN_FILE),
@@ -81,14 +81,16 @@ def _failure(found: Answers, row: int) -> oom.Failure:
     )
 
 
-def explained_ooms(found: Answers) -> dict[int, OomReport]:
+def explained_ooms(found: DeviceAnalysis) -> dict[int, OomDiagnosis]:
     """The last few, by moment."""
-    rows = np.flatnonzero(found.past.entries.action == Action.OOM)[-_MOST_OOMS:]
+    rows = np.flatnonzero(found.history.entries.action == Action.OOM)[-_MOST_OOMS:]
     return {row + 1: oom.explain(_failure(found, row)) for row in rows.tolist()}
 
 
-def ooms(found: Answers) -> Results[OomReport]:
-    reports, count = explained_ooms(found), int((found.past.recorded.action == Action.OOM).sum())
+def ooms(found: DeviceAnalysis) -> Results[OomDiagnosis]:
+    reports, count = explained_ooms(found), int((found.history.recorded.action == Action.OOM).sum())
     if not reports:
-        return Results(note=f"They cannot be explained: {found.past.why_no_history}." if count else "There was no OOM.")
+        return Results(
+            note=f"They cannot be explained: {found.history.why_no_history}." if count else "There was no OOM."
+        )
     return Results(reports.values(), f"The last {len(reports)} of {count:,}." if count > len(reports) else None)

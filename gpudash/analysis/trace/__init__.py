@@ -1,1 +1,3 @@
-"""Kernel traces. `chrome` reads the events, `parse` makes `tables` of them, and `answers` and `scene` use those."""
+"""Kernel traces. `chrome` reads the events, `parse` makes `tables` of them, and `trace_analysis` and `page_data` use
+those.
+"""

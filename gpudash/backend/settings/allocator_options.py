@@ -6,8 +6,10 @@ import time
 from collections.abc import Callable, Mapping
 from typing import ClassVar
 
-from gpudash.backend import collector, driver, features, memory, torch_access
-from gpudash.backend.allocation_history import allocation_history
+from gpudash.backend.drivers.selected import driver
+from gpudash.backend.python import garbage_collection
+from gpudash.backend.torch import features, memory, torch_access
+from gpudash.backend.torch.allocation_history import allocation_history
 from gpudash.model import clock
 from gpudash.model.errors import first_line
 from gpudash.model.settings import Value
@@ -55,7 +57,7 @@ def from_environment() -> dict[str, str]:
 
 def _read_from_torch() -> None:
     started = time.thread_time()
-    with collector.paused():
+    with garbage_collection.paused():
         found = torch_access.memory_snapshot(with_history=False)["allocator_settings"]
     divisions = set(found["roundup_power2_divisions"].values())
     _LastRead.text = found["PYTORCH_CUDA_ALLOC_CONF"]

@@ -1,17 +1,17 @@
 """Makes changes to the settings, all or none, and remembers them for undoing."""
 
 import contextlib
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from gpudash.backend import torch_access
 from gpudash.backend.settings import allocator_options, values
 from gpudash.backend.settings.spec import Restore, Values
 from gpudash.backend.settings.table import PRESETS, SPECS
+from gpudash.backend.torch import dynamo, torch_access
+from gpudash.model import forks
 from gpudash.model.errors import InvalidArgumentError, UnavailableError, briefly, first_line
 from gpudash.model.result import Results
 from gpudash.model.settings import SettingChange, Value
@@ -32,7 +32,7 @@ _lock = threading.RLock()
 
 @contextlib.contextmanager
 def _exclusively() -> Iterator[None]:
-    with torch_access.after_any_compile(), _lock:
+    with dynamo.after_any_compile(), _lock:
         yield
 
 
@@ -87,15 +87,12 @@ def make(changes: Mapping[str, object]) -> Undoable:
             with contextlib.suppress(RuntimeError):  # what refused the write refuses this too
                 restore()
             raise
-        return Undoable(_with_risks(_steps(before, after := values.read_all()), after), restore)
+        return Undoable(between(before, values.read_all()), restore)
 
 
-def make_undoable(changes: Mapping[str, object]) -> Step:
-    with _exclusively():
-        made = make(changes)
-        if made.step:
-            journal.append(made)
-        return made.step
+def keep_for_undo(made: Undoable) -> None:
+    if made.step:
+        journal.append(made)
 
 
 def undo(made: Undoable) -> Step:
@@ -104,7 +101,7 @@ def undo(made: Undoable) -> Step:
         made.restore()
         if made in journal:
             journal.remove(made)
-        return _steps(before, values.read_all())
+        return between(before, values.read_all())
 
 
 @contextlib.contextmanager
@@ -127,6 +124,10 @@ def _steps(before: Values, after: Values) -> Step:
         for key in SPECS
         if (old := before[key]) is not None and (new := after.get(key)) is not None and old != new
     )
+
+
+def between(before: Values, after: Values) -> Step:
+    return _with_risks(_steps(before, after), after)
 
 
 def last_made() -> Undoable:
@@ -154,10 +155,7 @@ def plan(targets: Mapping[str, Value], present: Values) -> Results[SettingChange
     return Results(steps, None if steps else "Nothing to change.")
 
 
+@forks.in_child
 def _after_fork() -> None:
     global _lock  # noqa: PLW0603
     _lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

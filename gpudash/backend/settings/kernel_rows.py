@@ -4,9 +4,9 @@ import os
 from types import ModuleType
 from typing import Any
 
-from gpudash.backend import cublas, features, torch_access
 from gpudash.backend.settings import tf32
 from gpudash.backend.settings.spec import Access, Domain, Latched, Spec, Values, attribute, functions
+from gpudash.backend.torch import cublas, features, torch_access
 from gpudash.model.settings import Value
 from gpudash.model.units import CUBLAS_WORKSPACE_BYTES, MIB
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from gpudash.backend import memory, torch_access
-from gpudash.backend.custom_pools import custom_pools
 from gpudash.backend.settings import allocator_options
 from gpudash.backend.settings.spec import Access, Restore
+from gpudash.backend.torch import memory, torch_access
+from gpudash.backend.torch.custom_pools import custom_pools
 from gpudash.model import threads
 
 

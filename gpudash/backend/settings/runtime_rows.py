@@ -4,10 +4,10 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from gpudash.backend import features, memory
 from gpudash.backend.settings import allocator_options
 from gpudash.backend.settings.per_gpu import CUFFT_PLAN_LIMIT, MEMORY_FRACTION
 from gpudash.backend.settings.spec import Access, Domain, Spec, attribute, functions
+from gpudash.backend.torch import features, memory
 
 _LEVELS = ("off", "warn", "error")
 _SPARSE_CHECKS = "sparse.check_sparse_tensor_invariants"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from gpudash.backend.features import Feature
+from gpudash.backend.torch.features import Feature
 from gpudash.model.settings import Value
 
 Values = Mapping[str, Value | None]

@@ -5,9 +5,9 @@ An older torch has only the flags.
 
 from typing import Literal
 
-from gpudash.backend import features, torch_access
 from gpudash.backend.settings.spec import Restore
-from gpudash.backend.torch_access import fp32_precision, set_fp32_precision
+from gpudash.backend.torch import features, torch_access
+from gpudash.backend.torch.torch_access import fp32_precision, set_fp32_precision
 
 _TREE = {"generic": ("all",), "cuda": ("all", "matmul", "conv", "rnn"), "mkldnn": ("all", "matmul", "conv", "rnn")}
 

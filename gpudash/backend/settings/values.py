@@ -7,11 +7,11 @@ import sys
 from collections.abc import Iterable, Mapping
 from types import ModuleType
 
-from gpudash.backend import torch_access
 from gpudash.backend.settings import allocator_options
 from gpudash.backend.settings.kernel_rows import ATTENTION_BACKENDS, REDUCTIONS
 from gpudash.backend.settings.spec import Spec, Values
 from gpudash.backend.settings.table import SPECS
+from gpudash.backend.torch import dynamo, torch_access
 from gpudash.model.errors import InvalidArgumentError, UnavailableError, UnknownSettingError, briefly
 from gpudash.model.settings import Setting, Value
 
@@ -92,7 +92,7 @@ def circumstances() -> list[object]:
     if not torch_access.loaded():
         return [torch_access.why_not_loaded()]
     notes = {spec.note for spec in SPECS.values()}
-    state = [torch_access.nears_recompile_limit(), torch_access.cuda_started(), len(_unlatched)]
+    state = [dynamo.nears_recompile_limit(), torch_access.cuda_started(), len(_unlatched)]
     return [*state, {note() for note in notes}]
 
 
@@ -139,7 +139,7 @@ def why_missing(key: str) -> str:
 
 def risk_of(key: str, value: Value, others: Values) -> str | None:
     spec = SPECS[key]
-    at_limit = _AT_RECOMPILE_LIMIT if spec.recompiles and torch_access.nears_recompile_limit() else None
+    at_limit = _AT_RECOMPILE_LIMIT if spec.recompiles and dynamo.nears_recompile_limit() else None
     return spec.risk(value, {**others, key: value}) or at_limit
 
 

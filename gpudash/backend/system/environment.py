@@ -4,8 +4,10 @@ import os
 import re
 from collections.abc import Callable, Mapping
 
-from gpudash.backend import devices, memory, nvml, torch_access, visibility
+from gpudash.backend import devices
+from gpudash.backend.drivers.selected import driver
 from gpudash.backend.settings import allocator_options, values
+from gpudash.backend.torch import memory, torch_access
 from gpudash.model.system import Fact, Section
 
 _MATTERS = re.compile(
@@ -49,10 +51,10 @@ def _tf32_conflict(_name: str, text: str) -> str | None:
 
 
 def _visibility_conflict(_name: str, _text: str) -> str | None:
-    inventory = nvml.inventory.get()
+    inventory = driver.inventory()
     if not (torch_access.cuda_started() and inventory.is_whole and inventory.cards):
         return None
-    predicted, is_provisional = visibility.predict(inventory.cards, os.environ)
+    predicted, is_provisional = driver.predict_order(inventory.cards, os.environ)
     actual = [device.uuid for device in devices.join(inventory) if device.index is not None]
     is_late = len(predicted) != len(actual) if is_provisional else [card.uuid for card in predicted] != actual
     return "was changed after CUDA started, so this process does not follow it" if is_late else None

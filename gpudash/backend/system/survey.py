@@ -2,17 +2,21 @@
 
 from dataclasses import replace
 
-from gpudash.backend import diagnosis, main_thread, nvml, torch_access
+from gpudash.backend import diagnosis
+from gpudash.backend.drivers.selected import driver
+from gpudash.backend.python import main_thread
 from gpudash.backend.settings import values
 from gpudash.backend.settings.spec import Values
 from gpudash.backend.system import environment, table
 from gpudash.backend.system.table import FactSpec, Needs, SectionSpec
+from gpudash.backend.torch import torch_access
+from gpudash.model import failures
 from gpudash.model.system import Fact, Scalar, Section, System
 from gpudash.model.units import format_field
 
 
 def _may_have_gpu() -> bool:
-    return not diagnosis.finds_no_gpu(nvml.inventory.get())
+    return not diagnosis.finds_no_gpu(driver.inventory())
 
 
 def _why_not(needs: Needs) -> str | None:
@@ -97,6 +101,16 @@ def _with_version_warnings(versions: Section) -> Section:
     return replace(versions, facts=tuple(replace(fact, warning=warnings.get(fact.key)) for fact in versions.facts))
 
 
+def _swallowed_failures() -> Section:
+    counts = dict(failures.counts)
+    total, listed = sum(counts.values()), ", ".join(f"{doing} ({count:,})" for doing, count in counts.items())
+    warning = f"gpudash itself has failed while {listed}. Set GPUDASH_DEBUG=1 to see why." if total else None
+    fact = Fact(
+        key="gpudash.failures", label="Failures that it swallowed", value=total, shown=(f"{total:,}",), warning=warning
+    )
+    return Section(title="gpudash", facts=(fact,))
+
+
 def _of_this_thread() -> tuple[Section, Values]:
     return _section(table.THREAD), values.read_per_thread()
 
@@ -118,6 +132,7 @@ def survey() -> System:
         _section(table.PRECISION),
         _section(table.BACKENDS),
         _section(table.BUILD),
+        _swallowed_failures(),
     )
     can_start = bool(torch and torch.backends.cuda.is_built() and not is_started and _may_have_gpu())
     return System(sections=sections, has_torch=torch is not None, can_start_cuda=can_start)

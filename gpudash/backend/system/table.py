@@ -7,9 +7,10 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from gpudash.backend import features, memory, nvml, torch_access
+from gpudash.backend.drivers.selected import driver
 from gpudash.backend.settings.per_gpu import cufft_plans
 from gpudash.backend.system import libraries
+from gpudash.backend.torch import features, memory, torch_access
 from gpudash.model.version import __version__
 
 
@@ -51,7 +52,7 @@ def _dotted(path: str) -> Callable[[Any], str]:
 
 def _from_nvml(field: str) -> Callable[[Any], str]:
     def read(_: object) -> str:
-        inventory = nvml.inventory.get()
+        inventory = driver.inventory()
         if (found := getattr(inventory, field)) is None:
             raise LookupError(inventory.problem or "NVML does not report it")
         return str(found)

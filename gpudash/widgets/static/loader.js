@@ -50,13 +50,13 @@ async function start(packed) {
  * @param {string} kind
  */
 export async function showOffline(kind) {
-  const [assets, scene] = ["assets", "scene"].map((id) => {
+  const [assets, data] = ["assets", "data"].map((id) => {
     const text = atob(document.getElementById(id)?.textContent ?? "");
     return new Uint8Array(text.length).map((_, index) => text.charCodeAt(index));
   });
   const app = await start(assets);
   await app.assets.plotlyLoaded;
-  await app.mountOffline(document.querySelector("main"), app.assets, kind, scene);
+  await app.mountOffline(document.querySelector("main"), app.assets, kind, data);
 }
 
 /** @param {string} id */

@@ -1,4 +1,4 @@
-// A snapshot as `analysis/snapshot/scene.py` sends it.
+// A snapshot as `analysis/snapshot/page_data.py` sends it.
 
 import { unpackColumns } from "../packing.js";
 import { Past } from "./past.js";

@@ -1,4 +1,4 @@
-// Takes, fetches and saves the snapshot that the explorer shows. `widgets/snapshots.py` keeps it.
+// Takes, fetches and saves the snapshot that the explorer shows. `widgets/snapshot_viewer.py` keeps it.
 
 import { button, download, fileName, make, setText } from "../dom.js";
 import { explorer } from "./explorer.js";

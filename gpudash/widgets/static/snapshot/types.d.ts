@@ -51,7 +51,7 @@ export interface Lists {
   ends: Column;
 }
 
-/** From `analysis/snapshot/scene.py`. */
+/** From `analysis/snapshot/page_data.py`. */
 export interface SceneData {
   name: string;
   earlier: string | null;

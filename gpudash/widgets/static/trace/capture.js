@@ -1,4 +1,4 @@
-// The buttons that order a kernel capture. `live/capture_desk.py` carries it out.
+// The buttons that order a kernel capture. `sampling/kernel_capture.py` carries it out.
 
 import { button, make, setText } from "../dom.js";
 

@@ -1,4 +1,4 @@
-// Fetches and saves the trace that a page shows. `widgets/traces.py` keeps it.
+// Fetches and saves the trace that a page shows. `widgets/trace_viewer.py` keeps it.
 
 import { button, download, fileName, make, setText } from "../dom.js";
 import { unpackColumns } from "../packing.js";

@@ -1,4 +1,4 @@
-// Mirrors `analysis/trace/scene.py`. Times are nanoseconds from the trace's start, and -1 stands for none.
+// Mirrors `analysis/trace/page_data.py`. Times are nanoseconds from the trace's start, and -1 stands for none.
 
 import type { Result } from "../types";
 

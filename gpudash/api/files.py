@@ -1,0 +1,56 @@
+"""Opens snapshots and traces. Nothing here imports torch or the sampler."""
+
+from pathlib import Path
+from typing import Any
+
+from gpudash.analysis.snapshot.contents import Contents
+from gpudash.analysis.snapshot.parse import parse
+from gpudash.api import snapshot, trace
+from gpudash.api.paths import PathLike, checked_path
+from gpudash.api.snapshot import Snapshot
+from gpudash.api.trace import Trace
+from gpudash.files.loader import Loaded, ReaderProcess
+from gpudash.model.errors import FileFormatError
+from gpudash.recording import recording_file
+
+_WHAT_IT_IS = {
+    "snapshot": "an allocator snapshot. Open it with load_snapshot()",
+    "trace": "a profiler's trace. Open it with load_trace()",
+    "recording": "a gpudash recording. Open it with show(source=...)",
+}
+
+
+def read(file: Path, wanted: str | None = None) -> Loaded:
+    if recording_file.is_recording(file):
+        found = Loaded("recording", b"")
+    else:
+        with ReaderProcess(file) as reader:
+            found = reader.result()
+    if found.kind == "recording" or wanted not in (None, found.kind):
+        raise FileFormatError(f"{file} is not a {wanted or 'snapshot or a trace'}: it is {_WHAT_IT_IS[found.kind]}.")
+    return found
+
+
+def from_packed(kind: str, packed: bytes, name: str) -> Snapshot | Trace:
+    return trace.from_packed(packed, name) if kind == "trace" else snapshot.from_packed(packed, name)
+
+
+def load(path: PathLike) -> Snapshot | Trace:
+    """Opens whichever of the two the file holds."""
+    file = checked_path(path)
+    return from_packed(*read(file), file.name)
+
+
+def load_snapshot(path: PathLike | dict[str, Any] | list[Any]) -> Snapshot:
+    if isinstance(path, dict | list):
+        try:
+            return Snapshot(Contents(parse(path), "snapshot"))
+        except FileFormatError as error:
+            raise FileFormatError(f"That is not a snapshot: {error}.") from None
+    file = checked_path(path)
+    return snapshot.from_packed(read(file, "snapshot").packed, file.name)
+
+
+def load_trace(path: PathLike) -> Trace:
+    file = checked_path(path)
+    return trace.from_packed(read(file, "trace").packed, file.name)

@@ -1,0 +1,81 @@
+"""Keeps gpudash out of the way of `torch.compile`. It looks only at what is imported already."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from gpudash.model import failures
+
+T = TypeVar("T")
+
+
+def is_being_traced() -> bool:
+    """Whether Dynamo is reading the calling code. It takes this for a constant, and leaves out what that rules out."""
+    is_compiling = getattr(getattr(sys.modules.get("torch"), "compiler", None), "is_dynamo_compiling", None)
+    return is_compiling is not None and is_compiling() is True
+
+
+def _compiles_by_function() -> list[int]:
+    return list(getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COMPILE_COUNTER", {}).values())
+
+
+def has_compiled() -> bool:
+    return bool(_compiles_by_function())
+
+
+def nears_recompile_limit() -> bool:
+    """Whether some compiled function has at most one recompile left. Past the limit, `fullgraph=True` raises."""
+    if not (counts := _compiles_by_function()):
+        return False
+    config = sys.modules["torch._dynamo.config"]
+    return bool(max(counts) >= config.cache_size_limit - 1)  # the older name of `recompile_limit`
+
+
+def _swap_frame_hook(hook: object) -> object:
+    """Dynamo's, for the calling thread. Gives the one that was there."""
+    hooks = getattr(sys.modules.get("torch._dynamo.eval_frame"), "set_eval_frame", None)
+    return hooks(hook) if hooks else None
+
+
+def call_untraced(function: Callable[..., T], *arguments: object) -> T:
+    """For our code on the user's thread. Inside a compiled function, Dynamo would trace each function that it calls."""
+    hook = _swap_frame_hook(None)
+    try:
+        return function(*arguments)
+    finally:
+        _swap_frame_hook(hook)
+
+
+def _compile_lock() -> Any:
+    """Dynamo holds it while it compiles, and undoes half of a change that is made meanwhile."""
+    return getattr(sys.modules.get("torch._dynamo.convert_frame"), "compile_lock", None)
+
+
+def after_any_compile() -> contextlib.AbstractContextManager[object]:
+    return _compile_lock() or contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def holding_off_compiles() -> Iterator[bool]:
+    """Never waits. Yields `False` if any thread, this one included, is compiling."""
+    lock = _compile_lock()
+    if lock is None:
+        yield True
+    elif not lock._is_owned() and lock.acquire(blocking=False):
+        try:
+            yield True
+        finally:
+            lock.release()
+    else:
+        yield False
+
+
+def run_hook(doing: str, function: Callable[..., object], *arguments: object) -> None:
+    """Runs our code inside a call of the user's. It is not traced, and a failure in it does not reach their code."""
+    call_untraced(_run_swallowing, doing, function, arguments)
+
+
+def _run_swallowing(doing: str, function: Callable[..., object], arguments: tuple[object, ...]) -> None:
+    with failures.swallowed(doing):
+        function(*arguments)

@@ -1,0 +1,155 @@
+"""Reads tensors and autograd graphs without running any code of the user's, and without allocating."""
+
+import contextlib
+import enum
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from gpudash.backend.torch import features, torch_access
+
+_SAVED_PREFIX = "_raw_saved_"  # `_saved_` would unpack: it calls the user's hook, or reruns a checkpointed forward
+
+
+class Kind(enum.Enum):
+    TENSOR = enum.auto()
+    PARAMETER = enum.auto()
+    STORAGE = enum.auto()
+    NODE = enum.auto()
+    CHECKPOINT = enum.auto()
+    MODULE = enum.auto()
+    OPTIMIZER = enum.auto()
+    GRAPH = enum.auto()
+
+
+class Extent(NamedTuple):
+    """Of a storage on a GPU."""
+
+    address: int
+    size: int
+    used: int
+    """By this tensor's elements."""
+
+
+def derives(cls: type, base: type) -> bool:
+    """Unlike `isinstance` and `issubclass`, this asks neither the object nor a metaclass."""
+    return type.__subclasscheck__(base, cls)
+
+
+def namespace_of(cls: type) -> Any:
+    return type.__dict__["__dict__"].__get__(cls)
+
+
+class Reader:
+    """For one device, and for use inside `quietly()`."""
+
+    def __init__(self, index: int) -> None:
+        torch = self._torch = torch_access.load()
+        self._index, self._base = index, torch._C.TensorBase
+        self._bases = [
+            (torch.nn.Parameter, Kind.PARAMETER),
+            (self._base, Kind.TENSOR),
+            (torch._C.StorageBase, Kind.STORAGE),
+            (torch._C._FunctionBase, Kind.NODE),
+            (torch.nn.Module, Kind.MODULE),
+            (torch.optim.Optimizer, Kind.OPTIMIZER),
+            *((graph, Kind.GRAPH) for graph in torch_access.graph_classes()),
+        ]
+        if checkpoint := sys.modules.get("torch.utils.checkpoint"):
+            self._bases.append((checkpoint._CheckpointFrame, Kind.CHECKPOINT))
+        # Without it, the only way to a saved tensor is to unpack it.
+        self._sees_saved = not torch_access.lacks(features.SAVED_TENSOR_DATA)
+        self._kinds: dict[int, Kind | None] = {}
+        self._saved_names: dict[int, list[str]] = {}
+
+    @contextlib.contextmanager
+    def quietly(self) -> Iterator[None]:
+        """Keeps subclasses and modes from hearing of it."""
+        with self._torch._C.DisableTorchFunction(), self._torch._C._DisableTorchDispatch():
+            yield
+
+    def kind_of(self, cls: type) -> Kind | None:
+        if id(cls) not in self._kinds:
+            is_native_node = type(cls) is type and {"next_functions", "_sequence_nr"} <= namespace_of(cls).keys()
+            kinds = (kind for base, kind in self._bases if derives(cls, base))
+            self._kinds[id(cls)] = next(kinds, Kind.NODE if is_native_node and _is_native(cls) else None)
+        return self._kinds[id(cls)]
+
+    def _get(self, tensor: Any, name: str) -> Any:
+        return getattr(self._base, name).__get__(tensor)
+
+    def may_hold(self, tensor: Any) -> bool:
+        """A tensor on the CPU can still hold a graph on the GPU, and a subclass its parts."""
+        return bool(
+            self._get(tensor, "is_cuda") or self._get(tensor, "requires_grad") or type(tensor) is not self._torch.Tensor
+        )
+
+    def extent_of_storage(self, storage: Any) -> Extent | None:
+        base = self._torch._C.StorageBase
+        device = base.device.__get__(storage)
+        if (device.type, device.index) != ("cuda", self._index):
+            return None
+        size = base.nbytes(storage)
+        view = self._torch.empty(0, dtype=self._torch.uint8, device=device).set_(storage)
+        return Extent(self._torch._C._data_address(view), size, size) if size else None
+
+    def extent_of(self, tensor: Any) -> Extent | None:
+        base = self._base
+        try:
+            # Not data_ptr(), which would give a lazy clone memory of its own. A wrapper subclass has address 0.
+            address = self._torch._C._data_address(tensor)
+            if not address or not self._get(tensor, "is_cuda") or base.get_device(tensor) != self._index:
+                return None
+            return Extent(
+                address, base.untyped_storage(tensor).nbytes(), base.numel(tensor) * base.element_size(tensor)
+            )
+        except RuntimeError:  # it has no storage, as when it is sparse
+            return None
+
+    def sparse_parts(self, tensor: Any) -> list[Any]:
+        base, torch = self._base, self._torch
+        by_rows, by_columns = (base.crow_indices, base.col_indices), (base.ccol_indices, base.row_indices)
+        layout = self._get(tensor, "layout") if type(tensor) in (torch.Tensor, torch.nn.Parameter) else None
+        if layout == torch.sparse_coo:
+            return [base._indices(tensor), base._values(tensor)]
+        if layout in (torch.sparse_csr, torch.sparse_bsr, torch.sparse_csc, torch.sparse_bsc):
+            indices = by_rows if layout in (torch.sparse_csr, torch.sparse_bsr) else by_columns
+            return [part(base.detach(tensor)) for part in (*indices, base.values)]
+        return []
+
+    def autograd_of(self, tensor: Any) -> tuple[Any, Any]:
+        """Its gradient and its graph, either of which may be `None`."""
+        try:
+            node = self._get(tensor, "grad_fn")
+        except RuntimeError:  # a view whose base was changed in place
+            return None, None
+        return self._get(tensor, "grad") if node is None or self._get(tensor, "retains_grad") else None, node
+
+    def held_by_checkpoint(self, frame: Any) -> list[Any]:
+        """Its inputs, which the collector cannot see."""
+        saved = [
+            each for each in getattr(frame, "saved_args", ()) if type(each) is self._torch._C._autograd.SavedTensor
+        ]
+        parts = (part for each in saved if self._sees_saved for part in (each.data, each.unpack_hook))
+        return [part for part in parts if part is not None]
+
+    def held_by_node(self, node: Any) -> list[Any]:
+        """The nodes before it, and what it saved: a tensor, or what a hook packed together with the hook."""
+        cls = self._torch._C._FunctionBase if derives(type(node), self._torch._C._FunctionBase) else type(node)
+        if id(cls) not in self._saved_names:
+            self._saved_names[id(cls)] = [name for name in namespace_of(cls) if name.startswith(_SAVED_PREFIX)]
+        held: list[Any] = []
+        with contextlib.suppress(RuntimeError):
+            held += [earlier for earlier, _ in cls.next_functions.__get__(node)]
+        if "variable" in namespace_of(cls):
+            held.append(node.variable)
+        for name in self._saved_names[id(cls)] if self._sees_saved else ():
+            with contextlib.suppress(RuntimeError):  # a backward pass has freed it
+                saved = getattr(cls, name).__get__(node)
+                for each in saved if isinstance(saved, tuple) else [saved]:
+                    held += [] if each is None else [each.data, each.unpack_hook]
+        return [each for each in held if each is not None]
+
+
+def _is_native(cls: type) -> bool:
+    return type(namespace_of(cls)["next_functions"]).__name__ == "getset_descriptor"

@@ -1,1 +1,0 @@
-"""The sampler, its history, and the sources that a dashboard can show."""

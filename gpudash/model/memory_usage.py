@@ -1,0 +1,167 @@
+"""Where a GPU's memory went: its parts, its holders, and why it ran out."""
+
+import html
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gpudash.model.errors import InvalidArgumentError, briefly
+from gpudash.model.result import Result, Results, Row
+from gpudash.model.settings import Value
+from gpudash.model.snapshot import Frame
+from gpudash.model.units import format_bytes, format_field, printable
+
+Cause = Literal["capacity", "fragmentation", "other_processes", "memory_fraction"]
+
+_SHARERS_SHOWN = 4
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Part(Row):
+    name: str
+    size_bytes: int | None
+    basis: Literal["measured", "derived", "unknown"]
+    note: str
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Breakdown(Result):
+    """The known parts add up to `total_bytes`, and without the free and the driver's own, to `used_bytes`."""
+
+    device: int | None
+    used_bytes: int | None
+    total_bytes: int | None
+    parts: tuple[Part, ...]
+    note: str | None = None
+
+    def __getitem__(self, name: str) -> Part:
+        if name not in (parts := {part.name: part for part in self.parts}):
+            raise InvalidArgumentError(f"There is no part {briefly(name)}. The parts are: {'; '.join(parts)}.")
+        return parts[name]
+
+    def __iter__(self) -> Iterator[Part]:
+        return iter(self.parts)
+
+    def _listed(self) -> Results[Part]:
+        used, total = (format_field(name, getattr(self, name)) for name in ("used_bytes", "total_bytes"))
+        driver = None if self.total_bytes is None else f"The driver reports {used} used of {total}."
+        return Results(self.parts, " ".join(filter(None, [driver, self.note])) or None)
+
+    def __repr__(self) -> str:
+        return repr(self._listed())
+
+    def _repr_html_(self) -> str:
+        return self._listed()._repr_html_()
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Holder(Row):
+    name: str
+    size_bytes: int
+    """Of the blocks that are counted here. Each is counted once, under the name that suits it best."""
+    kind: Literal["variable", "local", "output", "traceback", "library", "cycle", "workspace", "unattributed"]
+    bytes_by_use: Mapping[str, int] = field(default_factory=dict, hash=False)
+    shared_with: tuple[str, ...] = ()
+    """The other names that keep some of it alive."""
+    shared_bytes: int = 0
+    release: str | None = None
+    """The code that would free it all."""
+    note: str | None = None
+
+    def shown_fields(self) -> dict[str, str]:
+        uses = [f"{use} {format_bytes(size)}" for use, size in self.bytes_by_use.items()]
+        unshown = len(self.shared_with) - _SHARERS_SHOWN
+        holds = ", ".join(uses if len(uses) > 1 else self.bytes_by_use)
+        return {
+            "name": self.name,
+            "size_bytes": format_bytes(self.size_bytes),
+            "holds": holds,
+            "shared_with": ", ".join(self.shared_with[:_SHARERS_SHOWN]) + f" and {unshown} more" * (unshown > 0),
+            "release": (self.release or "").replace("\n", " | "),
+            "note": self.note or "",
+        }
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Pin(Row):
+    """A live block that keeps the free memory around it from going back to the driver."""
+
+    address: int
+    size_bytes: int
+    segment_bytes: int
+    free_bytes: int
+    site: str | None
+    holder: str | None = None
+
+    def __str__(self) -> str:
+        whose = "; ".join(
+            filter(None, [self.holder and f"held by {self.holder}", self.site and f"made at {self.site}"])
+        )
+        whose = whose and f" ({whose})"
+        return (
+            f"The {format_bytes(self.size_bytes)} block at {self.address:#x}{whose} pins a segment of "
+            f"{format_bytes(self.segment_bytes)}, with {format_bytes(self.free_bytes)} free."
+        )
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Advice(Row):
+    text: str
+    setting: str | None = None
+    """A key of `gpudash.settings`, if setting it to `value` does what the text says."""
+    value: Value | None = None
+
+    def __str__(self) -> str:
+        return self.text + (f" gpudash.settings[{self.setting!r}] = {self.value!r}" if self.setting else "")
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class OomDiagnosis(Result):
+    time: float | None
+    device: int
+    requested_bytes: int
+    cause: Cause
+    explanation: str
+    line: str | None
+    """The failing line of the user's own code."""
+    stack: tuple[Frame, ...]
+    breakdown: Breakdown
+    largest_free_block_bytes: int | None
+    pins: tuple[Pin, ...]
+    advice: tuple[Advice, ...]
+    count: int = 1
+    """How many times in a row it failed in just this way."""
+
+    def paragraphs(self) -> list[str]:
+        times = f", {self.count:,} times" * (self.count > 1)
+        largest = self.largest_free_block_bytes
+        return [
+            f"Out of memory on cuda:{self.device}, asking for {format_bytes(self.requested_bytes)}{times}"
+            + (f", at {self.line}" if self.line else "."),
+            f"Cause: {self.cause.replace('_', ' ')}. {self.explanation}"
+            + (f" The largest free block was {format_bytes(largest)}." if largest else ""),
+            *map(str, self.pins),
+            *(f"• {advice}" for advice in self.advice),
+        ]
+
+    def shown_fields(self) -> dict[str, str]:
+        shown = super().shown_fields()
+        return {name: shown[name] for name in ("requested_bytes", "cause", "line", "explanation")}
+
+    def __repr__(self) -> str:
+        return "\n".join([*map(printable, self.paragraphs()), "", repr(self.breakdown)])
+
+    def _repr_html_(self) -> str:
+        return "".join(f"<p>{html.escape(text)}</p>" for text in self.paragraphs()) + self.breakdown._repr_html_()
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Finding(Row):
+    kind: Literal["climbing", "retries", "stranded", "throttled"]
+    device_key: str
+    text: str
+    evidence: str
+    advice: str
+
+    def shown_fields(self) -> dict[str, str]:
+        return {"text": self.text, "evidence": self.evidence, "advice": self.advice}

@@ -1,0 +1,113 @@
+"""What flows between a source and whoever watches it. docs/recording-format.md has the JSON."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+from gpudash.model.packed_rows import Cells
+from gpudash.model.result import Result
+from gpudash.model.units import format_change, format_field
+
+
+class Tier(NamedTuple):
+    bucket_seconds: int
+    kept_seconds: int
+
+
+TICK_SECONDS = 0.9
+"""How often watchers are sent an update. Each costs a millisecond, so a page scrolls through it in steps."""
+SLOW_TICK_SECONDS = 2 * TICK_SECONDS
+"""The same for a page during a long cell."""
+DETAIL_SECONDS = 5 * 60
+"""How long a history keeps every sample. After that it has only buckets."""
+TIERS = (Tier(5, 60 * 60), Tier(60, 24 * 60 * 60))
+
+
+class Cursor(NamedTuple):
+    """How much of a history a reader has seen."""
+
+    timeline: str
+    revision: int
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Mark(Result):
+    """Something that happened at a moment, such as an OOM."""
+
+    time: float
+    kind: str
+    text: str
+    device_key: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Span(Mark):
+    """A cell or a marked region that ended at `time`, with what it did to one GPU's allocated bytes."""
+
+    start_time: float
+    duration_seconds: float
+    change_bytes: int | None = None
+    peak_bytes: int | None = None
+    peak_is_lower_bound: bool = False
+    """Whether it was only sampled."""
+    count: int = 1
+    """Regions that follow each other very fast are merged."""
+
+    def shown_fields(self) -> dict[str, str]:
+        return {
+            "text": self.text + f" ({self.count:,} times)" * (self.count > 1),
+            "duration_seconds": f"{self.duration_seconds:.3f} s",
+            "change_bytes": "-" if self.change_bytes is None else format_change(self.change_bytes),
+            "peak_bytes": "≥ " * self.peak_is_lower_bound + format_field("peak_bytes", self.peak_bytes),
+        }
+
+
+SPAN_KINDS = ("cell", "region")
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Notice(Result):
+    """Something that the user should know about the set-up."""
+
+    level: Literal["info", "warning"]
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Origin(Result):
+    """Whose figures a source shows."""
+
+    state: Literal["live", "replay", "ended"]
+    description: str
+    process: str | None = None
+    """The running process whose settings are shown, if there is one."""
+    commands: tuple[str, ...] = ()
+    """What the source accepts."""
+
+
+@dataclass(frozen=True)
+class Update:
+    """All that a history gained after one revision, up to another. Applying it twice is harmless."""
+
+    timeline: str
+    after: int
+    upto: int
+    now: float
+    parts: Mapping[str, Any]
+    """The present value of each part that changed, such as `devices` or `memory/<device key>`."""
+    samples: Mapping[str, Cells]
+    """For each series: time, value, time, value, and so on."""
+    buckets: Mapping[str, Mapping[int, Cells]]
+    """For each series and bucket width in seconds: start, minimum, maximum, mean, and so on."""
+    marks: list[Mark]
+
+    @property
+    def cursor(self) -> Cursor:
+        return Cursor(self.timeline, self.upto)
+
+    def with_commands(self, edit: Callable[[tuple[str, ...]], Iterable[str]]) -> "Update":
+        """Edits the list of commands that a running process accepts, if this update has its origin."""
+        origin = self.parts.get("origin")
+        if origin is None or origin.process is None:
+            return self
+        return replace(self, parts={**self.parts, "origin": replace(origin, commands=tuple(edit(origin.commands)))})

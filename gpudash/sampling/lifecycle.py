@@ -1,0 +1,150 @@
+"""The process's one sampler. It runs while anything holds it: `start()`, a dashboard or a recorder."""
+
+import abc
+import atexit
+import sys
+import textwrap
+import threading
+import traceback
+from collections.abc import Callable
+
+from typing_extensions import Self
+
+from gpudash.backend.python import worker
+from gpudash.model import forks, threads
+from gpudash.model.errors import SamplerNotRunningError
+from gpudash.model.updates import Mark, Notice
+from gpudash.sampling.sampler import Sampler
+
+NOT_RUNNING = "the sampler is not running; call gpudash.start() or gpudash.show()"
+_CRASH_CHARACTERS = 400
+_REQUEST_SECONDS = 5.0
+
+_lock = threading.RLock()
+_sampler: Sampler | None = None
+_unstopped: Sampler | None = None
+"""From before it starts until after it has stopped, so that what Ctrl-C cuts short can be finished later."""
+_holders: dict[object, Callable[[], None] | None] = {}
+_followers: dict[object, Callable[[], None]] = {}
+_stop_callbacks: list[Callable[[], None]] = []
+"""The `on_stop` of each holder that has yet to be told."""
+_exiting = threading.Event()
+
+
+class Stoppable(abc.ABC):
+    """It ends with `stop()`, a `with` block, `gpudash.stop()` or the process."""
+
+    @abc.abstractmethod
+    def stop(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+
+def current() -> Sampler | None:
+    return _sampler
+
+
+def is_exiting() -> bool:
+    return _exiting.is_set()
+
+
+def require() -> Sampler:
+    if _sampler is None:
+        raise SamplerNotRunningError(f"There is no history: {NOT_RUNNING}.")
+    return _sampler
+
+
+def check_running(sampler: Sampler) -> None:
+    """Raises if that sampler has been stopped, even if another has been started since."""
+    if _sampler is not sampler:
+        raise SamplerNotRunningError("gpudash was stopped. Start it again.")
+
+
+def hold(holder: object, on_stop: Callable[[], None] | None = None, *, sample_streams: bool | None = None) -> Sampler:
+    """Starts the sampler if need be. `on_stop` is called if it is stopped while still held."""
+    global _sampler, _unstopped  # noqa: PLW0603
+    with _lock:
+        if _unstopped is not _sampler:
+            _stop_sampler()
+        sampler = _unstopped = _sampler or Sampler()
+        if sample_streams is not None:
+            sampler.streams.set_sampling(on=sample_streams)
+        if _sampler is None:
+            sampler.start()
+            _sampler = sampler
+        _holders[holder] = on_stop
+        return sampler
+
+
+def call_on_stop(owner: object, on_stop: Callable[[], None]) -> None:
+    """For what needs no sampler and yet must end with `stop()`. `release` cancels it."""
+    with _lock:
+        _followers[owner] = on_stop
+
+
+def release(holder: object) -> None:
+    with _lock:
+        _followers.pop(holder, None)
+        if holder in _holders:
+            del _holders[holder]
+            if not _holders:
+                _stop_sampler()
+
+
+def stop() -> None:
+    _stop_sampler()
+    while _followers:
+        _followers.popitem()[1]()
+    threads.join_all(threads.REQUEST_THREAD, _REQUEST_SECONDS)
+
+
+def _stop_sampler() -> None:
+    global _sampler, _unstopped  # noqa: PLW0603
+    with _lock:
+        _sampler = None
+        if _unstopped:
+            _unstopped.stop()
+        worker.dismiss_all()
+        _unstopped = None
+        _stop_callbacks.extend(filter(None, _holders.values()))
+        _holders.clear()
+    while _stop_callbacks:
+        callback = _stop_callbacks.pop(0)
+        try:
+            callback()
+        except OSError:  # a script can close our descriptors; the other holders must still end
+            continue
+        except KeyboardInterrupt:
+            _stop_callbacks.append(callback)
+            raise
+
+
+@forks.in_child
+def _forget_in_child() -> None:
+    """A forked child has none of our threads, and the parent's recordings are not its to finish."""
+    global _lock, _sampler, _unstopped
+    _lock, _sampler, _unstopped = threading.RLock(), None, None
+    _holders.clear()
+    _followers.clear()
+    _stop_callbacks.clear()
+
+
+def at_exit() -> None:
+    """A thread that is inside torch while Python shuts down can abort the process."""
+    _exiting.set()
+    error = getattr(sys, "last_value", None)
+    if _sampler and error is not None and not hasattr(sys, "ps1"):  # a prompt, IPython's too, survives errors
+        first, *rest = "".join(traceback.format_exception_only(error)).strip().splitlines()
+        # A message that holds another process's traceback has its point at the end.
+        ends = [first, rest[-1]] if "Traceback (most recent call last):" in rest else [" ".join([first, *rest])]
+        text = " ".join(textwrap.shorten(end, _CRASH_CHARACTERS, placeholder="…") for end in ends)
+        _sampler.history.mark(Mark(time=_sampler.history.clock(), kind="crash", text=text))
+        _sampler.history.put("crash_notice", Notice(level="warning", text=f"The process ended with {text}"))
+    stop()
+
+
+atexit.register(at_exit)

@@ -1,0 +1,234 @@
+"""The thread that reads the backend on a schedule and fills a history."""
+
+import os
+import random
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from gpudash.backend import devices, diagnosis
+from gpudash.backend.drivers.selected import driver
+from gpudash.backend.torch import torch_access
+from gpudash.backend.torch.allocation_history import allocation_history
+from gpudash.backend.torch.capture_gate import gate
+from gpudash.backend.torch.custom_pools import custom_pools
+from gpudash.backend.torch.oom_observer import observer
+from gpudash.histories.store import HistoryStore, steady_clock
+from gpudash.model import clock, failures, threads
+from gpudash.model.gpu import Device
+from gpudash.model.updates import Notice, Origin
+from gpudash.sampling.allocator import DEVICES_PER_SLOT, SLOT_SECONDS, AllocatorCollector
+from gpudash.sampling.block_map import BlockMapCache
+from gpudash.sampling.findings import FindingCollector
+from gpudash.sampling.history_switch import HistorySwitch
+from gpudash.sampling.kernel_capture import KernelCapture
+from gpudash.sampling.lanes import INTERVAL_SECONDS
+from gpudash.sampling.ooms import OomCollector
+from gpudash.sampling.settings_queue import SettingsQueue
+from gpudash.sampling.spans import SpanCollector
+from gpudash.sampling.streams import StreamCollector
+from gpudash.sampling.telemetry import TelemetryCollector
+
+_CLOSE_POLL_SECONDS = 0.01  # 500 samples of a share give a standard error of at most 2.2 points
+_DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
+_STALL_SECONDS = 2.0
+_STOP_SECONDS = 2.0
+
+_random = random.Random()  # the user's random state is not ours to advance
+
+
+@dataclass
+class _Job:
+    name: str
+    run: Callable[[float], object]
+    period_seconds: float = SLOT_SECONDS
+    due: float = 0.0
+    """In seconds from the sampler's start."""
+
+
+def _moments(width: float) -> Iterator[tuple[float, float]]:
+    """Each slot's start and a random moment in it, so that no periodic workload can hide between two samples."""
+    slot = clock.now()
+    while True:
+        slot = max(slot + width, clock.now() - width)
+        yield slot, slot + width * _random.random()
+
+
+class Sampler:
+    """It never prints or warns, which would land in the user's cell. Its troubles become notices."""
+
+    def __init__(self) -> None:
+        self.history = HistoryStore(steady_clock())
+        self.streams = StreamCollector(self.history)
+        self.settings_queue = SettingsQueue(self.history)
+        self.block_map = BlockMapCache(self.history)
+        self.history_switch = HistorySwitch(self.history)
+        self.captures = KernelCapture(self.history)
+        self.ooms = OomCollector(self.history)
+        self.spans = SpanCollector(self.history)
+        findings = FindingCollector(self.history, self.streams)
+        self.devices: list[Device] = []
+        self.found_no_gpu = False
+        self.on_stop: list[Callable[[], None]] = []
+        self._began_before_cuda = not torch_access.cuda_started()
+        self._allocators: dict[str, AllocatorCollector] = {}
+        self._used: list[Device] = []
+        """Those on which the process has a context."""
+        self._unused: list[Device] = []
+        self._turns: list[Device] = []
+        telemetry = TelemetryCollector(self.history)
+        self._devices_found_for: tuple[object, ...] = ()
+        self._failures: dict[str, str] = {}
+        self._samples = [_Job("streams", self.streams.poll), _Job("the allocator", self._sample_used_allocators)]
+        # Most of a job's cost is in waking with cold caches, so the periodic jobs fall due together.
+        self._periodic_jobs = [
+            _Job("the device list", lambda _: self._find_devices(), 1.0),
+            _Job("idle allocators", lambda now: self._sample_in_full(now, self._unused), 3.0),
+            _Job("stream lanes", self.streams.close_interval, INTERVAL_SECONDS),
+            _Job("the stream pool", self.streams.sweep, 1.0),
+            _Job("settings", lambda _: self.settings_queue.poll_if_changed(), 1.0),
+            _Job("memory by stream", lambda _: self.streams.publish(self.devices, self._used), 2.0),
+            _Job("the allocation history", lambda _: self.history_switch.publish(), 2.0),
+            _Job("the kernel capture", lambda _: self.captures.poll(), 1.0),
+            _Job("the last OOM", lambda _: self.ooms.report(), 0.5),
+            _Job("cells and regions", lambda _: self.publish_spans(), 1.0),
+            _Job("NVML", lambda _: telemetry.ask(self._used, self._unused), 1.0, due=0.1),
+            _Job("telemetry", telemetry.collect, 1.0, due=0.5),
+            _Job("findings", lambda now: findings.examine(now, self._used or self.devices), 2.0, due=2.0),
+            _Job("the set-up", self._publish_notices, 2.0, due=0.5),
+        ]
+        self._next_periodic_job = 0.0
+        self._ran_at = self.history.clock()
+        self._sampling = threading.Lock()
+        self._running = threading.Lock()  # released to stop
+        self._running.acquire()
+        self._is_stopping = False
+        self._thread = threads.Thread("gpudash-sampler", self._loop)
+
+    def start(self) -> None:
+        process = f"pid {os.getpid()}"
+        self.history.put("origin", Origin(state="live", description=f"This kernel, {process}", process=process))
+        self._find_devices()
+        self.settings_queue.poll()
+        self.captures.publish()
+        self.ooms.start()
+        self._thread.start()
+
+    def stop(self) -> None:
+        """It can be called again, and after a start that was cut short."""
+        if not self._is_stopping:
+            self._is_stopping = True
+            self._running.release()
+        self._thread.join(_STOP_SECONDS)
+        while self.on_stop:
+            self.on_stop.pop()()
+        self.captures.close()
+        self.settings_queue.close()
+        self.history_switch.close()
+        self.ooms.close()
+        gate.uninstall()
+        custom_pools.uninstall()
+        end = self.history.clock()
+        self.history.clock = lambda: end
+        self.history.put("origin", Origin(state="ended", description=f"pid {os.getpid()}, until gpudash stopped"))
+
+    def _loop(self) -> None:
+        started = slot = clock.now()
+        samples, close_polls = _moments(SLOT_SECONDS), _moments(_CLOSE_POLL_SECONDS)
+        close_poll = started
+        while True:
+            with self._sampling:
+                self._run_jobs(slot - started)
+            slot, sample = next(samples)
+            while self.streams.looks_closely and close_poll < sample and self._sleep_until(close_poll):
+                self.streams.poll_closely()
+                _, close_poll = next(close_polls)
+            if not self._sleep_until(sample):
+                break
+        self.sample_now()
+
+    def _sleep_until(self, moment: float) -> bool:
+        """`False` from the moment that the sampler is stopped."""
+        is_running = clock.sleep_until(moment, self._running)
+        threads.stay_unnoticed()
+        return is_running
+
+    def sample_now(self) -> None:
+        """For the end of a recording or a process: after an OOM, either is gone before the next sample is due."""
+        with self._sampling, failures.swallowed("taking a last sample"):
+            self._find_devices()
+            self.ooms.report()
+            self._sample_in_full(self.history.clock(), self._used)
+            self.settings_queue.poll()
+            self.publish_spans()
+
+    def publish_spans(self) -> None:
+        self.spans.publish([device.key for device in self._used])
+
+    def _run_jobs(self, slot: float) -> None:
+        before, now = self._ran_at, self.history.clock()
+        self._ran_at = now
+        if now - before > _STALL_SECONDS:  # a call held the GIL, or the process was stopped
+            self.history.add_gap(before + 0.001)
+        for job in self._samples:
+            self._run(job, now)
+        if (slot := slot + 1e-6) >= self._next_periodic_job:
+            for job in self._periodic_jobs:
+                if slot >= job.due:
+                    job.due += job.period_seconds * ((slot - job.due) // job.period_seconds + 1)
+                    self._run(job, now)
+            self._next_periodic_job = min(job.due for job in self._periodic_jobs)
+
+    def _run(self, job: _Job, now: float) -> None:
+        try:
+            job.run(now)
+            self._failures.pop(job.name, None)
+        except Exception as error:  # one job must not end the others
+            failures.note(f"reading {job.name}", error)
+            self._failures[job.name] = f"{type(error).__name__}: {error}"
+
+    def _find_devices(self) -> None:
+        """Follows the device list, which changes as NVML answers, the user sets the mask, and CUDA starts."""
+        custom_pools.install()
+        inventory, why_off = driver.latest_inventory(), torch_access.why_cuda_is_off()
+        state = (inventory, why_off, *map(os.environ.get, _DEVICE_VARIABLES))
+        if state != self._devices_found_for:
+            self._devices_found_for = state
+            self.devices = devices.join(inventory)
+            self.found_no_gpu = not self.devices and diagnosis.finds_no_gpu(inventory)
+            self.history.put("devices", self.devices)
+            for device in self.devices:
+                new = AllocatorCollector(
+                    self.history, device, self.ooms.raised, counts_from_zero=self._began_before_cuda
+                )
+                self._allocators.setdefault(device.key, new).device = device
+            self._sample_in_full(self.history.clock(), self.devices)
+        self._used = [each for each in self.devices if each.index is not None and torch_access.has_context(each.index)]
+        self._unused = [each for each in self.devices if not any(each is used for used in self._used)]
+        if why_off is None:
+            gate.install()
+            self.streams.follow(self._used)
+
+    def _sample_used_allocators(self, now: float) -> None:
+        if not self._used:  # CUDA may start at any moment
+            allocation_history.poll()
+            observer.arm()
+            self._find_devices()
+            now = self.history.clock()
+        if not self._turns:
+            self._turns = list(self._used)
+            if len(self._turns) > DEVICES_PER_SLOT:  # in a fixed order, each would see one phase of a periodic step
+                _random.shuffle(self._turns)
+        for device in self._turns[:DEVICES_PER_SLOT]:
+            self._allocators[device.key].sample(now)
+        del self._turns[:DEVICES_PER_SLOT]
+
+    def _sample_in_full(self, now: float, chosen: list[Device]) -> None:
+        for device in chosen:
+            self._allocators[device.key].sample(now, in_full=True)
+
+    def _publish_notices(self, _now: float) -> None:
+        failed = [Notice(level="warning", text=f"Reading {job} failed: {why}") for job, why in self._failures.items()]
+        inventory = driver.latest_inventory()
+        self.history.put("notices", diagnosis.notices(inventory, self.devices) + failed)
+        self.history.put("software", diagnosis.software(inventory))

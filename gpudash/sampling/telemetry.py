@@ -1,0 +1,47 @@
+"""Charts the driver's figures. Asking and collecting are separate steps, so that neither waits for NVML."""
+
+from collections.abc import Sequence
+
+from gpudash.backend import telemetry
+from gpudash.histories.store import HistoryStore
+from gpudash.model import clock
+from gpudash.model.gpu import Device
+
+_CHARTED = (
+    "utilization_percent",
+    "used_bytes",
+    "total_bytes",
+    "power_watts",
+    "power_limit_watts",
+    "temperature_celsius",
+)
+_ROUNDS_PER_TURN = 3
+_MOST_WITHOUT_TURNS = 4
+
+
+class TelemetryCollector:
+    def __init__(self, history: HistoryStore) -> None:
+        self._history = history
+        self._asked: list[Device] = []
+        self._charted_at: dict[str, float] = {}
+        self._round = 0
+
+    def ask(self, used: Sequence[Device], others: Sequence[Device]) -> None:
+        """A training process cannot afford eight GPUs every second, so they take turns, the unused ones longer."""
+        self._round += 1
+        used_rounds, other_rounds = 1 + (len(used) > _MOST_WITHOUT_TURNS), _ROUNDS_PER_TURN if used else 1
+        self._asked = [
+            *used[self._round % used_rounds :: used_rounds],
+            *others[self._round % other_rounds :: other_rounds],
+        ]
+        for device in self._asked:
+            telemetry.request(device)
+
+    def collect(self, now: float) -> None:
+        for device in self._asked:
+            since, self._charted_at[device.key] = self._charted_at.get(device.key, 0.0), clock.now()
+            reading, fresh = telemetry.latest(device), telemetry.fields_answered_since(device, since)
+            self._history.put(f"telemetry/{device.key}", reading)
+            for name in _CHARTED:
+                if name in fresh or name in reading.missing:
+                    self._history.add(f"{device.key}/{name}", now, getattr(reading, name))
