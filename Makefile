@@ -6,13 +6,14 @@ CPU_TORCH ?= $(error Set CPU_TORCH to what installs a CPU build: a wheel, or pip
 SIMULATED := $(BIN)/python -m tests.cudasim
 # Tests spend part of their time waiting, so there is one more worker than CI has cores.
 PYTEST := -m pytest --numprocesses 3 --dist loadgroup
+BUNDLE := gpudash/widgets/bundle
 UV := .tools/bin/uv
 
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 # The tests start hundreds of Pythons, and each would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run simulate test test-oldest test-stack test-cpu lint format bench against-hta
+.PHONY: run simulate test test-oldest test-stack test-cpu lint format bundle bench against-hta
 
 run: .venv/installed
 	$(BIN)/gpudash serve $(ARGS)
@@ -46,6 +47,11 @@ lint: .venv/installed-dev node_modules
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	npm run --silent lint
+	npm run --silent bundle -- --outdir=node_modules/.bundle
+	diff --brief --recursive node_modules/.bundle $(BUNDLE) || { echo "The bundle is out of date: run make bundle."; false; }
+
+bundle: node_modules
+	npm run --silent bundle -- --outdir=$(BUNDLE) $(ARGS)
 
 format: .venv/installed-dev node_modules
 	$(BIN)/ruff format .

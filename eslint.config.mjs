@@ -4,7 +4,7 @@ import globals from "globals";
 const textStaysText = ["innerHTML", "outerHTML", "insertAdjacentHTML"].map((property) => ({ property }));
 
 export default [
-  { ignores: [".venv*/", ".peers/", ".tools/"] },
+  { ignores: [".venv*/", ".peers/", ".tools/", "gpudash/widgets/bundle/"] },
   js.configs.recommended,
   {
     languageOptions: { globals: globals.browser },

@@ -1,3 +1,5 @@
+"""Runs the `gpudash` command, for `python -m gpudash`."""
+
 from gpudash.cli.main import main
 
 main()

@@ -1,11 +1,14 @@
 import collections
 import os
+import re
 import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from gpudash.model import failures
+from tests.cuda.forkserver import IN_CHILD
 from tests.support import ROOT, is_older
 
 # In each of the hundreds of processes that the tests start, idle BLAS threads would spin.
@@ -54,3 +57,23 @@ def sockets_folder(monkeypatch):
     with tempfile.TemporaryDirectory() as folder:
         monkeypatch.setenv("GPUDASH_RUNTIME_DIR", folder)
         yield Path(folder)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def failure_log():
+    """Where this worker, and every process that it starts, logs what gpudash swallows."""
+    with tempfile.NamedTemporaryFile("r") as log, pytest.MonkeyPatch.context() as patch:
+        if IN_CHILD not in os.environ:  # a forked test writes to its worker's
+            patch.setenv("GPUDASH_DEBUG", log.name)
+        yield log
+
+
+@pytest.fixture(autouse=True)
+def _no_swallowed_failure(request, failure_log):
+    """A failure that gpudash swallows, in any process, fails the test."""
+    failures.counts.clear()  # or a repeat of an earlier test's would not be logged
+    yield
+    expected = [marker.args[0] for marker in request.node.iter_markers("swallows")]
+    logged = re.split(r"(?m)^(?=gpudash, pid )", failure_log.read())
+    if unexpected := [each for each in logged if each and not any(re.search(words, each) for words in expected)]:
+        pytest.fail("".join(unexpected), pytrace=False)

@@ -20,14 +20,14 @@ _OUTSIDE, _OTHERS = "outside the allocator", "other processes"
 
 @dataclass(frozen=True, kw_only=True)
 class Usage:
-    """This process's allocator. Only a snapshot tells its cache and its private pools apart."""
+    """How this process's allocator uses its memory. Only a snapshot tells its cache and its private pools apart."""
 
     reserved: int
     allocated: int
     """Outside private pools if those are known, as is the next."""
     requested: int | None
     cache_parts: tuple[int, int, int] | str
-    """Releasable, pinned and private, or why they are not known."""
+    """Releasable, fragmented and private, or why they are not known."""
     private_free: int = 0
     largest_free: int | None = None
     cached_by_stream: Mapping[int, int] = field(default_factory=dict)
@@ -51,8 +51,8 @@ def usage_from_counters(memory: Memory, why_no_snapshot: str) -> Usage:
     return Usage(reserved=reserved, allocated=allocated, requested=memory.requested_bytes, cache_parts=why_no_snapshot)
 
 
-class Driver(NamedTuple):
-    """Each figure, or why it is not known."""
+class DriverFigures(NamedTuple):
+    """The driver's figures for a GPU's memory. Each is a number of bytes, or why it is not known."""
 
     used: int | str
     free: int | str
@@ -88,10 +88,10 @@ def others_share(telemetry: Telemetry) -> int | None:
     return None if telemetry.processes is None or None in shares else sum(filter(None, shares))
 
 
-def driver_view(telemetry: Telemetry, *, has_context: bool) -> Driver:
+def driver_view(telemetry: Telemetry, *, has_context: bool) -> DriverFigures:
     names = ("used_bytes", "free_bytes", "total_bytes")
     used, free, total = (telemetry.missing.get(name) or getattr(telemetry, name) for name in names)
-    return Driver(used, free, total, own_share(telemetry, has_context=has_context), others_share(telemetry))
+    return DriverFigures(used, free, total, own_share(telemetry, has_context=has_context), others_share(telemetry))
 
 
 def _part(name: str, size: int | str, note: str, *, is_derived: bool = False) -> Part:
@@ -116,7 +116,7 @@ def _allocator_parts(usage: Usage) -> list[Part]:
     return parts
 
 
-def split_outside(reserved: int, driver: Driver) -> Outside | str:
+def split_outside(reserved: int, driver: DriverFigures) -> Outside | str:
     """Or why that is not known."""
     if isinstance(driver.used, str) or isinstance(driver.own, str):
         return driver.used if isinstance(driver.used, str) else str(driver.own)
@@ -127,7 +127,7 @@ def split_outside(reserved: int, driver: Driver) -> Outside | str:
     return Outside(driver.own - reserved, others, rest - others)
 
 
-def _driver_parts(reserved: int, driver: Driver) -> list[Part]:
+def _driver_parts(reserved: int, driver: DriverFigures) -> list[Part]:
     split = split_outside(reserved, driver)
     outside, others = (split, split) if isinstance(split, str) else (split.own, split.others)
     parts = [
@@ -151,7 +151,7 @@ def stranded_cache(cached_by_stream: Mapping[int, int]) -> str:
     return ", ".join(named) + f", and more on {len(listed) - len(named)} others" * (len(listed) > len(named))
 
 
-def breakdown(device: int | None, usage: Usage, driver: Driver) -> Breakdown:
+def breakdown(device: int | None, usage: Usage, driver: DriverFigures) -> Breakdown:
     on_side_streams = {handle: size for handle, size in usage.cached_by_stream.items() if handle}
     note = None
     if sum(on_side_streams.values()) >= _NOTEWORTHY_BYTES:

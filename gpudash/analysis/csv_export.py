@@ -44,7 +44,10 @@ def timeline_rows(timeline: Timeline) -> list[Row]:
 
 
 class _UnixLines:
-    """The csv module quotes a carriage return only if it ends rows with one. So it does, and this takes that off."""
+    """A file that ends each row with a bare line feed.
+
+    The csv module quotes a carriage return only if it ends rows with one. So it does, and this takes that off.
+    """
 
     def __init__(self, file: TextIO) -> None:
         self._file = file

@@ -23,6 +23,8 @@ _CAPPED_CLOCK_SHARE = 0.5  # a busy GPU normally runs at its power cap, a little
 
 
 class Observation(NamedTuple):
+    """What was read of one GPU at one moment."""
+
     time: float
     lowest_allocated: float | None
     """Since the reading before."""
@@ -33,7 +35,10 @@ class Observation(NamedTuple):
 
 
 class _Climb:
-    """Follows the least that was allocated in each span. Steps rise and fall, and only a leak lifts their floor."""
+    """The rise of allocated memory over time.
+
+    Follows the least that was allocated in each span. Steps rise and fall, and only a leak lifts their floor.
+    """
 
     def __init__(self, seconds: int) -> None:
         self.seconds = seconds
@@ -67,7 +72,7 @@ def _slowdowns(telemetry: Telemetry) -> list[str]:
 
 
 class FindingDetector:
-    """Of one device."""
+    """Turns the observations of one GPU into findings."""
 
     def __init__(self, device_key: str) -> None:
         self._key = device_key

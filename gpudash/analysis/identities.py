@@ -1,4 +1,4 @@
-"""The `id()` of many objects at once."""
+"""Gives the `id()` of many Python objects at once, as a numpy array."""
 
 from collections.abc import Iterable
 

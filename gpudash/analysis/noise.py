@@ -14,6 +14,8 @@ LEAST_ROUNDS = 8
 
 
 class Ratio(NamedTuple):
+    """The median of several rounds' ratios, with its confidence interval."""
+
     median: float
     low: float
     high: float

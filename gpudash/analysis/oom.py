@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gpudash.analysis.breakdown import Driver, Usage, breakdown, split_outside
+from gpudash.analysis.breakdown import DriverFigures, Usage, breakdown, split_outside
 from gpudash.model.memory_usage import Advice, Cause, OomDiagnosis
 from gpudash.model.snapshot import Frame
 from gpudash.model.units import GIB
@@ -15,7 +15,7 @@ _FULL_SHARE = 0.9  # gaps under a tenth are normal, and a step that got this far
 
 
 class Circumstances(NamedTuple):
-    """Of the failing thread. The defaults stand for not known."""
+    """The state of torch on the thread that failed. The defaults stand for not known."""
 
     is_expandable: bool = False
     can_expand: bool = True
@@ -28,11 +28,13 @@ class Circumstances(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Failure:
+    """All that is known of one failed allocation."""
+
     time: float | None
     device: int
     requested: int
     usage: Usage
-    driver: Driver
+    driver: DriverFigures
     limit: int | None
     """What the memory fraction allows, if it is known to be set."""
     circumstances: Circumstances
@@ -128,7 +130,7 @@ def _for_fragmentation(failure: Failure) -> list[Advice]:
         return [Advice(text="Private pools lend nothing out. Delete the graphs or MemPools that are done with.")]
     if usage.pins:
         texts.append(
-            "Delete what pins the segment, or move it to the CPU, call torch.cuda.empty_cache() and move it back."
+            "Delete what keeps the segment, or move it to the CPU, call torch.cuda.empty_cache() and move it back."
         )
     if (usage.largest_free or 0) >= failure.requested:
         texts.append("A stream reuses only its own cache. Make large tensors on one stream.")

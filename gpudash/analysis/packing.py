@@ -1,4 +1,4 @@
-"""JSON with numpy columns in it, as compact bytes. `widgets/static/packing.js` reads them in a page.
+"""JSON with numpy columns in it, as compact bytes. `widgets/static/core/packing.js` reads them in a page.
 
 Deflated: the length of the JSON, the JSON, and then each column byte plane by byte plane, which deflates far better.
 """

@@ -15,6 +15,8 @@ Oddity = tuple[int, str]
 
 
 class _Measure(NamedTuple):
+    """A figure in which a rank can stand out, and by how much it must differ."""
+
     field: str
     words: str
     least_difference: float

@@ -1,1 +1,1 @@
-"""What the public names are: thin facades over the other layers."""
+"""The public names. Each checks its arguments and, where a process must do the work, sends it a command."""

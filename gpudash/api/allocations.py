@@ -25,11 +25,29 @@ def _take(client: Client, source: int | None) -> Snapshot:
 
 
 def snapshot(*, source: int | None = None) -> Snapshot:
+    """Takes a snapshot of the allocator. It holds the GIL, for longer the more blocks and entries there are.
+
+    Args:
+        source: A published process's pid, to ask in place of this process.
+
+    Returns:
+        The segments and blocks, with whatever history is being recorded.
+
+    Raises:
+        UnavailableError: CUDA has not started, or the allocator in use has no snapshots.
+        UnknownJobError: No process of this user is published under that pid.
+    """
     with connect(source, hint=_FILE_HINT) as client:
         return _take(client, source)
 
 
 class AllocationRecorder(lifecycle.Stoppable):
+    """A recording of allocations in progress. It ends with `stop()`, a `with` block, `gpudash.stop()` or the process.
+
+    Attributes:
+        cost: What recording costs, in a sentence or two.
+    """
+
     def __init__(self, entries: int, source: int | None) -> None:
         self._client, self._source = connect(source, hint=_FILE_HINT), source
         self._lock = threading.Lock()
@@ -43,11 +61,20 @@ class AllocationRecorder(lifecycle.Stoppable):
         lifecycle.call_on_stop(self, self._end)
 
     def snapshot(self) -> Snapshot:
+        """Takes a snapshot with the history so far.
+
+        Returns:
+            The allocator now, or once the recording has stopped, as it was then.
+
+        Raises:
+            UnavailableError: CUDA has not started, or the process has ended.
+        """
         if isinstance(self._last, GpudashError):
             raise self._last
         return self._last or _take(self._client, self._source)
 
     def stop(self) -> None:
+        """Ends the recording. Torch then erases its history, so this takes a last snapshot first."""
         with self._lock:
             try:
                 self._last = self._last or _take(self._client, self._source)
@@ -68,4 +95,21 @@ class AllocationRecorder(lifecycle.Stoppable):
 
 
 def record_allocations(max_entries: int = DEFAULT_ENTRIES, *, source: int | None = None) -> AllocationRecorder:
+    """Records each allocation with its Python stack, until stopped. This slows allocating.
+
+    If something is recording already, that goes on as it is.
+
+    Args:
+        max_entries: How many entries to keep on each GPU. An allocation takes three.
+        source: A published process's pid, to ask in place of this process.
+
+    Returns:
+        A context manager with `snapshot()`, `stop()` and `cost`.
+
+    Raises:
+        InvalidArgumentError: `max_entries` is not a whole number from 1 to 10,000,000.
+        UnavailableError: This build or allocator cannot record.
+        UnknownJobError: No process of this user is published under that pid.
+        ReadOnlyError: The process was published read-only.
+    """
     return AllocationRecorder(check_entries(max_entries), source)

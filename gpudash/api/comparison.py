@@ -1,4 +1,4 @@
-"""`gpudash.compare`."""
+"""Times a function under several combinations of settings."""
 
 import contextlib
 import itertools
@@ -37,7 +37,11 @@ class Comparison(Results[Trial]):
     """A trial for each combination, the baseline first. It prints as a table."""
 
     def plot(self) -> "Figure":
-        """Time with its spread, memory and the numeric difference."""
+        """Draws each combination's time with its spread, its memory and its numeric difference.
+
+        Returns:
+            A plotly figure.
+        """
         from gpudash.figures.comparison import plot  # noqa: PLC0415
 
         return plot(self)
@@ -68,7 +72,7 @@ def _check_count(name: str, count: object, least: int) -> None:
 
 
 class _TrialRunner:
-    """Sets the stage for each call, and reports progress."""
+    """Calls the function under one combination at a time, from the same random state, and reports progress."""
 
     def __init__(self, function: Callable[[], object], index: int, on_call: Callable[[], None]) -> None:
         self._function, self._index, self._on_call = function, index, on_call
@@ -167,10 +171,24 @@ def compare(
     warmup: int = 2,
     device: object = None,
 ) -> Comparison:
-    """Runs `fn()` under each combination of the settings in `grid`. The baseline is the first value of each.
+    """Runs `fn()` under each combination of settings, and compares time, memory and results.
 
-    `fn` should give the same result whenever the random state is the same, and return what is to be compared.
-    Every setting and the random state are restored, however it ends.
+    Every setting and the random state are restored, however it ends. It starts CUDA.
+
+    Args:
+        fn: A function that returns what is to be compared, and gives the same whenever the random state is the same.
+        grid: The values to try, by key. The baseline is the first value of each.
+        repeats: How many timed calls each combination gets.
+        warmup: How many calls each gets before those.
+        device: The GPU to time. By default, the current one.
+
+    Returns:
+        A `Trial` for each combination, the baseline first.
+
+    Raises:
+        InvalidArgumentError: A value or a count is not accepted, or a setting cannot be compared within one process.
+        UnknownSettingError: A key is not a setting.
+        UnavailableError: CUDA cannot start, or a CUDA graph is being captured.
     """
     if not callable(fn):
         raise InvalidArgumentError(f"compare takes a function to call, not a {type(fn).__name__}.")

@@ -1,4 +1,4 @@
-"""The dashboard."""
+"""Puts together the source for a dashboard, and displays it."""
 
 import os
 from typing import TYPE_CHECKING, Any
@@ -59,12 +59,25 @@ def show(
     demo: bool = False,
     dock: bool = False,
 ) -> Dashboard:
-    """Displays the dashboard at once, and returns it as an ipywidgets widget.
+    """Displays the dashboard at once, even at the top of a long cell.
 
-    `panels` picks from "overview", "memory", "streams", "settings" and "system". `source` is a published process's
-    pid, a `Snapshot`, a `Trace`, or the path of either or of a recording, to show in place of this process. `read_only`
-    refuses every change. `jobs` lists this user's published processes. `demo` adds a button that runs a small
-    training job here. `dock` puts it in a panel beside the notebook, which needs JupyterLab and the `sidecar` package.
+    Args:
+        panels: Any of "overview", "memory", "streams", "settings" and "system". By default, all.
+        source: What to show in place of this process: a published process's pid, a `Snapshot`, a `Trace`, or the path
+            of either or of a recording.
+        read_only: Whether to refuse every change.
+        jobs: Whether to list this user's published processes.
+        demo: Whether to add a button that runs a small training job here.
+        dock: Whether to put it in a panel beside the notebook, which needs JupyterLab and the `sidecar` package.
+
+    Returns:
+        The dashboard, as an ipywidgets widget. `close()` removes it.
+
+    Raises:
+        InvalidArgumentError: There is no such panel, or `jobs` or `demo` is combined with a `source`.
+        UnknownJobError: No process of this user is published under that pid.
+        FileAccessError: The file is missing or cannot be read.
+        FileFormatError: The file holds something else, is damaged or is too large.
     """
     for panel in panels:
         if panel not in PANELS:

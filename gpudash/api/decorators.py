@@ -13,7 +13,10 @@ _RETURNS_BEFORE_RUNNING = (inspect.isgeneratorfunction, inspect.iscoroutinefunct
 
 
 class BlockOrDecorator(abc.ABC):
-    """Not `contextlib.ContextDecorator`, at whose wrapper an older `torch.compile` breaks the graph."""
+    """A context manager that also works as a decorator.
+
+    It is not a `contextlib.ContextDecorator`, at whose wrapper an older `torch.compile` breaks the graph.
+    """
 
     is_left_out_of_graphs = False
     """Whether compiled code runs the function as if it were not decorated."""

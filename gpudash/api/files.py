@@ -42,6 +42,19 @@ def load(path: PathLike) -> Snapshot | Trace:
 
 
 def load_snapshot(path: PathLike | dict[str, Any] | list[Any]) -> Snapshot:
+    """Opens an allocator snapshot. It imports no torch, and runs no code from the file.
+
+    Args:
+        path: A file that `torch.cuda.memory._dump_snapshot` or `Snapshot.save` wrote, or the same as JSON, gzipped or
+            not. It can also be what `torch.cuda.memory._snapshot()` returned.
+
+    Returns:
+        A `Snapshot`.
+
+    Raises:
+        FileAccessError: The file is missing or cannot be read.
+        FileFormatError: The file holds something else, is damaged or is too large.
+    """
     if isinstance(path, dict | list):
         try:
             return Snapshot(Contents(parse(path), "snapshot"))
@@ -52,5 +65,17 @@ def load_snapshot(path: PathLike | dict[str, Any] | list[Any]) -> Snapshot:
 
 
 def load_trace(path: PathLike) -> Trace:
+    """Opens a kernel trace. It imports no torch.
+
+    Args:
+        path: A Chrome trace that `torch.profiler` wrote, gzipped or not.
+
+    Returns:
+        A `Trace`.
+
+    Raises:
+        FileAccessError: The file is missing or cannot be read.
+        FileFormatError: The file holds something else, is damaged or is too large.
+    """
     file = checked_path(path)
     return trace.from_packed(read(file, "trace").packed, file.name)

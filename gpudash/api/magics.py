@@ -94,4 +94,9 @@ def _magic(line: str, cell: str | None = None) -> Any:
 
 
 def load_ipython_extension(shell: Any) -> None:
+    """Registers `%gpudash` and `%%gpudash`. IPython calls this for `%load_ext gpudash`.
+
+    Args:
+        shell: The IPython shell.
+    """
     shell.register_magic_function(_magic, magic_kind="line_cell", magic_name="gpudash")

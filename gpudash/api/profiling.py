@@ -23,9 +23,15 @@ _POLL_SECONDS = 0.05
 
 @contextlib.contextmanager
 def profile() -> Iterator[Trace]:
-    """Runs `torch.profiler` on this thread for a `with` block. The trace is whole once that ends, even by an error.
+    """Runs `torch.profiler` on this thread for a `with` block.
 
     It slows launching, and waits for every GPU in use at the end. CUPTI can stay attached and slow later launches.
+
+    Returns:
+        A context manager that gives a `Trace`, which is whole once the block ends, even by an error.
+
+    Raises:
+        UnavailableError: Another profiler is active, or a CUDA graph is being captured.
     """
     trace, profiler = Trace(), Profiler("gpudash.profile()")
     try:
@@ -56,7 +62,22 @@ def _why_late(status: CaptureProgress, *, is_here: bool) -> str:
 
 
 def profile_steps(steps: int = 3, *, source: int | None = None, timeout_seconds: float = 120) -> Trace:
-    """Captures the next optimizer steps of a loop that runs in the published process `source`, or on another thread."""
+    """Captures the next optimizer steps of a loop that runs on another thread or in a published process.
+
+    Args:
+        steps: How many, from 1 to 100.
+        source: A published process's pid, to ask in place of this process.
+        timeout_seconds: How long to wait for them.
+
+    Returns:
+        A `Trace` of those steps.
+
+    Raises:
+        UnavailableError: The steps did not come in time, or another profiler is active.
+        InvalidArgumentError: `steps` or `timeout_seconds` is out of range.
+        UnknownJobError: No process of this user is published under that pid.
+        ReadOnlyError: The process was published read-only.
+    """
     checked_steps(steps)
     if not (isinstance(timeout_seconds, numbers.Real) and timeout_seconds > 0):
         raise InvalidArgumentError(f"timeout_seconds takes a number above 0, not {briefly(timeout_seconds)}.")
@@ -79,6 +100,16 @@ def profile_steps(steps: int = 3, *, source: int | None = None, timeout_seconds:
 
 
 def last_trace(*, source: int | None = None) -> Trace | None:
-    """The latest capture of this process or a published one, by the button or by code, if there has been one."""
+    """Gives the latest kernel capture, whether a button or code made it.
+
+    Args:
+        source: A published process's pid, to ask in place of this process.
+
+    Returns:
+        Its `Trace`, or `None` if there has been no capture.
+
+    Raises:
+        UnknownJobError: No process of this user is published under that pid.
+    """
     with connect(source) as client:
         return _fetch(client)

@@ -16,6 +16,8 @@ _LONGEST_LABEL = 80
 
 
 class _Region(BlockOrDecorator):
+    """A labelled region of code, as `mark` gives it."""
+
     is_left_out_of_graphs = True
 
     def __init__(self, label: str) -> None:
@@ -47,7 +49,17 @@ class _Region(BlockOrDecorator):
 
 
 def mark(label: str) -> _Region:
-    """Labels a region on the graphs, as a `with` block or a decorator. Without the sampler it does nothing."""
+    """Labels a region of code on the graphs, and measures what it does to memory. Without the sampler it does nothing.
+
+    Args:
+        label: Its name, of which 80 characters are kept.
+
+    Returns:
+        An object to use in a `with` statement or as a decorator.
+
+    Raises:
+        InvalidArgumentError: The label is empty or is not text.
+    """
     if is_being_traced():  # Dynamo can carry this across a graph break, and a class of ours it cannot
         return contextlib.nullcontext()  # type: ignore[return-value]
     if not isinstance(label, str) or not label:
@@ -56,6 +68,20 @@ def mark(label: str) -> _Region:
 
 
 def spans(device: object = None, *, source: PathLike | int | None = None) -> Results[Span]:
-    """The cells and marked regions that have ended, oldest first. The arguments are those of `history`."""
+    """Lists the cells and marked regions that have ended.
+
+    Args:
+        device: An index, "cuda:0", a `torch.device`, a UUID or one of `devices()`. By default the current GPU, or with
+            a `source` the first that it uses.
+        source: A published process's pid or a recording's path, to ask in place of this process.
+
+    Returns:
+        Each with its duration in seconds and its change and peak in bytes, oldest first.
+
+    Raises:
+        SamplerNotRunningError: Neither `start()` nor a dashboard is running the sampler here.
+        UnknownDeviceError: There is no such GPU.
+        UnknownJobError: No process of this user is published under that pid.
+    """
     found = [each for each in history(device, source=source).marks if isinstance(each, Span)]
     return Results(found, None if found else "No cell or gpudash.mark() region has ended since the sampler started.")

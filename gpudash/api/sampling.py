@@ -27,25 +27,64 @@ _BY_REQUEST = object()
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class History(Timeline):
-    """All that was sampled of one device, with the dashboard's charts as plotly figures."""
+    """All that was sampled of one GPU, with the dashboard's charts as plotly figures.
+
+    Attributes:
+        device: The GPU.
+        curves: A `Curve` by field name, such as `allocated_bytes` or `utilization_percent`.
+        lanes: The busy share of each stream, by its handle. A sample covers the time since the one before.
+        stream_names: The name of each of those streams.
+        marks: What happened, such as OOMs, changes of settings and cells.
+        note: Why it may be incomplete.
+    """
 
     def plot_overview(self) -> "Figure":
+        """Draws the driver's load, power and temperature over time.
+
+        Returns:
+            A plotly figure.
+        """
         return figure("overview", self)
 
     def plot_memory(self) -> "Figure":
+        """Draws allocated and reserved memory, against the driver's figure over time.
+
+        Returns:
+            A plotly figure.
+        """
         return figure("memory", self)
 
     def plot_streams(self) -> "Figure":
+        """Draws each stream's busy share over time.
+
+        Returns:
+            A plotly figure.
+        """
         return figure("streams", self)
 
     def to_csv(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Writes a row for each sample, bucket and mark, with times in Unix seconds.
+
+        Args:
+            path: The file to write.
+            overwrite: Whether to replace a file that exists.
+
+        Raises:
+            ExistingFileError: The file exists, and `overwrite` is false.
+            FileAccessError: The file cannot be written.
+        """
         write_csv(csv_export.timeline_rows(self), path, overwrite=overwrite)
 
 
 def start(*, sample_streams: bool | None = None) -> None:
-    """Runs the sampler until `stop()`, with or without a dashboard.
+    """Runs the sampler until `stop()`, with or without a dashboard. It imports no torch.
 
-    `sample_streams=False` stops it from querying streams, for code that captures CUDA graphs outside torch.
+    Args:
+        sample_streams: `False` keeps it from querying streams, for code that captures CUDA graphs outside torch. `None`
+            leaves that as it is.
+
+    Raises:
+        InvalidArgumentError: `sample_streams` is not `True`, `False` or `None`.
     """
     if not isinstance(sample_streams, bool | None):
         raise InvalidArgumentError(f"sample_streams takes True or False, not {briefly(sample_streams)}.")
@@ -59,9 +98,23 @@ def stop() -> None:
 
 
 def history(device: object = None, *, source: PathLike | int | None = None, at: float | None = None) -> History:
-    """What the sampler has seen of a device: here, in the published process `source`, or in the recording `source`.
+    """Gives what the sampler has seen of one GPU: every sample of the last five minutes, and buckets for a day.
 
-    `at` is a Unix time in the recording, by default its end. The last five minutes before it have full detail.
+    Args:
+        device: An index, "cuda:0", a `torch.device`, a UUID or one of `devices()`. By default the current GPU, or with
+            a `source` the first that it uses.
+        source: A published process's pid or a recording's path, to ask in place of this process.
+        at: A Unix time in the recording, in seconds. By default, its end.
+
+    Returns:
+        The curves, stream lanes and marks, with methods that plot them.
+
+    Raises:
+        SamplerNotRunningError: Neither `start()` nor a dashboard is running the sampler here.
+        UnknownDeviceError: There is no such GPU.
+        UnknownJobError: No process of this user is published under that pid.
+        InvalidArgumentError: `at` is outside the recording, or `source` is not one.
+        FileFormatError: The file is not a recording, or is damaged.
     """
     if at is not None and (source is None or is_pid(source)):
         raise InvalidArgumentError("at= picks a moment of a recording, so source= must be a recording's path.")
@@ -75,7 +128,19 @@ def history(device: object = None, *, source: PathLike | int | None = None, at: 
 
 
 def record(path: PathLike, *, overwrite: bool = False) -> Recorder:
-    """Appends what the sampler sees to a new file, starting it if need be."""
+    """Appends what the sampler sees to a new file, once a second. It starts the sampler if need be.
+
+    Args:
+        path: The file to write, usually named `*.gpudash`.
+        overwrite: Whether to replace a file that exists.
+
+    Returns:
+        A context manager with `stop()`.
+
+    Raises:
+        ExistingFileError: The file exists, and `overwrite` is false.
+        FileAccessError: The file cannot be written.
+    """
     recorder = Recorder(checked_path(path), overwrite=overwrite)
     follow_cells(lifecycle.require())
     return recorder

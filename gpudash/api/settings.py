@@ -1,4 +1,4 @@
-"""`gpudash.settings`."""
+"""Reads and changes torch's settings, as `gpudash.settings`."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -31,7 +31,14 @@ class Plan(Results[SettingChange]):
         self._targets, self._source = targets, source
 
     def apply(self) -> Results[SettingChange]:
-        """All or none."""
+        """Makes the changes, all or none.
+
+        Returns:
+            Each change, with the value before and after.
+
+        Raises:
+            UnavailableError: Torch refused one of them.
+        """
         return settings.update(self._targets, source=self._source)
 
 
@@ -54,6 +61,8 @@ def _listed(described: list[Setting]) -> Results[Setting]:
 
 
 class Override(BlockOrDecorator):
+    """Settings that hold for a `with` block or a decorated function, as `settings.override` gives them."""
+
     def __init__(self, targets: Mapping[str, object]) -> None:
         self._targets = targets
         self._editor = DirectEditor()
@@ -95,6 +104,17 @@ class Settings(Mapping[str, Value | None]):
         return len(SPECS)
 
     def describe(self, *, source: int | None = None) -> Results[Setting]:
+        """Describes every setting, as the Settings tab shows it.
+
+        Args:
+            source: A published process's pid, to ask in place of this process.
+
+        Returns:
+            Each `Setting`, with its value, default, choices, help, risks and line of torch.
+
+        Raises:
+            UnknownJobError: No process of this user is published under that pid.
+        """
         if source is None:  # which needs no sampler
             return _listed(_described(dict(self)))
         with connect(source) as client:
@@ -103,39 +123,132 @@ class Settings(Mapping[str, Value | None]):
     def update(
         self, given: Targets = None, /, *, source: int | None = None, **keywords: object
     ) -> Results[SettingChange]:
+        """Changes several settings, all or none.
+
+        Args:
+            given: Values by key, or a `Plan`.
+            keywords: More values. A keyword is a key with `_` for its dot.
+            source: A published process's pid, to ask in place of this process.
+
+        Returns:
+            Each change, with the value before and after.
+
+        Raises:
+            UnknownSettingError: There is no such key.
+            InvalidArgumentError: A value is not accepted.
+            UnavailableError: This build lacks the setting, or torch refused it.
+            UnknownJobError: No process of this user is published under that pid.
+            ReadOnlyError: The process was published read-only.
+        """
         targets = {values.spec_of(key).key: value for key, value in _targets(given, keywords).items()}
         with connect(source) as client:
             return client.send(SetSettings(values=targets, confirmed=True))
 
     def override(self, given: Targets = None, /, **keywords: object) -> Override:
+        """Changes settings of this process for a while, and restores them however that ends.
+
+        Args:
+            given: Values by key, or a `Plan`.
+            keywords: More values. A keyword is a key with `_` for its dot.
+
+        Returns:
+            An object to use in a `with` statement or as a decorator. On entry it raises what `update` would.
+
+        Raises:
+            InvalidArgumentError: A `source` is given.
+        """
         if "source" in keywords or (isinstance(given, Plan) and given._source is not None):
             raise InvalidArgumentError("override acts on this process only. For another, use update and undo.")
         return Override(_targets(given, keywords))
 
     def preset(self, name: str, *, source: int | None = None) -> Plan:
+        """Says what a preset would change. It changes nothing itself.
+
+        Args:
+            name: "fastest", "reproducible", "debugging" or "defaults".
+            source: A published process's pid, to ask in place of this process.
+
+        Returns:
+            A `Plan`, to `apply()` or to pass to `override`.
+
+        Raises:
+            InvalidArgumentError: There is no such preset.
+            UnknownJobError: No process of this user is published under that pid.
+        """
         with connect(source) as client:
             plan = client.send(PlanPreset(preset=name))
         targets = plan.unchanged | {step.key: step.after for step in plan.items}
         return Plan(Results(plan.items, plan.note), targets, source)
 
     def reset(self, *keys: str, source: int | None = None) -> Results[SettingChange]:
+        """Returns settings to their defaults.
+
+        Args:
+            keys: Which ones. By default, all.
+            source: A published process's pid, to ask in place of this process.
+
+        Returns:
+            Each change, with the value before and after.
+
+        Raises:
+            UnknownSettingError: There is no such key.
+            UnknownJobError: No process of this user is published under that pid.
+            ReadOnlyError: The process was published read-only.
+        """
         chosen = {values.spec_of(key).key for key in keys} or SPECS
         targets = self.preset("defaults", source=source)._targets
         return self.update({key: value for key, value in targets.items() if key in chosen}, source=source)
 
     def undo(self, *, source: int | None = None) -> Results[SettingChange]:
+        """Takes back the last assignment, update, preset, reset or click. Called again, it takes back the one before.
+
+        Args:
+            source: A published process's pid, to ask in place of this process.
+
+        Returns:
+            Each change, with the value before and after.
+
+        Raises:
+            UnavailableError: Nothing has been changed through gpudash.
+            UnknownJobError: No process of this user is published under that pid.
+            ReadOnlyError: The process was published read-only.
+        """
         with connect(source) as client:
             return client.send(UndoSettings())
 
     def export(self, *, source: int | None = None) -> str:
+        """Writes the settings as code.
+
+        Args:
+            source: A published process's pid, to ask in place of this process.
+
+        Returns:
+            A script that sets every value that differs from its default, and needs only torch.
+
+        Raises:
+            UnknownJobError: No process of this user is published under that pid.
+        """
         with connect(source) as client:
             return client.send(ExportSettings())
 
     def clear_cufft_plans(self, *, source: int | None = None) -> int:
+        """Empties cuFFT's plan cache on every GPU in use.
+
+        Args:
+            source: A published process's pid, to ask in place of this process.
+
+        Returns:
+            How many plans there were.
+
+        Raises:
+            UnknownJobError: No process of this user is published under that pid.
+            ReadOnlyError: The process was published read-only.
+        """
         with connect(source) as client:
             return client.send(ClearCufftPlans())
 
     def to_dict(self) -> dict[str, Any]:
+        """Gives every value by its key."""
         return dict(self)
 
     # Editors and variable inspectors print things unasked, so printing does not import torch.

@@ -1,4 +1,4 @@
-"""A snapshot of the allocator, as cells use it."""
+"""`Snapshot`: what an allocator held and how it came to, as tables and plots."""
 
 import math
 import numbers
@@ -73,8 +73,8 @@ def _text(search: object) -> str:
 class Snapshot:
     """The allocator's segments and blocks at one time, and the history that led to them, if it was recorded.
 
-    `device=None` is the GPU with the most reserved memory. `at` is a place or a range; a range stands for its peak,
-    except in `allocations` and `growth`. `search` keeps allocations with that text in a frame's file or function.
+    Get one from `snapshot()`, `load_snapshot()` or `record_allocations()`. A place in its history is in seconds from
+    the first entry, or in entries where the snapshot has no times.
     """
 
     def __init__(self, contents: Contents) -> None:
@@ -82,10 +82,12 @@ class Snapshot:
 
     @property
     def name(self) -> str:
+        """The file's name, or the process and the time."""
         return self._contents.name
 
     @property
     def warnings(self) -> list[str]:
+        """Why part of it could not be used."""
         return self._contents.warnings
 
     @property
@@ -110,42 +112,158 @@ class Snapshot:
         return found, found.alive(moment, moment, _text(search))
 
     def summary(self, device: object = None) -> SnapshotSummary:
+        """Sums up one GPU.
+
+        Args:
+            device: An index or "cuda:0". By default, the GPU that reserved most.
+
+        Returns:
+            Its bytes at the end, and its peaks if there is a history.
+
+        Raises:
+            UnknownDeviceError: The snapshot has nothing of that GPU.
+        """
         return self._of(device).summary()
 
     def pools(self, device: object = None, *, at: When = "end") -> Results[Pool]:
-        """Free and releasable memory by stream, pool and size class."""
+        """Lists the free and the releasable memory by stream, pool and size class.
+
+        Args:
+            device: An index or "cuda:0". By default, the GPU that reserved most.
+            at: "start", "peak", "end", a place in the history, or a pair of those, which stands for the peak between
+                them.
+
+        Returns:
+            A `Pool` for each, in bytes.
+
+        Raises:
+            UnknownDeviceError: The snapshot has nothing of that GPU.
+            InvalidArgumentError: `at` is not in the history.
+            UnavailableError: No history was recorded, so only "end" is known.
+        """
         found = self._of(device)
         return found.pools(_highest(found, at))
 
     def blocks(self, device: object = None, *, at: When = "end") -> Results[Block]:
-        """The block map, in order of address."""
+        """Lists the block map.
+
+        Args:
+            device: An index or "cuda:0". By default, the GPU that reserved most.
+            at: "start", "peak", "end", a place in the history, or a pair of those, which stands for the peak between
+                them.
+
+        Returns:
+            Each `Block`, allocated or free, in order of address.
+
+        Raises:
+            UnknownDeviceError: The snapshot has nothing of that GPU.
+            InvalidArgumentError: `at` is not in the history.
+            UnavailableError: No history was recorded, so only "end" is known.
+        """
         found = self._of(device)
         return found.blocks(_highest(found, at))
 
     def allocations(self, device: object = None, *, at: When = "end", search: str = "") -> Results[Allocation]:
-        """What was alive then, or at any time in the range, with its stack. Largest first."""
+        """Lists what was alive at one moment, or at any time between two.
+
+        Args:
+            device: An index or "cuda:0". By default, the GPU that reserved most.
+            at: "start", "peak", "end", a place in the history, or a pair of those.
+            search: Keeps only allocations with this text in a frame's file or function.
+
+        Returns:
+            Each `Allocation` with its stack, largest first.
+
+        Raises:
+            UnknownDeviceError: The snapshot has nothing of that GPU.
+            InvalidArgumentError: `at` is not in the history.
+            UnavailableError: No history was recorded, so only "end" is known.
+        """
         found = self._of(device)
         return found.allocations(found.alive(*_moments(found, at), _text(search)))
 
     def call_sites(self, device: object = None, *, at: When = "end", search: str = "") -> Results[CallSite]:
+        """Sums what was alive by the line of your code that allocated it.
+
+        Args:
+            device: An index or "cuda:0". By default, the GPU that reserved most.
+            at: "start", "peak", "end", a place in the history, or a pair of those, which stands for the peak between
+                them.
+            search: Keeps only allocations with this text in a frame's file or function.
+
+        Returns:
+            Each `CallSite` with its bytes, largest first.
+
+        Raises:
+            UnknownDeviceError: The snapshot has nothing of that GPU.
+            InvalidArgumentError: `at` is not in the history.
+            UnavailableError: No history was recorded, so only "end" is known.
+        """
         found, alive = self._alive(device, at, search)
         return found.call_sites(alive)
 
     def categories(self, device: object = None, *, at: When = "end", search: str = "") -> Results[Category]:
-        """Parameters, activations, gradients and optimizer state, as inferred from stacks."""
+        """Sums what was alive by its use, as inferred from stacks and lifetimes.
+
+        Args:
+            device: An index or "cuda:0". By default, the GPU that reserved most.
+            at: "start", "peak", "end", a place in the history, or a pair of those, which stands for the peak between
+                them.
+            search: Keeps only allocations with this text in a frame's file or function.
+
+        Returns:
+            The bytes of parameters, activations, gradients, optimizer state and the rest.
+
+        Raises:
+            UnknownDeviceError: The snapshot has nothing of that GPU.
+            InvalidArgumentError: `at` is not in the history.
+            UnavailableError: No history was recorded, so only "end" is known.
+        """
         found, alive = self._alive(device, at, search)
         return found.categories(alive)
 
     def events(self, device: object = None) -> Results[Event]:
-        """OOMs and annotations."""
+        """Lists the OOMs and the annotations, such as optimizer steps.
+
+        Args:
+            device: An index or "cuda:0". By default, the GPU that reserved most.
+
+        Returns:
+            Each `Event`, in order.
+
+        Raises:
+            UnknownDeviceError: The snapshot has nothing of that GPU.
+        """
         return self._of(device).events()
 
     def ooms(self, device: object = None) -> Results[OomDiagnosis]:
-        """Each OOM in the history, explained as far as a snapshot allows: it lacks the driver's figures."""
+        """Explains each of the last 20 OOMs in the history, as far as that is possible without the driver's figures.
+
+        Args:
+            device: An index or "cuda:0". By default, the GPU that reserved most.
+
+        Returns:
+            A report like `last_oom()`'s for each.
+
+        Raises:
+            UnknownDeviceError: The snapshot has nothing of that GPU.
+        """
         return usage.ooms(self._of(device))
 
     def curve(self, device: object = None) -> dict[str, Any]:
-        """Numpy columns, with a row for the start and one after each entry."""
+        """Gives requested and reserved memory over the whole history.
+
+        Args:
+            device: An index or "cuda:0". By default, the GPU that reserved most.
+
+        Returns:
+            The numpy columns `at`, `requested_bytes` and `reserved_bytes`, with a row for the start and one after each
+            entry.
+
+        Raises:
+            UnknownDeviceError: The snapshot has nothing of that GPU.
+            UnavailableError: No history was recorded.
+        """
         found = self._of(device)
         _moment(found, "start")
         history = found.history
@@ -155,7 +273,21 @@ class Snapshot:
     def growth(
         self, device: object = None, *, at: tuple[Place, Place] = ("start", "end"), search: str = ""
     ) -> Results[Growth]:
-        """What grew from one place in the history to another, by call site."""
+        """Says what grew from one place in the history to another.
+
+        Args:
+            device: An index or "cuda:0". By default, the GPU that reserved most.
+            at: The two ends, each "start", "peak", "end" or a place in the history.
+            search: Keeps only allocations with this text in a frame's file or function.
+
+        Returns:
+            The `Growth` of each call site in bytes, largest first.
+
+        Raises:
+            UnknownDeviceError: The snapshot has nothing of that GPU.
+            InvalidArgumentError: `at` is not in the history.
+            UnavailableError: No history was recorded, so only "end" is known.
+        """
         if not isinstance(at, tuple | list):
             raise InvalidArgumentError(
                 f'Growth is between two places, such as at=("start", "peak"), not at={briefly(at)}.'
@@ -166,7 +298,19 @@ class Snapshot:
         )
 
     def diff(self, earlier: "Snapshot", device: object = None) -> Results[Growth]:
-        """What grew since an earlier snapshot, by call site."""
+        """Says what grew since an earlier snapshot.
+
+        Args:
+            earlier: The snapshot to compare with.
+            device: An index or "cuda:0". By default, the GPU that reserved most.
+
+        Returns:
+            The `Growth` of each call site in bytes, largest first.
+
+        Raises:
+            InvalidArgumentError: `earlier` is not a `Snapshot`.
+            UnknownDeviceError: Neither snapshot has anything of that GPU.
+        """
         contents = contents_of(earlier)
         try:
             index = self._of(device).history.device
@@ -175,32 +319,108 @@ class Snapshot:
         return device_analysis.growth(contents.held_at_end(index), self._contents.held_at_end(index))
 
     def leak_suspects(self, device: object = None) -> Results[LeakSuspect]:
-        """Call sites whose live bytes rise step after step."""
+        """Finds the call sites whose live bytes rise step after step.
+
+        Args:
+            device: An index or "cuda:0". By default, the GPU that reserved most.
+
+        Returns:
+            Each `LeakSuspect`, with its growth in bytes a step.
+
+        Raises:
+            UnknownDeviceError: The snapshot has nothing of that GPU.
+        """
         return self._of(device).leak_suspects()
 
     def plot_timeline(
         self, device: object = None, *, at: tuple[Place, Place] = ("start", "end"), search: str = ""
     ) -> "Figure":
+        """Draws memory over the history, stacked by call site.
+
+        Args:
+            device: An index or "cuda:0". By default, the GPU that reserved most.
+            at: The two ends, each "start", "peak", "end" or a place in the history.
+            search: Keeps only allocations with this text in a frame's file or function.
+
+        Returns:
+            A plotly figure.
+
+        Raises:
+            UnknownDeviceError: The snapshot has nothing of that GPU.
+            InvalidArgumentError: `at` is not in the history.
+            UnavailableError: No history was recorded, so only "end" is known.
+        """
         found = self._of(device)
         return figures.timeline(found, *_moments(found, at), _text(search))
 
     def plot_blocks(self, device: object = None, *, at: When = "end") -> "Figure":
+        """Draws the block map.
+
+        Args:
+            device: An index or "cuda:0". By default, the GPU that reserved most.
+            at: "start", "peak", "end", a place in the history, or a pair of those, which stands for the peak between
+                them.
+
+        Returns:
+            A plotly figure.
+
+        Raises:
+            UnknownDeviceError: The snapshot has nothing of that GPU.
+            InvalidArgumentError: `at` is not in the history.
+            UnavailableError: No history was recorded, so only "end" is known.
+        """
         return figures.block_map(self.blocks(device, at=at))
 
     def plot_flame(self, device: object = None, *, at: When = "end", search: str = "") -> "Figure":
+        """Draws what was alive as a flame graph.
+
+        Args:
+            device: An index or "cuda:0". By default, the GPU that reserved most.
+            at: "start", "peak", "end", a place in the history, or a pair of those, which stands for the peak between
+                them.
+            search: Keeps only allocations with this text in a frame's file or function.
+
+        Returns:
+            A plotly figure.
+
+        Raises:
+            UnknownDeviceError: The snapshot has nothing of that GPU.
+            InvalidArgumentError: `at` is not in the history.
+            UnavailableError: No history was recorded, so only "end" is known.
+        """
         found, alive = self._alive(device, at, search)
         return figures.flame(found.flame(alive))
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """As a pickle that `load_snapshot` and PyTorch's viewer open."""
+        """Writes it as a pickle that `load_snapshot` and PyTorch's viewer open.
+
+        Args:
+            path: The file to write.
+            overwrite: Whether to replace a file that exists.
+
+        Raises:
+            ExistingFileError: The file exists, and `overwrite` is false.
+            FileAccessError: The file cannot be written.
+        """
         write_file(checked_path(path), unparse.to_pickle(self._contents.tables), overwrite=overwrite)
 
     def to_html(self, path: PathLike, *, since: "Snapshot | None" = None, overwrite: bool = False) -> None:
-        """The explorer as one file that works offline. With `since`, it also shows what grew."""
+        """Writes the explorer as one page that works offline.
+
+        Args:
+            path: The file to write.
+            since: An earlier snapshot, to show what grew since.
+            overwrite: Whether to replace a file that exists.
+
+        Raises:
+            ExistingFileError: The file exists, and `overwrite` is false.
+            FileAccessError: The file cannot be written.
+        """
         page = offline.snapshot_page(self._contents, None if since is None else contents_of(since))
         write_file(path, page, overwrite=overwrite)
 
     def to_dict(self) -> dict[str, Any]:
+        """Gives its name, its warnings and each GPU's summary, in the types that JSON has."""
         devices = {str(index): found.summary().to_dict() for index, found in self._contents.devices.items()}
         return {"name": self.name, "devices": devices, "warnings": self.warnings}
 
@@ -216,6 +436,8 @@ class Snapshot:
 
 
 class _Brief(SnapshotSummary):
+    """A summary that prints only its main figures."""
+
     def shown_fields(self) -> dict[str, str]:
         shown = super().shown_fields()
         names = ("device", "reserved_bytes", "allocated_bytes", "releasable_bytes", "peak_requested_bytes", "entries")

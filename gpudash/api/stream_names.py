@@ -12,7 +12,10 @@ _LONGEST_NAME = 40
 
 
 class StreamName:
-    """As a `with` block, it is your promise that the stream lives until the block ends. The name lasts that long."""
+    """A name that was given to a stream.
+
+    As a `with` block, it is your promise that the stream lives until the block ends. The name lasts that long.
+    """
 
     def __init__(self, index: int, handle: int, name: str | None) -> None:
         self._stream, self._name = (index, handle), name
@@ -44,10 +47,21 @@ def _label(stream: tuple[int, int], name: str | None) -> None:
 
 
 def name_stream(stream: object, name: str | None, *, device: object = None) -> StreamName:
-    """Gives a stream a name, and a lane even while it is idle. `None` takes the name away. It makes no CUDA call.
+    """Gives a stream a name, and a lane even while it is idle. It makes no CUDA call.
 
-    `stream` is torch's, or with `device`, a handle or anything with `__cuda_stream__`. Querying a destroyed stream
-    can crash, so one from outside torch is sampled only inside `with name_stream(...)`.
+    Querying a destroyed stream can crash, so one from outside torch is sampled only inside `with name_stream(...)`.
+
+    Args:
+        stream: One of torch's streams, a handle, or anything with `__cuda_stream__`.
+        name: Up to 40 characters. `None` takes the name away.
+        device: The stream's GPU, if the stream is not torch's. By default, the current one.
+
+    Returns:
+        A context manager, which need not be entered.
+
+    Raises:
+        InvalidArgumentError: The stream or the name is not one.
+        UnknownDeviceError: There is no such GPU.
     """
     if name is not None and not (isinstance(name, str) and name.strip() and len(name) <= _LONGEST_NAME):
         raise InvalidArgumentError(f"A stream's name is text of 1 to {_LONGEST_NAME} characters, not {briefly(name)}.")

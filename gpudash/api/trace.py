@@ -39,7 +39,10 @@ def page_data_of(trace: "Trace") -> TracePageData:
 
 
 class Trace:
-    """From `profile()` or `load_trace()`. `device` is a CUDA index, by default all. `at` is in seconds."""
+    """A profiler's record of which kernels ran where, with what it says about why the GPU waited.
+
+    Get one from `profile()`, `profile_steps()` or `load_trace()`. Times are in seconds from its start.
+    """
 
     def __init__(self, analysis: TraceAnalysis | None = None, captured: Captured | None = None) -> None:
         self._page_data = TracePageData(analysis) if analysis else None
@@ -52,14 +55,17 @@ class Trace:
 
     @property
     def name(self) -> str:
+        """The file's name, or what was captured and when."""
         return self._analysis.name
 
     @property
     def devices(self) -> list[int]:
+        """The CUDA indices of the GPUs that did work."""
         return list(self._analysis.devices)
 
     @property
     def duration_seconds(self) -> float:
+        """The time from its first event to the end of its last."""
         return self._analysis.tables.duration / PER_SECOND
 
     @property
@@ -104,50 +110,143 @@ class Trace:
         return found
 
     def gpus(self) -> Results[GpuActivity]:
-        """How busy each was, how much of its copying and communication overlapped with compute, and its limit."""
+        """Sums up each GPU.
+
+        Returns:
+            How busy each was, how much of its copying and communication overlapped with compute, and its limit.
+        """
         return self._listed(self._analysis.gpus)
 
     def streams(self, device: object = None) -> Results[StreamActivity]:
+        """Sums up each stream.
+
+        Args:
+            device: A CUDA index. By default, all GPUs.
+
+        Returns:
+            Its counts of kernels, copies and memsets, and its busy time.
+
+        Raises:
+            UnknownDeviceError: The trace has no work on that GPU.
+        """
         return self._listed(self._analysis.streams(self._index(device)))
 
     def kernels(self, device: object = None) -> Results[Kernel]:
-        """Those that took longest in all come first."""
+        """Sums the runs of each kernel.
+
+        Args:
+            device: A CUDA index. By default, all GPUs.
+
+        Returns:
+            Each `Kernel`, with those that took longest in all first.
+
+        Raises:
+            UnknownDeviceError: The trace has no work on that GPU.
+        """
         return self._listed(self._analysis.kernels(self._index(device)))
 
     def gaps(self, device: object = None, *, count: int = GAPS) -> Results[Gap]:
-        """The longest times in which a GPU was idle, with what the host was doing."""
+        """Finds the longest times in which a GPU was idle.
+
+        Args:
+            device: A CUDA index. By default, all GPUs.
+            count: How many to list, up to 1,000.
+
+        Returns:
+            Each `Gap`, with what the host was doing.
+
+        Raises:
+            UnknownDeviceError: The trace has no work on that GPU.
+            InvalidArgumentError: `count` is out of range.
+        """
         if type(count) is not int or not 1 <= count <= _MOST_GAPS:
             raise InvalidArgumentError(f"count takes a whole number from 1 to {_MOST_GAPS:,}, not {briefly(count)}.")
         return self._listed(self._analysis.gaps(self._index(device), count), "The GPU was never idle.")
 
     def syncs(self) -> Results[HostSync]:
-        """Where the host waited for a GPU, by call and operator."""
+        """Finds where the host waited for a GPU.
+
+        Returns:
+            A `HostSync` for each call and operator.
+        """
         return self._listed(self._analysis.syncs(), "The trace has no wait of the host for a GPU.")
 
     def pageable_copies(self, device: object = None) -> Results[PageableCopy]:
-        """Copies to or from host memory that is not pinned. The host cannot run ahead of those."""
+        """Finds copies to or from host memory that is not pinned. The host cannot run ahead of those.
+
+        Args:
+            device: A CUDA index. By default, all GPUs.
+
+        Returns:
+            A `PageableCopy` for each operator and direction.
+
+        Raises:
+            UnknownDeviceError: The trace has no work on that GPU.
+        """
         return self._listed(self._analysis.pageable_copies(self._index(device)), "No copy is marked as pageable.")
 
     def work(self, device: object = None, *, at: tuple[float, float] | None = None, search: str = "") -> Results[Work]:
-        """Every kernel, copy and memset in order. `search` is part of its name or of its operator's."""
+        """Lists every kernel, copy and memset.
+
+        Args:
+            device: A CUDA index. By default, all GPUs.
+            at: A start and an end, in seconds. By default, the whole trace.
+            search: Part of its name or of its operator's.
+
+        Returns:
+            Each `Work`, in order.
+
+        Raises:
+            UnknownDeviceError: The trace has no work on that GPU.
+            InvalidArgumentError: `at` is outside the trace.
+        """
         return self._listed(
             self._analysis.work(self._index(device), *self._range(at), str(search or "")), "Nothing matches."
         )
 
     def plot_timeline(self, *, at: tuple[float, float] | None = None) -> "Figure":
-        """A lane for each stream and host thread. Dense stretches are merged, so pass `at` to see into one."""
+        """Draws a lane for each stream and host thread. Dense stretches are merged, so pass `at` to see into one.
+
+        Args:
+            at: A start and an end, in seconds. By default, the whole trace.
+
+        Returns:
+            A plotly figure.
+
+        Raises:
+            InvalidArgumentError: `at` is outside the trace.
+        """
         from gpudash.figures.trace import timeline  # noqa: PLC0415
 
         return timeline(page_data_of(self), *self._range(at))
 
     def to_html(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Writes the answers and the timeline as one page that works offline."""
+        """Writes its tables and its timeline as one page that works offline.
+
+        Args:
+            path: The file to write.
+            overwrite: Whether to replace a file that exists.
+
+        Raises:
+            ExistingFileError: The file exists, and `overwrite` is false.
+            FileAccessError: The file cannot be written.
+        """
         from gpudash.widgets import offline  # noqa: PLC0415
 
         write_file(path, offline.trace_page(page_data_of(self)), overwrite=overwrite)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Writes what `profile()` captured as the profiler's own file, gzipped if the name ends in .gz."""
+        """Writes a capture as the profiler's own file, which Perfetto opens.
+
+        Args:
+            path: The file to write. It is gzipped if its name ends in .gz.
+            overwrite: Whether to replace a file that exists.
+
+        Raises:
+            UnavailableError: The trace was opened from a file.
+            ExistingFileError: The file exists, and `overwrite` is false.
+            FileAccessError: The file cannot be written.
+        """
         if self._captured is None:
             page_data_of(self)
             raise UnavailableError("Only a trace from profile() keeps the profiler's file. to_html() saves any trace.")
@@ -159,6 +258,7 @@ class Trace:
         return {ask.__name__: ask() for ask in lists}
 
     def to_dict(self) -> dict[str, Any]:
+        """Gives all its tables but `work`, in the types that JSON has."""
         streams = {
             f"{each.device}:{each.stream}": each.to_dict() | {"busy_us": round(1e6 * each.busy_seconds, 3)}
             for each in self.streams()

@@ -1,1 +1,1 @@
-"""The only code that touches torch and NVML."""
+"""The only code that touches torch, the GPU's driver and the interpreter's internals."""

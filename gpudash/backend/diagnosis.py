@@ -1,4 +1,4 @@
-"""The set-up: its versions, and what is wrong with it, in words."""
+"""Finds the versions of torch and the driver, and puts what is wrong with the set-up into words."""
 
 import functools
 import importlib.util

@@ -1,4 +1,4 @@
-"""Which rank of which run this process is."""
+"""Works out which rank of which distributed run this process is."""
 
 import os
 import shlex

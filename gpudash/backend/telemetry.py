@@ -52,6 +52,8 @@ _FIELDS = [name for names in _GROUPS for name in names]
 
 @dataclasses.dataclass
 class _Answer:
+    """The last reading of one group of fields, or why it failed."""
+
     time: float
     values: tuple[Any, ...] = ()
     failure: str | None = None
@@ -59,6 +61,8 @@ class _Answer:
 
 
 class _Reader:
+    """Reads one GPU's figures on a worker, and keeps the last answers."""
+
     def __init__(self, device: Device, card: Card) -> None:
         self.device, self.card = device, card
         self.worker = Worker(f"gpudash-nvml-{card.index}", self._read_all)

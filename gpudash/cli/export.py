@@ -1,4 +1,4 @@
-"""`gpudash export`."""
+"""`gpudash export`: writes a recording as CSV."""
 
 from collections.abc import Iterator
 from pathlib import Path

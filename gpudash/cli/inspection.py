@@ -1,4 +1,4 @@
-"""`gpudash inspect`."""
+"""`gpudash inspect`: prints a summary of a snapshot, a trace or a recording."""
 
 import json
 from pathlib import Path

@@ -64,7 +64,10 @@ def _write_notebook(folder: Path, code: str) -> Path:
 
 
 class _ThisPythonOnly(KernelSpecManager):
-    """Whatever "python3" means to the user's Jupyter, the kernel must be the Python that has gpudash."""
+    """A list of kernels that has only the running Python.
+
+    Whatever "python3" means to the user's Jupyter, the kernel must be the Python that has gpudash.
+    """
 
     @default("kernel_dirs")
     def _no_folders(self) -> list[str]:

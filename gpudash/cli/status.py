@@ -1,4 +1,4 @@
-"""`gpudash status`."""
+"""`gpudash status`: prints the system, the GPUs, the published jobs and what is wrong."""
 
 import json
 import platform
@@ -25,7 +25,9 @@ _CUDA_PATIENCE_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
-class Report:
+class StatusReport:
+    """All that `gpudash status` prints."""
+
     versions: dict[str, str | None]
     gpus: list[tuple[Device, Telemetry]]
     notices: list[Notice]
@@ -56,7 +58,7 @@ def _why_cuda_does_not_start() -> str | None:
         return f"CUDA has not started after {_CUDA_PATIENCE_SECONDS:.0f} s."
 
 
-def gather(*, with_system: bool) -> Report:
+def gather(*, with_system: bool) -> StatusReport:
     inventory = driver.inventory()
     found = devices.join(inventory)
     for device in found:  # all at once, so that slow GPUs cost one wait
@@ -74,10 +76,10 @@ def gather(*, with_system: bool) -> Report:
         with warnings_ignored():  # torch's, which say what the report does
             if trouble := _why_cuda_does_not_start():
                 notices.append(Notice(level="warning", text=trouble))
-    return Report(versions, gpus, notices, published, survey() if with_system else None)
+    return StatusReport(versions, gpus, notices, published, survey() if with_system else None)
 
 
-def as_json(report: Report) -> str:
+def as_json(report: StatusReport) -> str:
     gpus = [device.to_dict() | {"telemetry": reading} for device, reading in report.gpus]
     whole = {"versions": report.versions, "devices": gpus, "jobs": report.jobs, "notices": report.notices}
     return json.dumps(to_plain(whole | {"system": report.system}), indent=2)
@@ -102,7 +104,7 @@ def _gpu_row(device: Device, reading: Telemetry) -> list[str]:
     ]
 
 
-def _overview(report: Report) -> str:
+def _overview(report: StatusReport) -> str:
     versions = ", ".join(
         f"{name.replace('_cuda', ' CUDA')} {value}" for name, value in report.versions.items() if value
     )
@@ -124,11 +126,11 @@ def _overview(report: Report) -> str:
     return "\n\n".join(str(section) for section in sections if section)
 
 
-def as_text(report: Report) -> str:
+def as_text(report: StatusReport) -> str:
     """What changes, and what is wrong, come last, where a terminal still shows them."""
     return f"{report.system!r}\n\n{_overview(report)}" if report.system else _overview(report)
 
 
-def as_markdown(report: Report) -> str:
+def as_markdown(report: StatusReport) -> str:
     overview = "".join(f"    {line}\n" for line in _overview(report).splitlines())
     return f"{overview}\n{report.system.to_markdown()}" if report.system else overview

@@ -21,6 +21,8 @@ VARIABLE = "GPUDASH_RUN"
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """The options of `gpudash run`, as they are passed on to each process."""
+
     record: str | None
     read_only: bool
     metrics_port: int | None

@@ -13,6 +13,8 @@ _STOP_SECONDS = 10.0
 
 
 class WorkloadRunner:
+    """Runs the demo workload on a thread, and publishes its state."""
+
     def __init__(self, history: HistoryStore) -> None:
         self._history = history
         self._stop = threading.Event()

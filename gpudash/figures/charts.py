@@ -1,7 +1,7 @@
 """Each chart's traces and layout, as plotly JSON without data.
 
 A trace's `meta` names the series that fills it, and what to divide that by. `figures.history` fills them in
-Python, and `widgets/static/chart.js` in the browser.
+Python, and `widgets/static/core/chart.js` in the browser.
 """
 
 from typing import Any

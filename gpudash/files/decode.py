@@ -37,6 +37,8 @@ Shortcut = Callable[[bytes], object]
 
 
 class _Meter(io.RawIOBase):
+    """A file that reports how much of it has been read."""
+
     def __init__(self, stream: io.BufferedIOBase, on_read: Callable[[int], None]) -> None:
         self._stream, self._on_read = stream, on_read
         self.count = 0
@@ -52,6 +54,8 @@ class _Meter(io.RawIOBase):
 
 
 class _DataOnly(pickle.Unpickler):
+    """An unpickler that refuses every global, so that a file can run no code."""
+
     def find_class(self, module: str, name: str) -> NoReturn:
         named = f"{module}.{name}"
         raise FileFormatError(f"it is a pickle that names {named!r:.100}, which could run code. A snapshot names none")

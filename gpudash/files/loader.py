@@ -7,7 +7,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from subprocess import PIPE, STDOUT
@@ -17,11 +16,10 @@ from typing_extensions import Self
 
 from gpudash.files.decode import MAX_BYTES, TOO_DEEP
 from gpudash.files.progress import progress_bar
+from gpudash.model import child_python
 from gpudash.model.errors import FileFormatError, UnavailableError, file_error
 from gpudash.model.units import GIB
 
-# The current folder is left off the path, since a module there could have the name of one that the reader needs.
-_START_READER = "import sys; sys.path[:] = filter(None, sys.path); from gpudash.files.reader import main; main()"
 _CAUSE_BY_SIGNAL = {
     "SIGSEGV": TOO_DEEP,
     "SIGXCPU": "reading it takes far longer than for a real file of its size",
@@ -30,6 +28,8 @@ _CAUSE_BY_SIGNAL = {
 
 
 class Loaded(NamedTuple):
+    """What a reader found in a file."""
+
     kind: str
     """Either "snapshot" or "trace"."""
     packed: bytes
@@ -41,13 +41,14 @@ def _refusal(path: Path, cause: str) -> FileFormatError:
 
 
 class ReaderProcess:
-    """It begins at once, so that the caller can do something else meanwhile. Use it in a `with` block."""
+    """A child process that reads one file. It begins at once, so the caller can do something else meanwhile. Use it in
+    a `with` block.
+    """
 
     def __init__(self, path: Path, *, is_brief: bool = False) -> None:
         self.path = path
-        environment = {name: value for name, value in os.environ.items() if name != "GPUDASH_RUN"}
-        environment |= {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
-        command = [sys.executable, "-c", _START_READER, *["--brief"] * is_brief]
+        environment = child_python.environment() | {"OPENBLAS_NUM_THREADS": "1"}
+        command = [*child_python.command("gpudash.files.reader", "main"), *["--brief"] * is_brief]
         try:
             with path.open("rb") as file:
                 if os.fstat(file.fileno()).st_size > MAX_BYTES:

@@ -1,4 +1,4 @@
-"""Checks the JSON that a recording or another process gives, and turns it into the model's values."""
+"""Checks a frame of JSON from a recording or another process, and gives its values their types."""
 
 import json
 import math

@@ -45,7 +45,10 @@ def _known(values: Sequence[float]) -> Sequence[float]:
 
 
 class Series:
-    """Buckets keep their minimum and maximum, so no spike vanishes from a long view."""
+    """The samples and the buckets of one figure.
+
+    Buckets keep their minimum and maximum, so no spike vanishes from a long view.
+    """
 
     def __init__(self) -> None:
         self.samples = Table(1, DETAIL_SECONDS)

@@ -25,7 +25,7 @@ def steady_clock() -> Callable[[], float]:
 
 
 class HistoryStore:
-    """Series over time, marks, and parts: the present value of things like the device list."""
+    """All that is known of one process: series over time, marks, and parts, which are present values."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self.clock = clock

@@ -1,4 +1,4 @@
-"""Gathers one device's series from a whole history."""
+"""Picks one GPU's series out of a whole history, for `gpudash.history()`."""
 
 from gpudash.backend import devices
 from gpudash.histories import parts

@@ -21,10 +21,12 @@ _OUR_REFERENCES = 2  # the dict's, and that of the call that counts
 
 
 class OutOfTimeError(Exception):
-    pass
+    """A search has passed its deadline."""
 
 
 class Deadline:
+    """The time by which a search must end."""
+
     def __init__(self, seconds: float) -> None:
         self._end = time.monotonic() + seconds
 
@@ -43,7 +45,7 @@ def _keys(ids: Ints) -> Ints:
 
 
 class _Sieve:
-    """Lets through all of some ids and few others, far faster than an exact test."""
+    """A rough filter for object ids. Lets through all of some ids and few others, far faster than an exact test."""
 
     def __init__(self, ids: Ints) -> None:
         self._holes = np.zeros(_SIEVE_HOLES, bool)
@@ -145,7 +147,7 @@ def _leading_to(
 
 
 class Heap:
-    """It keeps its members alive, so it must be cleared."""
+    """The objects from which a tensor can be reached. It keeps them alive, so it must be cleared."""
 
     def __init__(self) -> None:
         self.members: dict[int, Any] = {}

@@ -6,9 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from gpudash.backend.torch.tensors import Kind
+from gpudash.backend.torch.tensors import ObjectKind
 from gpudash.holdings.names import ANY_TRACEBACK, Name
-from gpudash.holdings.reach import Use
+from gpudash.holdings.reach import HeldAs
 from gpudash.model.memory_usage import Holder
 from gpudash.model.units import MIB, format_bytes
 
@@ -20,16 +20,18 @@ _UNATTRIBUTED = "Held from C++, as by DDP's buckets, TorchScript or a running op
 
 
 class Claim(NamedTuple):
+    """A name, and the storages that it keeps alive."""
+
     name: Name
     """Without its target."""
-    target_kind: Kind | None
-    uses: Mapping[int, Use]
+    target_kind: ObjectKind | None
+    uses: Mapping[int, HeldAs]
     """By the address of a storage."""
     own_bytes: int = 0
     """If it is a tensor."""
 
 
-class Blocks:
+class AllocatedBlocks:
     """The allocated blocks of a device, by address: each one's size and what was requested."""
 
     def __init__(self, blocks: Mapping[int, tuple[int, int]]) -> None:
@@ -70,7 +72,9 @@ def _release(names: list[Name]) -> str:
 
 
 class Ledger:
-    def __init__(self, claims: list[Claim], blocks: Blocks, viewed: Mapping[int, int]) -> None:
+    """Assigns each block to one of the names that claim it."""
+
+    def __init__(self, claims: list[Claim], blocks: AllocatedBlocks, viewed: Mapping[int, int]) -> None:
         self._claims, self._blocks = claims, blocks
         self._viewed: Counter[int] = Counter()
         block_of = {address: block for address in viewed if (block := blocks.holding(address)) is not None}
@@ -90,11 +94,11 @@ class Ledger:
     def _rank(self, index: int, block: int) -> tuple[object, ...]:
         """A model before the optimizer that also has its parameters, and a list before its loop's variable."""
         (name, kind, _, own_bytes), use = self._claims[index], self._uses[index][block]
-        is_its_own = use is Use.STATE or (kind is Kind.MODULE and use is not Use.TENSORS)
+        is_its_own = use is HeldAs.STATE or (kind is ObjectKind.MODULE and use is not HeldAs.TENSORS)
         is_vague = name.text == ANY_TRACEBACK or (name.kind == "output" and not name.text.startswith("Out["))
         is_vague |= name.is_library_local
         kind_rank = _KINDS.index(name.kind)
-        is_indirect = use is Use.GRAPH or (kind is Kind.OPTIMIZER and not is_its_own)
+        is_indirect = use is HeldAs.GRAPH or (kind is ObjectKind.OPTIMIZER and not is_its_own)
         return (
             kind_rank > 1,
             is_indirect,
@@ -133,8 +137,8 @@ class Ledger:
         others = dict.fromkeys(_text(self._claims[each].name) for each in sorted(sharers) if self._is_other(name, each))
         if any(text.startswith(f"{ANY_TRACEBACK}:") for text in others):
             others.pop(ANY_TRACEBACK, None)
-        is_passing = name.is_library_local and self._claims[index].target_kind is Kind.TENSOR
-        keeps_graphs = by_use[Use.GRAPH] > MIB and name.kind != "traceback" and not is_passing
+        is_passing = name.is_library_local and self._claims[index].target_kind is ObjectKind.TENSOR
+        keeps_graphs = by_use[HeldAs.GRAPH] > MIB and name.kind != "traceback" and not is_passing
         in_graphs = "Keep a loss as .item() or .detach(), not with its graph." if keeps_graphs else None
         return Holder(
             name=_text(name),

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from gpudash.analysis.snapshot.sites import Owner, owner_of
 from gpudash.backend.python import ipython_access
-from gpudash.backend.torch.tensors import Reader, derives, namespace_of
+from gpudash.backend.torch.tensors import TensorReader, derives, namespace_of
 from gpudash.holdings import inside
 from gpudash.holdings.heap import Heap
 from gpudash.model.snapshot import Frame
@@ -18,6 +18,8 @@ _HOSTS = ("sys", "builtins", "gpudash", "IPython", "ipykernel", "__main__", "__m
 
 
 class Name(NamedTuple):
+    """Something that a user could type or recognize, and the object that it stands for."""
+
     text: str
     kind: Literal["variable", "local", "output", "traceback", "library", "cycle"]
     target: Any
@@ -122,7 +124,7 @@ def _may_lose(cls: type, selector: str) -> bool:
     return not (is_frozen or is_torchs or selector.startswith("._"))
 
 
-def _pieces(name: Name, heap: Heap, reader: Reader) -> list[Name] | None:
+def _pieces(name: Name, heap: Heap, reader: TensorReader) -> list[Name] | None:
     """Names for all that the target holds, if they are few. A tensor, a module and an optimizer stay whole."""
     target, cls = name.target, type(name.target)
     if reader.kind_of(cls) or derives(cls, type):
@@ -145,7 +147,7 @@ def _pieces(name: Name, heap: Heap, reader: Reader) -> list[Name] | None:
     return pieces
 
 
-def _finest(root: Name, heap: Heap, reader: Reader) -> list[Name]:
+def _finest(root: Name, heap: Heap, reader: TensorReader) -> list[Name]:
     names, index = [root], 0
     while index < len(names):
         pieces = _pieces(names[index], heap, reader) if len(names[index].around) < _MOST_ITEMS else None
@@ -156,6 +158,6 @@ def _finest(root: Name, heap: Heap, reader: Reader) -> list[Name]:
     return names
 
 
-def find(heap: Heap, reader: Reader) -> list[Name]:
+def find(heap: Heap, reader: TensorReader) -> list[Name]:
     roots = [name for name in (*_globals(heap), *_running_locals(), *_stored()) if id(name.target) in heap.members]
     return [name for root in roots for name in (_finest(root, heap, reader) if root.deletable else [root])]

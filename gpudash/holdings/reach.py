@@ -4,14 +4,16 @@ import enum
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from gpudash.backend.torch.tensors import Extent, Kind, Reader, derives
+from gpudash.backend.torch.tensors import Extent, ObjectKind, TensorReader, derives
 from gpudash.holdings import inside
 from gpudash.holdings.heap import Deadline, Heap
 
 _STEPS_PER_CHECK = 4096
 
 
-class Use(str, enum.Enum):
+class HeldAs(str, enum.Enum):
+    """The way in which a name holds a storage."""
+
     __str__ = str.__str__
 
     PARAMETERS = "parameters"
@@ -23,18 +25,23 @@ class Use(str, enum.Enum):
 
 
 class _Links(NamedTuple):
+    """What one object holds by itself, and the objects that it leads to."""
+
     extent: Extent | None
     direct: list[int]
     graph: Sequence[int] = ()
 
 
 class Reach:
-    """The wrappers that torch makes for nodes and gradients join the heap's members, so that no id is reused."""
+    """Finds the storages that objects keep alive.
 
-    def __init__(self, heap: Heap, reader: Reader, deadline: Deadline) -> None:
+    The wrappers that torch makes for nodes and gradients join the heap's members, so that no id is reused.
+    """
+
+    def __init__(self, heap: Heap, reader: TensorReader, deadline: Deadline) -> None:
         self._heap, self._reader, self._deadline = heap, reader, deadline
         self._links: dict[int, _Links] = {}
-        self._uses: dict[int, Use] = {}
+        self._uses: dict[int, HeldAs] = {}
         self.cyclic: set[int] = set()
         """Starts that lead back to themselves."""
         self.sizes: dict[int, int] = {}
@@ -55,7 +62,7 @@ class Reach:
         extent, (gradient, node) = self._reader.extent_of(tensor), self._reader.autograd_of(tensor)
         parts = [] if extent else [*self._reader.sparse_parts(tensor), *inside.attributes(tensor).values()]
         if gradient is not None:
-            self._uses[id(gradient)] = Use.GRADIENTS
+            self._uses[id(gradient)] = HeldAs.GRADIENTS
             parts.append(gradient)
         if node is not None:
             self._heap.members[id(node)] = node
@@ -67,19 +74,19 @@ class Reach:
         children = [each for each in self._heap.children.get(key, ()) if not derives(type(members[each]), type)]
         thing = members[key]
         match self._reader.kind_of(type(thing)):
-            case Kind.TENSOR:
+            case ObjectKind.TENSOR:
                 return self._of_tensor(thing, children)
-            case Kind.PARAMETER:
-                self._uses[key] = Use.PARAMETERS
+            case ObjectKind.PARAMETER:
+                self._uses[key] = HeldAs.PARAMETERS
                 return self._of_tensor(thing, children)
-            case Kind.STORAGE:
+            case ObjectKind.STORAGE:
                 return _Links(self._reader.extent_of_storage(thing), children)
-            case Kind.NODE:
+            case ObjectKind.NODE:
                 return _Links(None, [], children + self._adopt(self._reader.held_by_node(thing)))
-            case Kind.CHECKPOINT:
+            case ObjectKind.CHECKPOINT:
                 return _Links(None, children + self._adopt(self._reader.held_by_checkpoint(thing)))
-            case Kind.MODULE if type(buffers := inside.instance_dict(thing).get("_buffers")) is dict:
-                self._uses.update(dict.fromkeys(map(id, buffers.values()), Use.BUFFERS))
+            case ObjectKind.MODULE if type(buffers := inside.instance_dict(thing).get("_buffers")) is dict:
+                self._uses.update(dict.fromkeys(map(id, buffers.values()), HeldAs.BUFFERS))
         return _Links(None, children)
 
     def _links_of(self, key: int) -> _Links:
@@ -95,22 +102,22 @@ class Reach:
         extent = self._links_of(key).extent
         return extent.used if extent else 0
 
-    def of(self, starts: list[int], barred: frozenset[int] = frozenset()) -> dict[int, Use]:
+    def of(self, starts: list[int], barred: frozenset[int] = frozenset()) -> dict[int, HeldAs]:
         """By address. Graphs are followed last, so that only what nothing else reaches counts as a graph's."""
-        found: dict[int, Use] = {}
+        found: dict[int, HeldAs] = {}
         seen, waiting, graphs = {*barred, *starts}, list(starts), list[int]()
-        is_optimizer = self._reader.kind_of(type(self._heap.members[starts[0]])) == Kind.OPTIMIZER
-        usual, steps = Use.STATE if is_optimizer else Use.TENSORS, 0
+        is_optimizer = self._reader.kind_of(type(self._heap.members[starts[0]])) == ObjectKind.OPTIMIZER
+        usual, steps = HeldAs.STATE if is_optimizer else HeldAs.TENSORS, 0
         while waiting or graphs:
             if not waiting:
-                waiting, graphs, usual = [key for key in dict.fromkeys(graphs) if key not in seen], [], Use.GRAPH
+                waiting, graphs, usual = [key for key in dict.fromkeys(graphs) if key not in seen], [], HeldAs.GRAPH
                 seen.update(waiting)
                 continue
             if (steps := steps + 1) % _STEPS_PER_CHECK == 1:
                 self._deadline.check()
             extent, direct, graph = self._links_of(key := waiting.pop())
             if extent and found.get(extent.address, usual) is usual:
-                found[extent.address] = usual if usual is Use.GRAPH else self._uses.get(key, usual)
+                found[extent.address] = usual if usual is HeldAs.GRAPH else self._uses.get(key, usual)
             graphs += graph
             for child in direct:
                 if child not in seen:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from gpudash.backend.python import ipython_access, main_thread
 from gpudash.backend.torch import allocator, torch_access
 from gpudash.backend.torch.capture_gate import gate
-from gpudash.backend.torch.tensors import Kind, Reader
+from gpudash.backend.torch.tensors import ObjectKind, TensorReader
 from gpudash.holdings.heap import rows_of_types, tracked_objects
 from gpudash.model.errors import UnavailableError
 
@@ -41,8 +41,8 @@ def outputs() -> int:
 
 
 def _has_graphs() -> bool:
-    reader = Reader(0)
-    return bool(rows_of_types(tracked_objects()[0], lambda cls: reader.kind_of(cls) == Kind.GRAPH))
+    reader = TensorReader(0)
+    return bool(rows_of_types(tracked_objects()[0], lambda cls: reader.kind_of(cls) == ObjectKind.GRAPH))
 
 
 def cublas_workspaces(user_code_is_running: Callable[[], bool]) -> int:

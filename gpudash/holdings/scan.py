@@ -1,4 +1,4 @@
-"""One search for a device's holders."""
+"""Runs one search for the names that hold a GPU's memory."""
 
 import threading
 from collections import Counter
@@ -9,17 +9,18 @@ from typing import NamedTuple
 from gpudash.backend import devices
 from gpudash.backend.python import garbage_collection, main_thread
 from gpudash.backend.torch import allocator, cublas, features, memory, torch_access
-from gpudash.backend.torch.tensors import Kind, Reader
+from gpudash.backend.torch.tensors import ObjectKind, TensorReader
 from gpudash.holdings import inside, names
 from gpudash.holdings.heap import Deadline, Heap, OutOfTimeError, rows_of_types
-from gpudash.holdings.ledger import Blocks, Claim, Ledger
-from gpudash.holdings.reach import Reach, Use
+from gpudash.holdings.ledger import AllocatedBlocks, Claim, Ledger
+from gpudash.holdings.reach import HeldAs, Reach
+from gpudash.model import forks
 from gpudash.model.gpu import Device
 from gpudash.model.memory_usage import Holder
 from gpudash.model.result import Results
 
 _LONGEST_SECONDS = 5.0
-_SEEDS = (Kind.TENSOR, Kind.PARAMETER, Kind.STORAGE, Kind.NODE, Kind.CHECKPOINT)
+_SEEDS = (ObjectKind.TENSOR, ObjectKind.PARAMETER, ObjectKind.STORAGE, ObjectKind.NODE, ObjectKind.CHECKPOINT)
 _CONTAINERS = ("dict", "list", "tuple", "cell", "set", "Tensor", "Parameter")
 
 _OF_TRACEBACKS = {"traceback", "FrameInfo"}
@@ -27,15 +28,25 @@ _OF_TRACEBACKS = {"traceback", "FrameInfo"}
 _one_at_a_time = threading.Lock()
 
 
+@forks.in_child
+def _new_lock() -> None:
+    global _one_at_a_time  # noqa: PLW0603
+    _one_at_a_time = threading.Lock()
+
+
 class HolderSearch(NamedTuple):
+    """The result of a search: the holders, and a way to name any block."""
+
     holders: Results[Holder]
     name_of_block: Callable[[int, int], str | None]
     """Takes its address and size."""
 
 
 class _Search:
+    """One walk through the heap, which collects each name's claim."""
+
     def __init__(self, index: int) -> None:
-        self._reader, self._heap, self._deadline = Reader(index), Heap(), Deadline(_LONGEST_SECONDS)
+        self._reader, self._heap, self._deadline = TensorReader(index), Heap(), Deadline(_LONGEST_SECONDS)
         self.reach = Reach(self._heap, self._reader, self._deadline)
         self.claims: list[Claim] = []
 
@@ -43,11 +54,13 @@ class _Search:
         reader = self._reader
         rows = rows_of_types(objects, lambda cls: reader.kind_of(cls) in _SEEDS)
         return [
-            row for row in rows if reader.kind_of(type(objects[row])) != Kind.TENSOR or reader.may_hold(objects[row])
+            row
+            for row in rows
+            if reader.kind_of(type(objects[row])) != ObjectKind.TENSOR or reader.may_hold(objects[row])
         ]
 
     def _claim_names(self) -> None:
-        reached: dict[tuple[int, frozenset[int]], dict[int, Use]] = {}
+        reached: dict[tuple[int, frozenset[int]], dict[int, HeldAs]] = {}
         for name in names.find(self._heap, self._reader):
             if (key := (id(name.target), name.around)) not in reached:
                 reached[key] = self.reach.of([id(name.target)], name.around)
@@ -101,7 +114,7 @@ def scan(device: Device) -> HolderSearch:
         is_whole = search.run()
     if memory.why_no_blocks():
         blocks = {address: (size, size) for address, size in search.reach.sizes.items()}
-    ledger = Ledger(search.claims, Blocks(blocks), search.reach.viewed)
+    ledger = Ledger(search.claims, AllocatedBlocks(blocks), search.reach.viewed)
     holders = ledger.holders(allocated, cublas.workspace_sizes(device.index))
     if not is_whole:
         holders = [replace(each, note=None) if each.kind == "unattributed" else each for each in holders]

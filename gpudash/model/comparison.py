@@ -13,21 +13,27 @@ Verdict = Literal["baseline", "faster", "slower", "within noise"]
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Trial(Result):
+    """What one combination of settings did to the function that `compare` ran.
+
+    Attributes:
+        time_ratio: Its time over the baseline's, as the median over the rounds.
+        time_ratio_interval: That ratio's range at 99% confidence. The baseline's own is against a second series of
+            itself.
+        peak_bytes: The most that one call added to what was allocated before it.
+        max_difference: The largest absolute difference between its result and the baseline's.
+        relative_difference: That, over the largest magnitude in the baseline's result.
+    """
+
     settings: Mapping[str, Value]
     median_seconds: float
     lower_quartile_seconds: float
     upper_quartile_seconds: float
     time_ratio: float
-    """To the baseline: the median over the rounds."""
     time_ratio_interval: tuple[float, float]
-    """At 99% confidence. The baseline's own is against a second series of itself."""
     verdict: Verdict
     peak_bytes: int | None
-    """The most that one call added to what was allocated before it."""
     max_difference: float | None
-    """The largest absolute difference between its result and the baseline's."""
     relative_difference: float | None
-    """That, over the largest magnitude in the baseline's result."""
     samples_seconds: tuple[float, ...]
 
     def shown_fields(self) -> dict[str, str]:

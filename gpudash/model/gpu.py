@@ -8,19 +8,23 @@ from gpudash.model.units import format_field
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Device(Result):
-    """A GPU or a MIG slice, as CUDA and NVML know it."""
+    """A GPU or a MIG slice, as CUDA and NVML know it.
+
+    Attributes:
+        index: CUDA's index, or `None` if CUDA cannot see the device.
+        nvml_index: The index that nvidia-smi shows. A MIG slice has its card's.
+        index_provisional: Whether `index` is a guess that CUDA will confirm or correct when it starts.
+        mig_parent_uuid: The card's UUID, if this is a MIG slice.
+        key: Identifies the device in histories and recordings.
+    """
 
     index: int | None
-    """CUDA's index, or `None` if CUDA cannot see the device."""
     nvml_index: int | None
-    """The index that nvidia-smi shows. A MIG slice has its card's."""
     name: str | None
     uuid: str | None
     index_provisional: bool = False
-    """Whether `index` is a guess that CUDA will confirm or correct when it starts."""
     mig_parent_uuid: str | None = None
     key: str
-    """Identifies the device in histories and recordings."""
 
     def shown_fields(self) -> dict[str, str]:
         shown = super().shown_fields()
@@ -30,15 +34,19 @@ class Device(Result):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Process(Result):
-    """A process that holds memory on a GPU."""
+    """A process that holds memory on a GPU.
+
+    Attributes:
+        pid: As NVML gives it. In a container that can be the host's pid.
+        used_bytes: Its memory on this GPU, with its context.
+        is_self: Whether this is the watched process, or `None` if that cannot be told.
+    """
 
     pid: int
-    """As NVML gives it. In a container that can be the host's pid."""
     name: str | None
     user: str | None
     used_bytes: int | None
     is_self: bool | None
-    """Whether this is the watched process, or `None` if that cannot be told."""
 
     def __str__(self) -> str:
         return f"{self.name or 'pid'} {self.pid} ({format_field('used_bytes', self.used_bytes)})"
@@ -46,7 +54,13 @@ class Process(Result):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Telemetry(Result):
-    """The driver's view of a device, over all processes. A MIG slice reports its card's sensors."""
+    """The driver's view of a device, over all processes. A MIG slice reports its card's sensors.
+
+    Attributes:
+        utilization_percent: The share of time in which a kernel was running.
+        throttle_reasons: What is holding the clocks down.
+        processes: Those that hold memory on it, largest first.
+    """
 
     utilization_percent: int | None = None
     used_bytes: int | None = None
@@ -64,7 +78,18 @@ class Telemetry(Result):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Memory(Result):
-    """The counters of this process's allocator for one device. Peaks are torch's own."""
+    """The counters of this process's allocator for one device. Peaks are torch's own.
+
+    Attributes:
+        backend: The allocator's name.
+        allocated_bytes: In blocks that tensors hold.
+        requested_bytes: What those tensors asked for, before rounding.
+        active_bytes: Allocated, or freed and still in use by a stream.
+        reserved_bytes: Taken from the driver, whether in use or cached.
+        retry_count: Allocations that had to free the cache and try again.
+        oom_count: Failed allocations, caught ones included.
+        pinned_host_bytes: Page-locked host memory, in use or cached, for the whole process.
+    """
 
     backend: str | None = None
     allocated_bytes: int | None = None
@@ -84,22 +109,25 @@ class Memory(Result):
     cuda_malloc_count: int | None = None
     cuda_free_count: int | None = None
     pinned_host_bytes: int | None = None
-    """Page-locked host memory, in use or cached, for the whole process."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Stream(Result):
-    """A CUDA stream that is the default one, was seen busy, owns memory or has a name."""
+    """A CUDA stream that is the default one, was seen busy, owns memory or has a name.
+
+    Attributes:
+        handle: The `cudaStream_t`, as in `torch.cuda.Stream.cuda_stream`.
+        priority: Lower is more urgent.
+        busy_share: The share of samples in the last 5 s that found work queued, from 0 to 1.
+        cached_bytes: Reserved and not allocated. Only this stream can reuse it.
+        memory_age_seconds: How long ago the memory figures were read.
+    """
 
     name: str
     handle: int
-    """The `cudaStream_t`, as in `torch.cuda.Stream.cuda_stream`."""
     priority: int | None
     busy_share: float | None
-    """The share of samples in the last 5 s that found work queued, from 0 to 1."""
     allocated_bytes: int | None
     reserved_bytes: int | None
     cached_bytes: int | None = None
-    """Reserved and not allocated. Only this stream can reuse it."""
     memory_age_seconds: float | None
-    """How long ago the memory figures were read."""

@@ -14,19 +14,36 @@ from gpudash.model.units import format_bytes, format_field, printable
 Cause = Literal["capacity", "fragmentation", "other_processes", "memory_fraction"]
 
 _SHARERS_SHOWN = 4
+# The name is released, so it stays. To a CUDA user, though, "pinned" means page-locked host memory.
+_LABELS = {"cached, pinned": "cached, fragmented"}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Part(Row):
+    """One part of a GPU's memory, such as the tensors or the cache.
+
+    Attributes:
+        size_bytes: `None` if it is not known.
+        basis: Whether it was measured, derived from other figures, or is unknown.
+        note: What it is, or why it is not known.
+    """
+
     name: str
     size_bytes: int | None
     basis: Literal["measured", "derived", "unknown"]
     note: str
 
+    def shown_fields(self) -> dict[str, str]:
+        return super().shown_fields() | {"name": _LABELS.get(self.name, self.name)}
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Breakdown(Result):
-    """The known parts add up to `total_bytes`, and without the free and the driver's own, to `used_bytes`."""
+    """A GPU's memory in parts. `breakdown["free"]` picks one by its name.
+
+    Attributes:
+        parts: The known ones add up to `total_bytes`, and without the free and the driver's own, to `used_bytes`.
+    """
 
     device: int | None
     used_bytes: int | None
@@ -35,9 +52,11 @@ class Breakdown(Result):
     note: str | None = None
 
     def __getitem__(self, name: str) -> Part:
-        if name not in (parts := {part.name: part for part in self.parts}):
-            raise InvalidArgumentError(f"There is no part {briefly(name)}. The parts are: {'; '.join(parts)}.")
-        return parts[name]
+        labels = [_LABELS.get(part.name, part.name) for part in self.parts]
+        for part, label in zip(self.parts, labels, strict=True):
+            if name in (part.name, label):
+                return part
+        raise InvalidArgumentError(f"There is no part {briefly(name)}. The parts are: {'; '.join(labels)}.")
 
     def __iter__(self) -> Iterator[Part]:
         return iter(self.parts)
@@ -56,16 +75,22 @@ class Breakdown(Result):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Holder(Row):
+    """A name that keeps GPU memory alive, such as a variable or a stored traceback.
+
+    Attributes:
+        size_bytes: Of the blocks that are counted here. Each is counted once, under the name that suits it best.
+        bytes_by_use: Its bytes by what they are, such as parameters or gradients.
+        shared_with: The other names that keep some of it alive.
+        release: The code that would free it all.
+    """
+
     name: str
     size_bytes: int
-    """Of the blocks that are counted here. Each is counted once, under the name that suits it best."""
     kind: Literal["variable", "local", "output", "traceback", "library", "cycle", "workspace", "unattributed"]
     bytes_by_use: Mapping[str, int] = field(default_factory=dict, hash=False)
     shared_with: tuple[str, ...] = ()
-    """The other names that keep some of it alive."""
     shared_bytes: int = 0
     release: str | None = None
-    """The code that would free it all."""
     note: str | None = None
 
     def shown_fields(self) -> dict[str, str]:
@@ -84,7 +109,14 @@ class Holder(Row):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Pin(Row):
-    """A live block that keeps the free memory around it from going back to the driver."""
+    """A live block that keeps the free memory around it from going back to the driver. It is not pinned host memory.
+
+    Attributes:
+        segment_bytes: The size of its segment.
+        free_bytes: What is free in that segment.
+        site: The line that allocated it, if that was recorded.
+        holder: The name that holds it, if one was found.
+    """
 
     address: int
     size_bytes: int
@@ -99,16 +131,21 @@ class Pin(Row):
         )
         whose = whose and f" ({whose})"
         return (
-            f"The {format_bytes(self.size_bytes)} block at {self.address:#x}{whose} pins a segment of "
-            f"{format_bytes(self.segment_bytes)}, with {format_bytes(self.free_bytes)} free."
+            f"The {format_bytes(self.size_bytes)} block at {self.address:#x}{whose} keeps a segment of "
+            f"{format_bytes(self.segment_bytes)} reserved, with {format_bytes(self.free_bytes)} free."
         )
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Advice(Row):
+    """One thing to do about an OOM.
+
+    Attributes:
+        setting: A key of `gpudash.settings`, if setting it to `value` does what the text says.
+    """
+
     text: str
     setting: str | None = None
-    """A key of `gpudash.settings`, if setting it to `value` does what the text says."""
     value: Value | None = None
 
     def __str__(self) -> str:
@@ -117,6 +154,8 @@ class Advice(Row):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class OomDiagnosis(Result):
+    """Why an allocation failed, and what would help. The public `OomReport` adds a way to its snapshot."""
+
     time: float | None
     device: int
     requested_bytes: int
@@ -133,6 +172,7 @@ class OomDiagnosis(Result):
     """How many times in a row it failed in just this way."""
 
     def paragraphs(self) -> list[str]:
+        """Gives the report as text, without the breakdown."""
         times = f", {self.count:,} times" * (self.count > 1)
         largest = self.largest_free_block_bytes
         return [
@@ -157,6 +197,12 @@ class OomDiagnosis(Result):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Finding(Row):
+    """Something in a run that is worth a look, with the evidence for it and what to do.
+
+    Attributes:
+        device_key: The `key` of its GPU.
+    """
+
     kind: Literal["climbing", "retries", "stranded", "throttled"]
     device_key: str
     text: str

@@ -1,4 +1,4 @@
-"""The rows of a series, laid end to end."""
+"""Keeps the rows of a series in one flat array, which takes far less memory than lists."""
 
 import math
 from array import array
@@ -15,7 +15,10 @@ def _unpacked(cells: Iterable[float]) -> list[float | None]:
 
 
 class PackedCells(Cells):
-    """As floats, a day of history would take four times the memory, and the process would not give that back."""
+    """The rows of a series in one array.
+
+    As floats, a day of history would take four times the memory, and the process would not give that back.
+    """
 
     def __init__(self, cells: "array[float]") -> None:
         self._cells = cells

@@ -59,6 +59,7 @@ class Result:
         return to_plain(self._field_values())  # type: ignore[no-any-return]
 
     def shown_fields(self) -> dict[str, str]:
+        """Gives the fields that a printed table has, as text with units."""
         return {name: format_field(name, value) for name, value in self._field_values().items() if name != "missing"}
 
     def _rows(self) -> list[tuple[str, str]]:
@@ -97,6 +98,7 @@ class Results(list[R]):
         return Results(found) if isinstance(index, slice) else found
 
     def to_dict(self) -> dict[str, Any]:
+        """Gives `items` and `note`, in the types that JSON has."""
         return {"items": to_plain(self), "note": self.note}
 
     def _table(self, style: str) -> str:

@@ -12,6 +12,8 @@ from gpudash.model.units import format_change
 
 
 class Frame(NamedTuple):
+    """One call in a stack: its function, file and line."""
+
     name: str
     filename: str
     line: int
@@ -19,23 +21,29 @@ class Frame(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class SnapshotSummary(Result):
-    """One device when the snapshot was taken, and what its history adds."""
+    """One device when the snapshot was taken, and what its history adds.
+
+    Attributes:
+        requested_bytes: What was asked for by the allocations that still hold a block.
+        pending_free_bytes: Freed by the program, and waiting for another stream.
+        releasable_bytes: What `torch.cuda.empty_cache()` is sure to give back.
+        idle_private_bytes: Unused in private pools. It is given back too if their graphs have been deleted, which a
+            snapshot cannot tell.
+        fragmentation_share: The share of reserved memory that is free but cannot be given back, because live blocks are
+            next to it.
+        start_time: The Unix time of place 0.
+    """
 
     device: int
     reserved_bytes: int
     allocated_bytes: int
     requested_bytes: int
-    """What was asked for by the allocations that still hold a block."""
     pending_free_bytes: int
-    """Freed by the program, and waiting for another stream."""
     free_bytes: int
     largest_free_block_bytes: int
     releasable_bytes: int
-    """What `torch.cuda.empty_cache()` is sure to give back."""
     idle_private_bytes: int
-    """Unused in private pools. It is given back too if their graphs have been deleted, which a snapshot cannot tell."""
     fragmentation_share: float
-    """The share of reserved memory that is free but cannot be given back, because live blocks are next to it."""
     segments: int
     entries: int
     ooms: int
@@ -45,7 +53,6 @@ class SnapshotSummary(Result):
     end_at: float | None
     timeline_unit: Literal["seconds", "entries"] | None
     start_time: float | None
-    """The Unix time of place 0."""
 
     def shown_fields(self) -> dict[str, str]:
         left_out = ("end_at", "start_time")
@@ -70,6 +77,13 @@ class Pool(Row):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Block(Row):
+    """A stretch of a segment that is allocated, free, or waiting for another stream.
+
+    Attributes:
+        requested_bytes: What was asked for, before rounding.
+        site: The line that allocated it, if that was recorded.
+    """
+
     stream_handle: int
     pool: str
     size_class: Literal["small", "large"]
@@ -83,18 +97,23 @@ class Block(Row):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Allocation(Row):
+    """One allocation, with its lifetime and its stack.
+
+    Attributes:
+        made_at: Its place in the history, or `None` if it was made before that began.
+        freed_at: The same, or `None` if it was alive when the snapshot was taken.
+        category: Inferred from the stack and the lifetime.
+        stack: Innermost first.
+    """
+
     address: int
     requested_bytes: int
     stream_handle: int
     made_at: float | None
-    """`None` if that was before the history."""
     freed_at: float | None
-    """`None` if it was alive when the snapshot was taken."""
     category: str
-    """Inferred from the stack and the lifetime."""
     site: str
     stack: tuple[Frame, ...]
-    """Innermost first."""
 
     def shown_fields(self) -> dict[str, str]:
         return {name: text for name, text in super().shown_fields().items() if name != "stack"}
@@ -102,6 +121,8 @@ class Allocation(Row):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class _AtSite(Row):
+    """The fields that name a call site."""
+
     site: str
     filename: str | None
     line: int | None
@@ -123,6 +144,8 @@ class CallSite(_AtSite):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Growth(_AtSite):
+    """How one call site's live memory changed between two moments."""
+
     before_bytes: int
     after_bytes: int
     change_bytes: int
@@ -134,14 +157,25 @@ class Growth(_AtSite):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class LeakSuspect(_AtSite):
+    """A call site whose live memory rose step after step.
+
+    Attributes:
+        growth_bytes: From the first step to the last, in the least that it held during each.
+    """
+
     growth_bytes: int
-    """From the first step to the last, in the least that it held during each."""
     per_step_bytes: int
     steps: int
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Category(Row):
+    """The live memory of one use, such as activations.
+
+    Attributes:
+        share: Of all that is live, from 0 to 1.
+    """
+
     category: str
     requested_bytes: int
     share: float

@@ -14,16 +14,25 @@ Scalar = bool | int | float | str | None
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Fact(Result):
+    """One thing that is true of the software or the GPUs. The end of its key gives its unit.
+
+    Attributes:
+        value: One for each GPU, by CUDA's index, if its section has columns.
+        shown: The value as the System tab shows it.
+        warning: What is wrong with it, if anything is.
+    """
+
     key: str
     label: str
     value: Scalar | tuple[Scalar, ...]
-    """One for each GPU, by CUDA's index, if its section has columns."""
     shown: tuple[str, ...]
     warning: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Section(Row):
+    """Facts that are shown together. With `columns`, each has a value for every GPU."""
+
     title: str
     facts: tuple[Fact, ...]
     columns: tuple[str, ...] = ()
@@ -46,19 +55,24 @@ def _code(text: str) -> str:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class System(Row):
-    """`system["cudnn.version"]` is a fact's value, and `system.facts` has each with its reason if it is `None`."""
+    """Facts about the software and the GPUs. `system["cudnn.version"]` is the value of one.
+
+    Attributes:
+        can_start_cuda: Whether some facts wait for CUDA to be started.
+    """
 
     sections: tuple[Section, ...]
     has_torch: bool
     can_start_cuda: bool
-    """Whether some facts wait for CUDA to be started."""
 
     @property
     def facts(self) -> dict[str, Fact]:
+        """Each fact by its key. One whose value is `None` has the reason in `missing`."""
         return {fact.key: fact for section in self.sections for fact in section.facts}
 
     @property
     def warnings(self) -> list[str]:
+        """What is wrong with the set-up, in sentences."""
         return [fact.warning for fact in self.facts.values() if fact.warning]
 
     def __iter__(self) -> Iterator[str]:
@@ -70,6 +84,7 @@ class System(Row):
         return self.facts[key].value
 
     def to_markdown(self) -> str:
+        """Gives the facts as Markdown, for a bug report."""
         blocks = [f"- Warning: {_code(warning)}" for warning in self.warnings]
         for section in self.sections:
             headings = ["", *(section.columns or ["Value"])]

@@ -110,7 +110,7 @@ def stay_unnoticed() -> None:
 
 
 class _OnlyOurThreads:
-    """Takes a pattern's place in a filter. It matches Python 3.12's warning of a fork, if our threads are its cause."""
+    """A warning filter's pattern that matches Python 3.12's warning of a fork, if our threads are its only cause."""
 
     pattern = r"This process \(pid=\d+\) is multi-threaded"
 

@@ -1,4 +1,4 @@
-"""A device's past, as `gpudash.history()` gives it."""
+"""The curves of one GPU over time, from which `gpudash.history()` makes its result."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,15 +14,19 @@ _Row = tuple[float, float | None, float | None, float | None]
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Curve(Result):
-    """One figure over time. Recent rows are samples, whose three values are equal; older rows are buckets."""
+    """One figure over time. Recent rows are samples, whose three values are equal; older rows are buckets.
+
+    Attributes:
+        times: Unix time of the sample, or of the bucket's start.
+    """
 
     times: tuple[float, ...]
-    """Unix time of the sample, or of the bucket's start."""
     minimum: tuple[float | None, ...]
     maximum: tuple[float | None, ...]
     mean: tuple[float | None, ...]
 
     def summary(self, name: str) -> str:
+        """Gives the range of its values as text, in the unit that ends the field `name`."""
         lows, highs = ([value for value in column if value is not None] for column in (self.minimum, self.maximum))
         extent = f"{format_field(name, min(lows))} to {format_field(name, max(highs))}" if lows else "no values"
         return f"{extent} ({len(self.times)} rows)"

@@ -25,8 +25,8 @@ def _shown(name: str, value: Any) -> str:
     return f"…{text[1 - _WIDEST_CELL :]}" if is_cut else text  # the end is the innermost
 
 
-class _Finely:
-    """Shows times down to microseconds."""
+class _FineTimes:
+    """Makes a result print its times down to microseconds."""
 
     _hidden: ClassVar[tuple[str, ...]] = ()
 
@@ -37,8 +37,15 @@ class _Finely:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class GpuActivity(_Finely, Result):
-    """Shares are of `span_seconds`: from the start of the GPU's first work to the end of its last."""
+class GpuActivity(_FineTimes, Result):
+    """How one GPU spent a trace, and what limited it. Shares run from 0 to 1.
+
+    Attributes:
+        span_seconds: From the start of the GPU's first work to the end of its last. Shares are of this, unless said
+            otherwise.
+        copy_overlap_share: Of the time with a copy running, the share with a compute kernel running too.
+        host_wait_share: Idle because the next work had not been launched yet.
+    """
 
     _hidden = ("verdict",)
 
@@ -53,19 +60,22 @@ class GpuActivity(_Finely, Result):
     copy_seconds: float
     communication_seconds: float
     copy_overlap_share: float | None
-    """Of the time with a copy running, the share with a compute kernel running too."""
     communication_overlap_share: float | None
     host_wait_share: float | None
-    """Idle because the next work had not been launched yet."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class StreamActivity(_Finely, Row):
+class StreamActivity(_FineTimes, Row):
+    """How much work one stream did in a trace.
+
+    Attributes:
+        stream: The profiler's number, which is not the handle.
+        kernels: Collectives included.
+    """
+
     device: int
     stream: int
-    """The profiler's number, which is not the handle."""
     kernels: int
-    """Collectives included."""
     copies: int
     memsets: int
     busy_seconds: float
@@ -73,8 +83,13 @@ class StreamActivity(_Finely, Row):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Kernel(_Finely, Row):
-    """Every run of one kernel."""
+class Kernel(_FineTimes, Row):
+    """Every run of one kernel.
+
+    Attributes:
+        operator: The one that launched it for most of that time.
+        at: With `end_at`, its longest run.
+    """
 
     _hidden = ("full_name", "at", "end_at")
 
@@ -84,15 +99,13 @@ class Kernel(_Finely, Row):
     mean_seconds: float
     kernel_time_share: float
     operator: str | None
-    """The one that launched it for most of that time."""
     full_name: str
     at: float
-    """With `end_at`, its longest run."""
     end_at: float
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Gap(_Finely, Row):
+class Gap(_FineTimes, Row):
     """A time in which none of a GPU's streams had work running."""
 
     _hidden = ("end_at",)
@@ -106,7 +119,7 @@ class Gap(_Finely, Row):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class HostSync(_Finely, Row):
+class HostSync(_FineTimes, Row):
     """Every time that one operator made the host wait through one call."""
 
     _hidden = ("at", "end_at")
@@ -121,7 +134,7 @@ class HostSync(_Finely, Row):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class PageableCopy(_Finely, Row):
+class PageableCopy(_FineTimes, Row):
     """Every copy of one operator, in one direction, to or from memory that is not pinned."""
 
     _hidden = ("at", "end_at")
@@ -136,7 +149,7 @@ class PageableCopy(_Finely, Row):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Work(_Finely, Row):
+class Work(_FineTimes, Row):
     """One kernel, collective, copy or memset."""
 
     _hidden = ("full_name",)
@@ -154,6 +167,8 @@ class Work(_Finely, Row):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class CaptureProgress(Row):
+    """The state of the kernel capture, as the Streams tab shows it."""
+
     state: Literal["idle", "waiting", "capturing"]
     text: str | None
     """What it waits for, or what became of the last one."""

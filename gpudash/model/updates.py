@@ -1,4 +1,4 @@
-"""What flows between a source and whoever watches it. docs/recording-format.md has the JSON."""
+"""The updates that a source sends to whoever watches it. docs/recording-format.md has their JSON."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -10,6 +10,8 @@ from gpudash.model.units import format_change, format_field
 
 
 class Tier(NamedTuple):
+    """A width of bucket, and for how long buckets of that width are kept."""
+
     bucket_seconds: int
     kept_seconds: int
 
@@ -32,7 +34,13 @@ class Cursor(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Mark(Result):
-    """Something that happened at a moment, such as an OOM."""
+    """Something that happened at a moment, such as an OOM.
+
+    Attributes:
+        time: In Unix seconds.
+        kind: "oom", "setting", "cache", "capture", "crash", "cell" or "region".
+        device_key: The `key` of its GPU, or `None` if it concerns all.
+    """
 
     time: float
     kind: str
@@ -42,16 +50,20 @@ class Mark(Result):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Span(Mark):
-    """A cell or a marked region that ended at `time`, with what it did to one GPU's allocated bytes."""
+    """A cell or a marked region that ended at `time`, with what it did to one GPU's allocated bytes.
+
+    Attributes:
+        start_time: In Unix seconds.
+        peak_is_lower_bound: Whether the peak was only sampled.
+        count: How many regions it stands for. Those that follow each other very fast are merged.
+    """
 
     start_time: float
     duration_seconds: float
     change_bytes: int | None = None
     peak_bytes: int | None = None
     peak_is_lower_bound: bool = False
-    """Whether it was only sampled."""
     count: int = 1
-    """Regions that follow each other very fast are merged."""
 
     def shown_fields(self) -> dict[str, str]:
         return {

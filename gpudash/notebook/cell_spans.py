@@ -20,6 +20,8 @@ def label(number: int, code: str) -> str:
 
 
 class CellSpans:
+    """Begins and ends a span as each cell does."""
+
     def __init__(self, sampler: Sampler) -> None:
         self._sampler = sampler
         self._open: OpenSpan | None = None

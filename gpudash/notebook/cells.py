@@ -10,7 +10,7 @@ from gpudash.model import failures
 
 
 class Cells:
-    """Its hooks are registered only while it has subscribers."""
+    """Follows the running of cells. Its hooks are registered only while it has subscribers."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

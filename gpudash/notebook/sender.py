@@ -1,4 +1,4 @@
-"""The one thread that sends every dashboard its updates and, through the interceptor, answers its page."""
+"""Sends every dashboard its updates from one thread, which also handles the pages' messages during a cell."""
 
 import contextlib
 import functools
@@ -18,6 +18,8 @@ _STOP_SECONDS = 2.0
 
 
 class Endpoint(Protocol):
+    """A dashboard, as the sender sees it."""
+
     def receive(self, content: Any) -> None:
         """Handles a message from a page."""
 
@@ -39,7 +41,7 @@ class UpdateSchedule:
 
 
 class UpdateSender:
-    """It runs while it has endpoints."""
+    """The thread that sends updates to dashboards and handles their pages' messages. It runs while there are any."""
 
     def __init__(self) -> None:
         self._interceptor: ShellInterceptor | None = None

@@ -38,7 +38,10 @@ def _is_as_expected(kernel: Any) -> bool:
 
 
 class ShellInterceptor:
-    """`receiver_of` gives the handler for a comm id of ours. `submit` runs a job on another thread, in order."""
+    """Reads the kernel's shell channel ahead of the kernel, and handles our pages' messages itself.
+
+    `receiver_of` gives the handler for a comm id of ours. `submit` runs a job on another thread, in order.
+    """
 
     def __init__(self, kernel: Any) -> None:
         self._kernel = kernel

@@ -1,4 +1,4 @@
-"""This kernel as a source."""
+"""This process as a source for a dashboard in a notebook, where cells get spans."""
 
 import os
 from typing import Any

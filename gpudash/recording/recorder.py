@@ -105,12 +105,16 @@ _recorders: "weakref.WeakSet[Recorder]" = weakref.WeakSet()
 
 
 class Recorder(lifecycle.Stoppable):
-    """A recording in progress. It ends with `stop()`, a `with` block, `gpudash.stop()` or the process."""
+    """A recording in progress. It ends with `stop()`, a `with` block, `gpudash.stop()` or the process.
+
+    Attributes:
+        path: The file.
+        error: Why the recording stopped by itself, such as a full disk, or `None`.
+    """
 
     def __init__(self, path: Path, *, overwrite: bool) -> None:
         self.path = path
         self.error: str | None = None
-        """Why the recording stopped by itself, such as a full disk."""
         self._encoder = RecordingEncoder()
         about = {"gpudash": __version__, "pid": os.getpid(), "rank": identity.rank(), "script": identity.script()}
         self._file = _open(path, self._encoder.compressor.header(about), overwrite=overwrite)
@@ -125,6 +129,7 @@ class Recorder(lifecycle.Stoppable):
         _recorders.add(self)
 
     def stop(self) -> None:
+        """Takes a last sample, writes it and closes the file."""
         if self._thread.is_alive():
             self._sampler.sample_now()
         self._finish()

@@ -64,7 +64,10 @@ def _lines(text: bytes) -> list[bytes]:
 
 @dataclass(frozen=True)
 class Chapter:
-    """A summary of what came before, and about a minute of frames, which stay packed until they are wanted."""
+    """One stretch of a recording.
+
+    A summary of what came before, and about a minute of frames, which stay packed until they are wanted.
+    """
 
     summary: FrameRecord | None
     members: list[bytes]
@@ -90,6 +93,8 @@ def _damaged(error: Exception) -> str:
 
 @dataclass(frozen=True)
 class Recording:
+    """A recording that has been opened: its header, and its chapters still packed."""
+
     name: str
     header: dict[str, Any]
     chapters: list[Chapter]
@@ -110,7 +115,7 @@ class Recording:
 
 
 class _TooLargeError(Exception):
-    pass
+    """A file unpacks to more than any recording does."""
 
 
 def _members(file: BinaryIO) -> Iterator[tuple[bytes, bytes | None]]:

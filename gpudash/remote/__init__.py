@@ -1,1 +1,1 @@
-"""Other processes: publishing this one, attaching to one, and metrics for Prometheus."""
+"""Publishes this process, lists the published ones, and serves metrics to Prometheus."""

@@ -55,7 +55,7 @@ def _settings(history: HistoryStore) -> dict[str, Value]:
 
 
 class JobList:
-    """Attached to all of them, so that any can still be opened after it has died."""
+    """This user's published processes. Attached to all of them, so that any can still be opened after it has died."""
 
     def __init__(self, *, briefly: bool = False) -> None:
         self._briefly = briefly

@@ -20,7 +20,10 @@ _SCAN_SECONDS = 1.0
 
 
 class JobPicker:
-    """With a `home` source it lists every process. With only a pid it lists the ranks of that run."""
+    """A source that shows one of several processes.
+
+    With a `home` source it lists every process. With only a pid it lists the ranks of that run.
+    """
 
     def __init__(self, *, home: Source | None = None, pid: int | None = None) -> None:
         self._home = home

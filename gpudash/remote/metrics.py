@@ -13,6 +13,8 @@ from gpudash.model.gpu import Device, Stream
 
 
 class _Spec(NamedTuple):
+    """One metric, and the field that it comes from."""
+
     name: str
     field: str
     help: str
@@ -67,6 +69,8 @@ def _family(spec: _Spec, labels: list[str], results: list[tuple[list[str], Any]]
 
 
 class Collector(Registered):
+    """Turns a history's latest parts into Prometheus metrics."""
+
     def __init__(self, history: HistoryStore) -> None:
         self._history = history
 

@@ -28,12 +28,16 @@ def _http_server(host: str, port: int, application: Any) -> Any:
     family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)[0]
 
     class Handler(simple_server.WSGIRequestHandler):
+        """Answers one scrape, silently."""
+
         timeout = _CONNECTION_SECONDS
 
         def log_message(self, *_: Any) -> None:
             """It would print in the job's output."""
 
     class Server(simple_server.WSGIServer):
+        """Accepts connections without blocking, and silently."""
+
         address_family, timeout = family, 0
 
         def get_request(self) -> tuple[Socket, Any]:
@@ -50,6 +54,12 @@ def _http_server(host: str, port: int, application: Any) -> Any:
 
 
 class MetricsServer(lifecycle.Stoppable):
+    """A running server of Prometheus metrics. It ends with `stop()`, a `with` block, `gpudash.stop()` or the process.
+
+    Attributes:
+        port: The port that it listens on.
+    """
+
     def __init__(self, first_port: int, host: str) -> None:
         check_installed()
         import prometheus_client  # noqa: PLC0415 - an optional dependency
@@ -87,6 +97,7 @@ class MetricsServer(lifecycle.Stoppable):
                     self._server.handle_request()
 
     def stop(self) -> None:
+        """Closes the port."""
         self._is_open = False
         self._thread.join(_CONNECTION_SECONDS + 2 * _POLL_SECONDS)
         lifecycle.release(self)

@@ -55,6 +55,8 @@ def _lines_of(update: Update) -> Iterator[bytes]:
 
 @dataclass(eq=False)
 class _Viewer:
+    """One connected process, with what it has been sent and what it has asked for."""
+
     connection: Socket
     source: SamplerSource
     cursor: Cursor | None = None
@@ -70,6 +72,8 @@ class _Viewer:
 
 
 class Publisher:
+    """The socket server that sends this process's history to viewers and runs their commands."""
+
     def __init__(self, *, read_only: bool) -> None:
         self._listener, self._path = sockets.listen()
         self.read_only = read_only

@@ -22,6 +22,8 @@ def period_seconds(device_count: int) -> float:
 
 
 class AllocatorCollector:
+    """Adds one GPU's allocator counters to the history."""
+
     def __init__(
         self, history: HistoryStore, device: Device, raised_ooms: Counter[int], *, counts_from_zero: bool
     ) -> None:

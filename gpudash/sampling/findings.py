@@ -1,4 +1,4 @@
-"""Feeds each device's readings to an examiner, and publishes what it finds."""
+"""Looks for trouble in each GPU's figures every few seconds, and publishes what it finds."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,8 @@ _NO_MEMORY, _NO_TELEMETRY = Memory(), Telemetry()
 
 
 class FindingCollector:
+    """Gives each GPU's latest figures to its detector, and publishes the findings."""
+
     def __init__(self, history: HistoryStore, streams: StreamCollector) -> None:
         self._history, self._streams = history, streams
         self._detectors: dict[str, FindingDetector] = {}

@@ -22,6 +22,8 @@ _of_thread = threading.local()
 
 @dataclass(eq=False)
 class _Request:
+    """A capture that was asked for, from its wait to its end."""
+
     steps: int | None
     """`None` for a cell."""
     profiler: Profiler | None = None
@@ -47,7 +49,10 @@ class _Request:
 
 
 class _AtThreadEnd:
-    """A profiler whose thread has ended could never be stopped, and would block every later one."""
+    """Calls a function when the thread that keeps it ends.
+
+    A profiler whose thread has ended could never be stopped, and would block every later one.
+    """
 
     def __init__(self, run: Callable[[], None]) -> None:
         self._run = run
@@ -57,7 +62,7 @@ class _AtThreadEnd:
 
 
 class KernelCapture:
-    """Nothing here raises into the user's code."""
+    """Starts and stops the profiler on the program's thread, when someone else asks. It never raises there."""
 
     def __init__(self, history: HistoryStore) -> None:
         self._history = history
@@ -70,7 +75,7 @@ class KernelCapture:
         self._pending_call = main_thread.PendingCall(self._end_if_overdue)
 
     def request(self, steps: float | None) -> str:
-        """Asks for a capture of so many steps, or of the next cell. Gives the id of the last trace before it, if any."""
+        """Asks for a capture of so many steps, or of the next cell. Gives the id of the trace before it, if any."""
         if steps is None and not self.has_cells:
             raise UnavailableError("This process runs no cells. Capture optimizer steps instead.")
         count = None if steps is None else checked_steps(steps)

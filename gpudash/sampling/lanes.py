@@ -30,6 +30,8 @@ def _in_turn(turns: deque[int], most: int) -> Iterator[int]:
 
 
 class _Lane:
+    """The samples of one stream."""
+
     def __init__(self, series: str) -> None:
         self.series = series
         self.busy = 0
@@ -44,7 +46,10 @@ class _Lane:
 
 
 class Lanes:
-    """A lane for the default stream, and for each pool stream once it is seen busy, owns memory or is named."""
+    """The sampled streams of one GPU.
+
+    A lane for the default stream, and for each pool stream once it is seen busy, owns memory or is named.
+    """
 
     def __init__(self, history: HistoryStore, device_key: str, index: int) -> None:
         self._history = history

@@ -1,4 +1,4 @@
-"""The process's one sampler. It runs while anything holds it: `start()`, a dashboard or a recorder."""
+"""Starts and stops the process's one sampler. It runs while anything holds it, such as a dashboard or a recorder."""
 
 import abc
 import atexit
@@ -32,7 +32,7 @@ _exiting = threading.Event()
 
 
 class Stoppable(abc.ABC):
-    """It ends with `stop()`, a `with` block, `gpudash.stop()` or the process."""
+    """Something that runs until `stop()`, the end of a `with` block, `gpudash.stop()` or the end of the process."""
 
     @abc.abstractmethod
     def stop(self) -> None: ...

@@ -35,6 +35,8 @@ _TOO_MANY = "so many OOMs came in a row that this one got no snapshot"
 
 @dataclass
 class _FailedAllocation:
+    """The state that was noted while the failing thread waited."""
+
     time: float
     device: int
     size: int
@@ -50,6 +52,8 @@ class _FailedAllocation:
 
 
 class OomSnapshot(NamedTuple):
+    """The allocator at the time of one OOM."""
+
     time: float
     tables: "Tables"
 
@@ -77,6 +81,8 @@ def _circumstances() -> oom.Circumstances:
 
 
 class OomCollector:
+    """Notes each failed allocation, and publishes an explanation of the last one that was raised."""
+
     def __init__(self, history: HistoryStore) -> None:
         self._history = history
         self._lock = threading.RLock()
@@ -166,7 +172,7 @@ class OomCollector:
         return report
 
     def report_with_holders(self) -> OomDiagnosis | None:
-        """Names the blocks that pinned segments, if they are still there. That takes a search, so it is asked for."""
+        """Names the blocks that were in the way, if they are still there. That takes a search, so it is asked for."""
         from gpudash.holdings.scan import scan  # noqa: PLC0415 - watching alone needs no numpy
 
         report = self.report()
@@ -199,7 +205,7 @@ class OomCollector:
             device=capture.device,
             requested=capture.size,
             usage=usage,
-            driver=breakdown.Driver(
+            driver=breakdown.DriverFigures(
                 total - capture.free, capture.free, total, own, breakdown.others_share(capture.driver)
             ),
             limit=capture.limit if capture.limit < total else None,

@@ -39,6 +39,8 @@ _random = random.Random()  # the user's random state is not ours to advance
 
 @dataclass
 class _Job:
+    """Something that the sampler does on a schedule."""
+
     name: str
     run: Callable[[float], object]
     period_seconds: float = SLOT_SECONDS
@@ -55,7 +57,10 @@ def _moments(width: float) -> Iterator[tuple[float, float]]:
 
 
 class Sampler:
-    """It never prints or warns, which would land in the user's cell. Its troubles become notices."""
+    """The collectors, the history that they fill, and the thread that runs them.
+
+    It never prints or warns, which would land in the user's cell. Its troubles become notices.
+    """
 
     def __init__(self) -> None:
         self.history = HistoryStore(steady_clock())

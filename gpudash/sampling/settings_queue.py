@@ -1,4 +1,4 @@
-"""Shows the settings as they really are, and makes a page's changes when they cannot hurt running code."""
+"""Publishes torch's settings, and makes the changes that pages ask for when they cannot hurt running code."""
 
 import threading
 from collections import defaultdict, deque
@@ -23,7 +23,7 @@ _FLICKER, _DELIBERATE_FLICKER = (6, 60.0), (40, 20.0)  # so many changes in so m
 
 @dataclass(eq=False)
 class _Request:
-    """Changes that are made together, so all wait for whatever one waits for."""
+    """Changes that are made together, so that all wait for whatever one waits for."""
 
     targets: dict[str, Value]
     undoes: changes.Undoable | None = None
@@ -44,6 +44,8 @@ class _Request:
 
 
 class SettingsQueue:
+    """Holds changes from pages and viewers until it is safe to make them, and publishes every setting."""
+
     def __init__(self, history: HistoryStore) -> None:
         self._history = history
         self.user_code_is_running: Callable[[], bool] = lambda: True

@@ -20,6 +20,8 @@ _NO_GPU = "no GPU was in use"
 
 
 class _Counters(NamedTuple):
+    """The allocator's counters at one end of a span."""
+
     allocated: int = 0
     peak: int = 0
     ever_allocated: int | None = 0
@@ -39,6 +41,8 @@ def _counters() -> dict[str, _Counters]:
 
 @dataclass(eq=False)
 class OpenSpan:
+    """A cell or a region that is being measured."""
+
     kind: str
     text: str
     start: float
@@ -61,6 +65,8 @@ def _merged(earlier: Span, later: Span) -> Span:
 
 
 class SpanCollector:
+    """Measures cells and regions, and adds each to the history as a mark."""
+
     def __init__(self, history: HistoryStore) -> None:
         self._history = history
         self._lock = threading.Lock()

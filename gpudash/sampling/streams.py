@@ -25,6 +25,8 @@ _SPARE_CORE_SHARE = 0.5
 
 
 class StreamCollector:
+    """Samples the streams of every GPU in use, and reads the memory that each owns."""
+
     def __init__(self, history: HistoryStore) -> None:
         self._history = history
         self.set_sampling(on=os.environ.get("GPUDASH_SAMPLE_STREAMS") != "0")

@@ -20,6 +20,8 @@ _MOST_WITHOUT_TURNS = 4
 
 
 class TelemetryCollector:
+    """Adds the driver's figures for each GPU to the history."""
+
     def __init__(self, history: HistoryStore) -> None:
         self._history = history
         self._asked: list[Device] = []

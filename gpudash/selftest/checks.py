@@ -29,12 +29,16 @@ _BUDGET_SECONDS = {"allocator": 0.002, "stream query": 0.001, "NVML": 0.25}
 
 @dataclass(frozen=True)
 class Target:
+    """The GPU to check."""
+
     index: int
     may_fill: bool = False
     """Whether a check may take all the GPU's free memory for a moment."""
 
 
 class Outcome(NamedTuple):
+    """The result of one check, with what it saw."""
+
     check: str
     result: Literal["passed", "failed", "not checked"]
     detail: str

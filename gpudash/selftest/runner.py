@@ -1,7 +1,6 @@
 """Runs each check in a child process, where a crash or a hang of the driver costs only that check."""
 
 import json
-import os
 import platform
 import subprocess
 import sys
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 from gpudash.backend import devices, diagnosis
 from gpudash.backend.drivers.selected import driver
 from gpudash.backend.torch import torch_access
+from gpudash.model import child_python
 from gpudash.model.errors import UnavailableError, UnknownDeviceError
 from gpudash.model.result import table
 from gpudash.model.units import printable
@@ -17,22 +17,21 @@ from gpudash.model.version import __version__
 from gpudash.selftest.checks import CHECKS, Outcome, Target, is_simulated, run_check
 
 _CHECK_SECONDS = 120
-# The checks are of torch as it comes, and are no job to publish.
+# The checks are of torch as it comes.
 _LEFT_OUT = (
     "CUDA_LAUNCH_BLOCKING",
-    "GPUDASH_RUN",
     "PYTORCH_ALLOC_CONF",
     "PYTORCH_CUDA_ALLOC_CONF",
     "PYTORCH_NO_CUDA_MEMORY_CACHING",
 )
-# The current folder is left off the path, since a module there could have the name of one that torch needs.
-_START_CHILD = "import sys; sys.path[:] = filter(None, sys.path); from gpudash.selftest.runner import child; child()"
 _OUTCOME = "gpudash's outcome: "
 _ON_SIMULATOR = "This GPU is simulated, so these results say nothing of a real driver."
 
 
 @dataclass(frozen=True)
-class Report:
+class SelftestReport:
+    """The machine, and the outcome of every check on it."""
+
     machine: dict[str, str | None]
     outcomes: list[Outcome]
 
@@ -77,9 +76,8 @@ def _describe_machine(index: int) -> dict[str, str | None]:
 
 
 def _run_in_child(name: str, target: Target) -> Outcome:
-    command = [sys.executable, "-c", _START_CHILD, name, str(target.index), *["fill"] * target.may_fill]
-    environment = {variable: value for variable, value in os.environ.items() if variable not in _LEFT_OUT}
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))  # gpudash may be run from a checkout
+    command = [*child_python.command(__name__, "child"), name, str(target.index), *["fill"] * target.may_fill]
+    environment = child_python.environment(*_LEFT_OUT)
     try:
         ended = subprocess.run(
             command, env=environment, capture_output=True, errors="replace", timeout=_CHECK_SECONDS, check=False
@@ -100,5 +98,5 @@ def child() -> None:
     sys.stdout.write(f"{_OUTCOME}{json.dumps(outcome._asdict())}\n")
 
 
-def run(target: Target) -> Report:
-    return Report(_describe_machine(target.index), [_run_in_child(name, target) for name in CHECKS])
+def run(target: Target) -> SelftestReport:
+    return SelftestReport(_describe_machine(target.index), [_run_in_child(name, target) for name in CHECKS])

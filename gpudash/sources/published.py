@@ -46,6 +46,8 @@ def _job_of(record: dict[str, Any]) -> Job:
 
 
 class PublishedSource:
+    """A connection to a published process, with a copy of its history that outlives it."""
+
     def __init__(self, pid: int, connection: socket.socket, *, briefly: bool = False) -> None:
         self.pid = pid
         self.job: Job | None = None

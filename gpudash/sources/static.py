@@ -12,6 +12,8 @@ from gpudash.model.updates import Cursor, Origin, Update
 
 
 class StaticSource:
+    """A source that has only a name, for a snapshot or a trace that was opened by itself."""
+
     def __init__(self, name: str) -> None:
         origin = Origin(state="replay", description=name)
         self._update = Update(os.urandom(4).hex(), 0, 1, time.time(), {"origin": origin}, {}, {}, [])

@@ -1,4 +1,4 @@
-"""The conversation between a source and the pages that show it. `static/link.js` is the other end.
+"""The conversation between a source and the pages that show it. `static/core/link.js` is the other end.
 
 A page sends `{page, id, do, ...}`: `watch`, a lease that it renews while it is seen; `hide`; `leave`; or a command
 for the source. It is sent updates, each with the last id heard from every page and the slow commands still `working`.
@@ -31,12 +31,16 @@ _REPEAT_TICKS = 12
 
 @dataclass
 class _Page:
+    """What is known of one browser page."""
+
     last_id: int = 0
     lease_end: float | None = None
     """`None` while it is hidden."""
 
 
 class _Outcome(NamedTuple):
+    """The result of a slow command, kept in case the host loses it."""
+
     refusal: str | None
     answer: bytes | None
     kept_until: float
@@ -50,6 +54,8 @@ def _cursor(value: object) -> Cursor | None:
 
 
 class Channel:
+    """Sends one dashboard's updates to its pages, and passes their commands to its client."""
+
     def __init__(
         self,
         client: Client,

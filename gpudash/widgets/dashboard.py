@@ -24,9 +24,10 @@ _CONTAINER_CHECK_TICKS = 10  # a cell that composes dashboards does so before it
 
 
 class Dashboard(anywidget.AnyWidget):
-    """The first paint must need no reply from a busy kernel, so its code and data travel in the initial state.
+    """The dashboard as an ipywidgets widget, which `show()` makes. It can be put in a `VBox` or the like.
 
-    Both are dropped once a page has them, which keeps a saved notebook small.
+    The first paint must need no reply from a busy kernel, so the page's code and data travel in the widget's initial
+    state. Both are dropped once a page has them, which keeps a saved notebook small.
     """
 
     _esm = traitlets.Unicode(wire.LOADER).tag(sync=True)
@@ -63,6 +64,7 @@ class Dashboard(anywidget.AnyWidget):
         self._early_display = EarlyDisplay(self, is_docked=dock)
 
     def receive(self, content: Any) -> None:
+        """Handles a message from a page. Only gpudash calls this."""
         if content == {"do": "assets"}:
             self.send({"assets": True}, [wire.assets()])
             return
@@ -71,6 +73,7 @@ class Dashboard(anywidget.AnyWidget):
         self._channel.receive(content)
 
     def tick(self, *, deaf: bool) -> None:
+        """Sends pages what is new. Only gpudash calls this."""
         self._ticks += 1
         if self._early_display and self._ticks <= _CONTAINER_CHECK_TICKS:
             self._early_display.yield_to_container()

@@ -60,7 +60,10 @@ _clearings = _Clearings()
 
 
 class EarlyDisplay:
-    """Without it, a dashboard made at the top of a training cell would appear only when training had ended."""
+    """The display of a widget at the moment that it is made.
+
+    Without it, a dashboard made at the top of a training cell would appear only when training had ended.
+    """
 
     def __init__(self, widget: Any, *, is_docked: bool) -> None:
         self._widget = widget

@@ -22,12 +22,14 @@ _PROCESSES_KEPT = 4
 
 
 class _LastTwo(NamedTuple):
+    """The latest snapshot of one process, and the one before it."""
+
     latest: "Contents"
     earlier: "Contents | None"
 
 
 class SnapshotViewer(SourceWrapper):
-    """Turns a source's `snapshot` into a scene, and adds `scene`, which repeats the last, and `save_snapshot`."""
+    """Wraps a source so that its snapshots reach a page as page data, and can be fetched again or saved."""
 
     def __init__(self, inner: Source, opened: "Contents | None" = None) -> None:
         super().__init__(inner)

@@ -21,12 +21,14 @@ _TRACES_KEPT = 3
 
 
 class ViewedTrace(NamedTuple):
+    """A trace that a page shows, with the profiler's own file if it is a capture."""
+
     page_data: "TracePageData"
     captured: Captured | None
 
 
 class TraceViewer(SourceWrapper):
-    """Adds `trace_scene`, `trace_window` and `save_trace` to a source. Each names a trace; an opened one has no id."""
+    """Wraps a source so that its traces reach a page as page data, and can be zoomed into or saved."""
 
     def __init__(self, inner: Source, opened: ViewedTrace | None = None) -> None:
         super().__init__(inner)

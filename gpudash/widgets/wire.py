@@ -14,8 +14,9 @@ from gpudash.model.packed_rows import PackedCells
 from gpudash.model.result import to_json
 from gpudash.model.updates import DETAIL_SECONDS, SLOW_TICK_SECONDS, TIERS, Update
 
-_STATIC = Path(__file__).with_name("static")
-LOADER = (_STATIC / "loader.js").read_text(encoding="utf-8")
+_BUNDLE = Path(__file__).with_name("bundle")
+"""What `make bundle` builds from `static/`. It is committed, so that installing needs no Node.js."""
+LOADER = (Path(__file__).with_name("static") / "loader.js").read_text(encoding="utf-8")
 
 
 def _json_pieces(value: object, depth: int) -> Iterator[bytes]:
@@ -54,12 +55,11 @@ def _plotly_js() -> str:
 @functools.cache
 def assets() -> bytes:
     """About 1.5 MB, nearly all of it plotly.js. A page needs it once, however many dashboards it has."""
-    # Modules go by their file name alone, so no two may share one.
     return _pack_long(
         {
             "plotly": _plotly_js(),
-            "modules": {path.name: path.read_text(encoding="utf-8") for path in sorted(_STATIC.rglob("*.js"))},
-            "css": "\n".join(path.read_text(encoding="utf-8") for path in sorted(_STATIC.rglob("*.css"))),
+            "script": (_BUNDLE / "app.js").read_text(encoding="utf-8"),
+            "css": (_BUNDLE / "styles.css").read_text(encoding="utf-8"),
             "charts": CHARTS,
             "colors": COLORS,
             "siteColors": SITE_COLORS,

@@ -46,6 +46,7 @@ def test_samples_fall_at_random_moments_and_an_unused_gpu_gets_one_every_three_s
     assert len(sample_times(1)) - unused_before == 4
 
 
+@pytest.mark.swallows("reading settings")
 def test_a_failing_job_is_a_notice_until_it_works_again_and_stops_no_other(monkeypatch):
     watch()
     with monkeypatch.context() as patch:
@@ -58,6 +59,9 @@ def test_a_failing_job_is_a_notice_until_it_works_again_and_stops_no_other(monke
         assert len(sample_times(0)) >= before + 29
     advance(3)
     assert part("notices") == []
+    system = gpudash.system()
+    assert system["gpudash.failures"] == pytest.approx(3, abs=1)
+    assert "failed while reading settings" in system.warnings[-1]
 
 
 def test_a_common_setting_shows_within_a_second_and_any_other_within_four():

@@ -21,6 +21,8 @@ from tests.cuda.helpers import block, let_every_job_run, live_threads, part, suc
 from tests.mutation import mutated
 from tests.support import MIB, eventually, send
 
+STATEFUL = ("gpudash.sampling", "gpudash.histories", "gpudash.recording", "gpudash.sources", "gpudash.commands")
+
 SYMPTOMS = {
     "lost": lambda reading: "lost" in reading["missing"].get("power_watts", ""),
     "unsupported": lambda reading: "not supported" in reading["missing"].get("used_bytes", ""),
@@ -125,7 +127,7 @@ def test_an_interrupt_inside_any_call_leaves_gpudash_usable(tmp_path):
 
         def count(frame, event, _):
             nonlocal calls
-            calls += event == "call" and frame.f_globals["__name__"].startswith("gpudash.live")
+            calls += event == "call" and frame.f_globals["__name__"].startswith(STATEFUL)
             if calls == wanted:
                 raise KeyboardInterrupt  # which also ends the profiling
 

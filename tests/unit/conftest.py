@@ -10,9 +10,9 @@ from gpudash.model.updates import DETAIL_SECONDS, TIERS
 from tests.support import ROOT, cannot_run
 
 PRELUDE = f"""
-import {{ Store }} from "./store.js";
-import {{ columnEdges, thinLane, thinLine }} from "./thin.js";
-import {{ formatField }} from "./format.js";
+import {{ Store }} from "./core/store.js";
+import {{ columnEdges, thinLane, thinLine }} from "./core/thin.js";
+import {{ formatField }} from "./core/format.js";
 import {{ readFileSync }} from "node:fs";
 const given = JSON.parse(readFileSync(0));
 const store = new Store({json.dumps({0: DETAIL_SECONDS} | dict(TIERS))});

@@ -1,3 +1,4 @@
+import inspect
 import re
 import subprocess
 import sys
@@ -51,3 +52,24 @@ def test_an_unknown_panel_is_refused_with_the_choices():
 @pytest.mark.since(torch="2.10")  # the manual shows the newer name of the allocator's setter
 def test_the_manual_of_settings_is_current():
     assert settings_manual.PATH.read_text() == settings_manual.current_text(), "run python -m tests.settings_manual"
+
+
+def public_callables():
+    """Functions, classes, and what gpudash defines on those classes."""
+    found = [getattr(module, name) for module in (gpudash, gpudash.results, gpudash.runtime) for name in module.__all__]
+    for owner in [type(gpudash.settings), *filter(inspect.isclass, found)]:
+        found += [getattr(each, "fget", each) for name, each in inspect.getmembers(owner) if not name.startswith("_")]
+    return {each for each in found if callable(each) and str(getattr(each, "__module__", "")).startswith("gpudash")}
+
+
+def test_help_says_what_each_call_does_takes_and_gives():
+    lacking = []
+    for each in public_callables() - {gpudash.Dashboard.receive, gpudash.Dashboard.tick, gpudash.Curve.summary}:
+        text = inspect.getdoc(each) or ""
+        wanted = ["."]
+        if inspect.isfunction(each):
+            signature = inspect.signature(each)
+            wanted += [f"    {name}: " for name in signature.parameters if name != "self"]
+            wanted += ["Returns:"] * (len(wanted) > 1 and signature.return_annotation is not None)
+        lacking += [f"{each.__qualname__}: {words}" for words in wanted if words not in text]
+    assert lacking == []

@@ -11,22 +11,22 @@ from gpudash.analysis.snapshot.parse import parse
 from tests.snapshots import entry, real_files, segment, timed, training
 
 SCRIPT = """
-import { Scene } from "./snapshot/scene.js";
-import { Focus } from "./snapshot/focus.js";
-import { figuresOf, groupsAt } from "./snapshot/layout.js";
-const scene = await Scene.from(Buffer.from(given.scene, "base64"));
-const history = page_data.devices.get(0);
-const focus = new Focus(scene, history, {}, () => {});
-focus.searchFor(given.search);
+import { SnapshotData } from "./memory/snapshot/snapshot_data.js";
+import { ExplorerSelection } from "./memory/snapshot/selection.js";
+import { figuresOf, groupsAt } from "./memory/snapshot/layout.js";
+const snapshot = await SnapshotData.from(Buffer.from(given.packed, "base64"));
+const history = snapshot.devices.get(0);
+const selection = new ExplorerSelection(snapshot, history, {}, () => {});
+selection.searchFor(given.search);
 const thinned = history.tellingMoments(history.whole, 50);
 answer({
   moments: given.moments.map((moment) => ({
     pools: groupsAt(history, moment).map(({ segments }) => figuresOf(segments)),
-    sites: [...focus.bySite(focus.alive([moment, moment]))]
-      .map(([site, { bytes }]) => [page_data.data.sites[site][0], bytes]),
+    sites: [...focus.bySite(selection.alive([moment, moment]))]
+      .map(([site, { bytes }]) => [snapshot.data.sites[site][0], bytes]),
   })),
   thinned,
-  levels: history.levels(thinned, focus.bands, history.data.leaders.length + 1).map((level) => [...level]),
+  levels: history.levels(thinned, selection.bands, history.data.leaders.length + 1).map((level) => [...level]),
 });
 """
 
@@ -37,7 +37,7 @@ def check(node, raw, search=""):
     last = found.history.last_moment
     moments = sorted({found.history.peak_moment, *range(0, last, 1 + last // 12), last})
     page = node(
-        SCRIPT, {"scene": base64.b64encode(page_data.pack(contents)).decode(), "moments": moments, "search": search}
+        SCRIPT, {"packed": base64.b64encode(page_data.pack(contents)).decode(), "moments": moments, "search": search}
     )
     for moment, drawn in zip(moments, page["moments"], strict=True):
         pools = [pool.to_dict() for pool in found.pools(moment)]

@@ -13,6 +13,8 @@ from gpudash.model.units import CUBLAS_WORKSPACE_BYTES
 
 
 class Use(enum.IntEnum):
+    """What an allocation is for."""
+
     PARAMETERS = 0
     ACTIVATIONS = enum.auto()
     GRADIENTS = enum.auto()

@@ -1,4 +1,4 @@
-"""All the devices of a snapshot."""
+"""Joins the analyses of all the devices in one snapshot."""
 
 import functools
 from collections.abc import Callable
@@ -15,6 +15,8 @@ _ATTEMPTS = 3
 
 
 class Contents:
+    """A snapshot's tables, with the analysis of each device in it."""
+
     def __init__(self, tables: Tables, name: str) -> None:
         self.tables, self.name = tables, name
 

@@ -67,6 +67,8 @@ def growth(before: Held, after: Held) -> Results[Growth]:
 
 
 class DeviceAnalysis:
+    """Works out one device's results, such as its blocks and call sites, at any moment."""
+
     def __init__(self, history: DeviceHistory, sites: Sites) -> None:
         self.history, self.sites = history, sites
         self._stacks: dict[int, tuple[Frame, ...]] = {}

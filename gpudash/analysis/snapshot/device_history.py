@@ -17,6 +17,8 @@ _CHANGES = [action for action in Action if action not in (Action.SNAPSHOT, Actio
 
 
 class TimelineEvent(NamedTuple):
+    """An OOM or an annotation in a device's history."""
+
     kind: str
     start: int
     """In ticks, as is the end."""
@@ -28,6 +30,8 @@ class TimelineEvent(NamedTuple):
 
 
 class DeviceHistory:
+    """One device's trace, replayed into lifetimes and curves."""
+
     def __init__(self, tables: Tables, device: int) -> None:
         self.tables, self.device = tables, device
         self.recorded = self.entries = tables.traces[device]

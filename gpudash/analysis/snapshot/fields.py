@@ -31,7 +31,10 @@ def listed(value: object, what: str) -> Sequence[Any]:
 
 
 class Records:
-    """`what` names one of them by its number, as in "block {}". They are numbered from `first`."""
+    """A list of dicts whose fields are read as columns.
+
+    `what` names one of them by its number, as in "block {}". They are numbered from `first`.
+    """
 
     def __init__(self, items: Sequence[Any], what: str, first: int = 0) -> None:
         self.items = items

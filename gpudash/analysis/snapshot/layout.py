@@ -1,4 +1,4 @@
-"""The block map at one moment. `widgets/static/snapshot/layout.js` does the same in a page."""
+"""Works out the block map at one moment. `layout.js` in the page does the same."""
 
 from dataclasses import dataclass, replace
 
@@ -13,7 +13,7 @@ DEFAULT_POOL = 0
 
 @dataclass(frozen=True)
 class Tiles(Columns):
-    """Blocks, in order of address."""
+    """The blocks of a layout as columns, in order of address."""
 
     segment: Ints
     address: Ints
@@ -24,6 +24,8 @@ class Tiles(Columns):
 
 @dataclass(frozen=True)
 class Layout:
+    """The segments and blocks at one moment, with the free bytes of each segment."""
+
     segments: Extents
     tiles: Tiles
     free: Ints

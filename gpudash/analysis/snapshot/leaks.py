@@ -20,12 +20,16 @@ _STEP_ANNOTATION = re.compile(r"ProfilerStep(?=#)|Optimizer\.step#.*")
 
 
 class Steps(NamedTuple):
+    """The moments that divide a history into steps, and what they were found from."""
+
     edges: Ints
     """Moments."""
     basis: str
 
 
 class Rise(NamedTuple):
+    """How much one call site's live bytes grew over the steps."""
+
     site: int
     growth: int
     per_step: int

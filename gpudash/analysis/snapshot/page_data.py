@@ -1,4 +1,4 @@
-"""All that a page needs to explore a snapshot with no kernel. `widgets/static/snapshot/scene.js` reads it."""
+"""Packs all that a page needs to explore a snapshot with no kernel. `snapshot_data.js` in the page reads it."""
 
 from typing import Any
 

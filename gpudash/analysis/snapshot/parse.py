@@ -61,6 +61,8 @@ def _modern_block(block: dict[str, Any]) -> dict[str, Any]:
 
 
 class _Parser:
+    """Turns one snapshot's dicts into columns, and numbers the stacks, pools and texts in them."""
+
     def __init__(self, *, is_brief: bool) -> None:
         self._is_brief = is_brief
         self.stacks = StackCatalogue()

@@ -24,6 +24,8 @@ class ContradictionError(Exception):
 
 @dataclass(frozen=True)
 class Lifetimes(Columns):
+    """Ranges of memory as columns, with the moments at which each began and ended."""
+
     born: Ints
     """The first moment at which it exists, or 0 if it is older than the history."""
     died: Ints
@@ -45,7 +47,7 @@ class Lifetimes(Columns):
 
 @dataclass(frozen=True)
 class Allocations(Lifetimes):
-    """`size` is what was requested."""
+    """The lifetimes of allocations. `size` is what was requested."""
 
     block_size: Ints
     """Exact if the snapshot holds the block. A trace lacks it, so otherwise it is the least that it can have been."""
@@ -56,7 +58,7 @@ class Allocations(Lifetimes):
 
 @dataclass(frozen=True)
 class Extents(Lifetimes):
-    """Whole segments, and the pieces of expandable ones."""
+    """The lifetimes of whole segments, and of the pieces of expandable ones."""
 
     pool: Ints
     is_small: Ints
@@ -65,6 +67,8 @@ class Extents(Lifetimes):
 
 
 class _Pairs(NamedTuple):
+    """The entries that begin lifetimes, each with the entry that ends it."""
+
     opening: Ints
     """Rows of the events, or `ABSENT` for what began before them."""
     closing: Ints

@@ -64,6 +64,8 @@ def label_of(frame: Frame, cells: Mapping[str, str]) -> str:
 
 
 class Site(NamedTuple):
+    """The line of code under which an allocation is counted."""
+
     label: str
     frame: Frame | None
 

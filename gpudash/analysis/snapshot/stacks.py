@@ -20,7 +20,10 @@ _POINTER_BYTES = np.dtype(object).itemsize
 
 
 class StackCatalogue:
-    """It goes by the identity of frames, which torch shares between stacks, so its inputs must outlive it."""
+    """Numbers the distinct frames and stacks.
+
+    It goes by the identity of frames, which torch shares between stacks, so its inputs must outlive it.
+    """
 
     def __init__(self) -> None:
         self._frames: dict[Frame, int] = {}

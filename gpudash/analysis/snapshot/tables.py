@@ -17,7 +17,10 @@ ABSENT = -1
 
 
 class Action(enum.IntEnum):
-    """Torch's names, in upper case. Those that a later torch adds are numbered on from here."""
+    """What a trace entry records.
+
+    Torch's names, in upper case. Those that a later torch adds are numbered on from here.
+    """
 
     ALLOC = 0
     FREE_REQUESTED = enum.auto()
@@ -33,6 +36,8 @@ class Action(enum.IntEnum):
 
 
 class State(enum.IntEnum):
+    """Whether a block is allocated, waiting to be freed or free."""
+
     INACTIVE = 0
     ACTIVE_ALLOCATED = enum.auto()
     ACTIVE_PENDING_FREE = enum.auto()
@@ -54,6 +59,8 @@ class Columns:
 
 @dataclass(frozen=True)
 class Segments(Columns):
+    """The memory that the allocator has taken from the driver, as columns."""
+
     device: Ints
     address: Ints
     size: Ints
@@ -67,6 +74,8 @@ class Segments(Columns):
 
 @dataclass(frozen=True)
 class Blocks(Columns):
+    """The blocks of all segments, as columns."""
+
     segment: Ints
     address: Ints
     size: Ints
@@ -77,6 +86,8 @@ class Blocks(Columns):
 
 @dataclass(frozen=True)
 class Entries(Columns):
+    """One device's trace, as columns."""
+
     action: Ints
     address: Ints
     """For an OOM, the bytes that the device had free."""
@@ -93,6 +104,8 @@ class Entries(Columns):
 
 
 class Annotation(NamedTuple):
+    """The start or the end of a named stretch, such as an optimizer step."""
+
     name: str
     stage: str
     device: int
@@ -101,6 +114,8 @@ class Annotation(NamedTuple):
 
 @dataclass(frozen=True)
 class Tables:
+    """A whole snapshot as columns, which can be packed into bytes."""
+
     segments: Segments
     """Of every device, by device and address."""
     blocks: Blocks

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 
 from gpudash.analysis import oom
-from gpudash.analysis.breakdown import Driver, Usage
+from gpudash.analysis.breakdown import DriverFigures, Usage
 from gpudash.analysis.snapshot.device_analysis import DeviceAnalysis
 from gpudash.analysis.snapshot.device_history import MICROSECONDS
 from gpudash.analysis.snapshot.layout import DEFAULT_POOL, Layout
@@ -73,7 +73,7 @@ def _failure(found: DeviceAnalysis, row: int) -> oom.Failure:
         device=found.history.device,
         requested=int(entries.size[row]),
         usage=usage_at(found, row + 1),
-        driver=Driver(_NOT_IN_FILE, _NOT_IN_FILE if free == ABSENT else free, _NOT_IN_FILE, _NOT_IN_FILE),
+        driver=DriverFigures(_NOT_IN_FILE, _NOT_IN_FILE if free == ABSENT else free, _NOT_IN_FILE, _NOT_IN_FILE),
         limit=None,
         circumstances=oom.Circumstances(bool(is_expandable)),
         line=None if stack == NO_STACK else found.label(stack),

@@ -11,6 +11,8 @@ _BARE_LIST = re.compile(rb'\s*\[.{0,4096}?"ph"\s*:', re.DOTALL)
 
 
 class Args(msgspec.Struct, gc=False):
+    """The fields of an event's `args` that we use."""
+
     device: Any = None
     stream: Any = None
     correlation: Any = None
@@ -21,7 +23,9 @@ class Args(msgspec.Struct, gc=False):
 NO_ARGS = Args()
 
 
-class Event(msgspec.Struct, gc=False):
+class ChromeEvent(msgspec.Struct, gc=False):
+    """One event, under the Chrome format's own field names."""
+
     ph: str | None = None
     cat: str | None = None
     name: str | None = None
@@ -33,7 +37,9 @@ class Event(msgspec.Struct, gc=False):
 
 
 class ChromeTrace(msgspec.Struct):
-    events: list[Event | None] = msgspec.field(name="traceEvents")
+    """A trace file's events and its list of GPUs."""
+
+    events: list[ChromeEvent | None] = msgspec.field(name="traceEvents")
     device_properties: Any = msgspec.field(default=None, name="deviceProperties")
 
 
@@ -41,7 +47,7 @@ def from_text(text: bytes) -> ChromeTrace | None:
     """Several times faster than `json`. `None` for anything but a flawless trace, which `from_value` then judges."""
     try:
         if _BARE_LIST.match(text):
-            found = ChromeTrace(msgspec.json.decode(text, type=list[Event | None]))
+            found = ChromeTrace(msgspec.json.decode(text, type=list[ChromeEvent | None]))
             return found if any(event and event.ph for event in found.events) else None
         return msgspec.json.decode(text, type=ChromeTrace) if b'"traceEvents"' in text else None
     except (msgspec.DecodeError, UnicodeDecodeError):

@@ -1,4 +1,4 @@
-"""What the host was doing."""
+"""Finds what the host was doing at each point of a kernel trace."""
 
 import functools
 
@@ -26,6 +26,8 @@ def _with_none(column: Ints) -> Ints:
 
 
 class Host:
+    """Finds which operator or call the host was in, for a launch or for a stretch of time."""
+
     def __init__(self, tables: TraceTables) -> None:
         self._rows, self._names = tables.host, tables.names
 

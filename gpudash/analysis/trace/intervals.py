@@ -8,6 +8,8 @@ from gpudash.analysis.packing import Ints
 
 
 class Intervals(NamedTuple):
+    """Stretches of time that do not overlap, in order."""
+
     start: Ints
     end: Ints
     first: Ints

@@ -1,4 +1,4 @@
-"""What a page needs of a trace: the answers, and as many bars as it can draw. `static/trace/types.d.ts` mirrors it."""
+"""Gives a page a trace's results, and as many bars as it can draw. `static/streams/trace/types.d.ts` mirrors it."""
 
 import functools
 from dataclasses import dataclass
@@ -19,7 +19,10 @@ _MOST_THREADS, _MOST_TABLE_ROWS = 8, 200
 
 @dataclass
 class Bars:
-    """By lane and then by start. One that stands for `count` short ones was busy for only `busy` of its length."""
+    """The bars of a timeline, as columns.
+
+    By lane and then by start. One that stands for `count` short ones was busy for only `busy` of its length.
+    """
 
     lane: Ints
     start: Ints
@@ -50,6 +53,8 @@ class Bars:
 
 
 class TracePageData:
+    """Turns a trace's analysis into the lanes, bars and tables that a page draws."""
+
     def __init__(self, analysis: TraceAnalysis) -> None:
         self.analysis, self._tables = analysis, analysis.tables
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpudash.analysis.packing import Ints
-from gpudash.analysis.trace.chrome import NO_ARGS, ChromeTrace, Event
+from gpudash.analysis.trace.chrome import NO_ARGS, ChromeEvent, ChromeTrace
 from gpudash.analysis.trace.tables import NONE, GpuWork, HostWork, Kind, TraceTables
 from gpudash.model.errors import FileFormatError, briefly
 
@@ -51,7 +51,7 @@ def _ids(values: Iterable[Any]) -> Ints:
     return np.array([each if type(each) is int and 0 <= each < 2**53 else NONE for each in values], np.int64)
 
 
-def _microseconds(events: Sequence[Event]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def _microseconds(events: Sequence[ChromeEvent]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     try:
         starts = np.array([event.ts for event in events], np.float64)
         durations = np.array([event.dur or 0 for event in events], np.float64)
@@ -62,7 +62,7 @@ def _microseconds(events: Sequence[Event]) -> tuple[NDArray[np.float64], NDArray
     return starts, durations.clip(0)  # the profiler gives -1 to an event that outlasts it
 
 
-def _stream_of(event: Event) -> tuple[int, int]:
+def _stream_of(event: ChromeEvent) -> tuple[int, int]:
     args = event.args or NO_ARGS
     device, stream = (
         event.pid if args.device is None else args.device,
@@ -111,13 +111,13 @@ def _gpu_names(properties: object) -> dict[str, str]:
     }
 
 
-def _sorted_out(trace: ChromeTrace) -> tuple[list[Event], list[Event], list[Event]]:
+def _sorted_out(trace: ChromeTrace) -> tuple[list[ChromeEvent], list[ChromeEvent], list[ChromeEvent]]:
     """The GPU's events, the host's, and those that mark the profiler's own window."""
     if len(trace.events) > MAX_EVENTS:
         raise FileFormatError(f"it has {len(trace.events):,} events, and the limit is {MAX_EVENTS:,}")
-    gpu: list[Event] = []
-    host: list[Event] = []
-    places: dict[str | None, list[Event]] = defaultdict(list)
+    gpu: list[ChromeEvent] = []
+    host: list[ChromeEvent] = []
+    places: dict[str | None, list[ChromeEvent]] = defaultdict(list)
     places.update({**dict.fromkeys(_GPU_KINDS, gpu), **dict.fromkeys(_HOST_KINDS, host)})
     for event in trace.events:
         if event and event.ph == "X":

@@ -11,6 +11,8 @@ PER_SECOND = 1e9
 
 
 class Kind(enum.IntEnum):
+    """What a span is, such as a kernel, a copy or an operator."""
+
     KERNEL = 0
     COLLECTIVE = 1
     COPY = 2
@@ -26,6 +28,8 @@ class Kind(enum.IntEnum):
 
 @dataclass
 class Spans:
+    """Stretches of work as columns."""
+
     start: Ints
     end: Ints
     kind: Ints
@@ -35,7 +39,7 @@ class Spans:
 
 @dataclass
 class GpuWork(Spans):
-    """By lane, and then by start."""
+    """The work on GPUs, ordered by lane and then by start."""
 
     launch: Ints
     """The host's row that launched it: the call, or failing that the operator."""
@@ -44,13 +48,15 @@ class GpuWork(Spans):
 
 @dataclass
 class HostWork(Spans):
-    """By thread, and then by start."""
+    """The work on the host, ordered by thread and then by start."""
 
     parent: Ints
 
 
 @dataclass
 class TraceTables:
+    """A whole trace as columns, which can be packed into bytes."""
+
     gpu: GpuWork
     host: HostWork
     names: list[str]

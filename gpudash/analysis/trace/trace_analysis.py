@@ -25,6 +25,8 @@ _NO_CUPTI = (
 
 
 class _Group(NamedTuple):
+    """The rows that share a key, with their total time and the longest of them."""
+
     rows: Ints
     total: int
     longest: int
@@ -49,6 +51,8 @@ def _place(spans: Spans, row: int) -> dict[str, Any]:
 
 
 class TraceAnalysis:
+    """Works out a trace's results, such as its kernels, gaps and waits."""
+
     def __init__(self, tables: TraceTables, name: str) -> None:
         self.tables, self.name, self.host = tables, name, Host(tables)
         self._gpu = tables.gpu

@@ -8,7 +8,7 @@ _TELLING_SHARE = 0.2
 
 
 class Shares(NamedTuple):
-    """Of a GPU's span, but for the last, which is the span's share of the whole trace."""
+    """How a GPU's span was spent, in shares of it. `span` is the span's own share of the whole trace."""
 
     busy: float
     waiting_for_host: float

@@ -15,7 +15,7 @@ class DriverError(Exception):
 
 @dataclass(frozen=True)
 class Card:
-    """A GPU or a MIG slice in NVML's list."""
+    """A GPU or a MIG slice in the driver's list."""
 
     index: int
     handle: Any = field(compare=False)
@@ -28,6 +28,8 @@ class Card:
 
 @dataclass(frozen=True)
 class Inventory:
+    """The machine's GPUs and the driver's versions, or why they are not known."""
+
     cards: tuple[Card, ...] = ()
     driver_version: str | None = None
     cuda_version: str | None = None
@@ -42,11 +44,15 @@ class Inventory:
 
 
 class Prediction(NamedTuple):
+    """The GPUs that torch will see, in its order, and whether that order is a guess."""
+
     cards: list[Card]
     provisional: bool
 
 
 class Location(NamedTuple):
+    """The kind of memory in which an address lies."""
+
     memory_type: int = 0
     """0 if CUDA does not know the address, 1 for host memory, 2 for a device's."""
     is_managed: bool = False

@@ -46,7 +46,7 @@ class Descriptor:
 
 
 class Socket(socket.socket):
-    """Takes over a socket. Closing it never closes what the script has opened under the same number."""
+    """A socket whose closing never closes what the script has opened under the same number."""
 
     def __init__(self, taken: socket.socket) -> None:
         with taken:

@@ -1,4 +1,4 @@
-"""Holds off Python's garbage collector.
+"""Pauses Python's garbage collector.
 
 A snapshot's many short-lived dicts would set off a full collection, which holds the GIL ten times as long as they do.
 It goes by the threshold, so that a `gc.disable()` on another thread meanwhile is not undone.

@@ -20,7 +20,9 @@ _ANSWER_SECONDS = 1.0
 
 
 class PendingCall:
-    """Python runs `PyObject_IsTrue` of this as a pending call. Unlike a ctypes callback, that lets Ctrl-C through.
+    """A function that any thread can queue for the main thread to run.
+
+    Python runs `PyObject_IsTrue` of this as a pending call. Unlike a ctypes callback, that lets Ctrl-C through.
 
     It may come at any point of the main thread's work, so it must not wait for a lock that the thread can hold.
     """
@@ -69,6 +71,8 @@ def ask(question: Callable[[], T]) -> T | None:
 
 
 class _Pause:
+    """Holds the main thread between two bytecodes while another thread works."""
+
     def __init__(self) -> None:
         self.reset()
 

@@ -1,4 +1,4 @@
-"""Devices and pointers. Nothing here starts CUDA."""
+"""Parses and compares devices, and says where a pointer lies. Nothing here starts CUDA."""
 
 import numbers
 import re
@@ -22,9 +22,17 @@ def is_whole_number(value: object) -> bool:
 
 
 def parse_device(device: "str | int | torch.device", index: int | None = None) -> "torch.device":
-    """As `torch.device`, but an index that torch would wrap round, as it does "cuda:256" to 0, is refused.
+    """Makes a `torch.device`, and refuses an index that torch would wrap round, as it does "cuda:256" to 0.
 
-    A bare number is a CUDA index. The device need not exist.
+    Args:
+        device: A name, a `torch.device`, or a number, which is a CUDA index. It need not exist.
+        index: The index, if `device` has none.
+
+    Returns:
+        A `torch.device`.
+
+    Raises:
+        InvalidArgumentError: It is malformed, or its index is above 127.
     """
     torch = torch_access.load()
     if index is not None and not is_whole_number(index):
@@ -49,7 +57,18 @@ def parse_device(device: "str | int | torch.device", index: int | None = None) -
 
 
 def same_device(first: "str | int | torch.device", second: "str | int | torch.device") -> bool:
-    """Unlike `==`, it takes "cuda" for the current GPU (the first, before CUDA starts), and "cpu" for "cpu:0"."""
+    """Compares two devices. Unlike `==`, it takes "cuda" for the current GPU, and "cpu" for "cpu:0".
+
+    Args:
+        first: Anything that `parse_device` takes.
+        second: The same. Before CUDA starts, the current GPU is the first.
+
+    Returns:
+        Whether they are the same device.
+
+    Raises:
+        InvalidArgumentError: One of them is malformed.
+    """
 
     def identity(given: "str | int | torch.device") -> tuple[str, int]:
         device = parse_device(given)
@@ -60,7 +79,18 @@ def same_device(first: "str | int | torch.device", second: "str | int | torch.de
 
 
 def pointer(address: "int | torch.Tensor") -> Pointer:
-    """Where an address, or a tensor's data, lies. Memory that the allocator has cached still counts as the GPU's."""
+    """Says in which memory an address lies. What the allocator has cached still counts as the GPU's.
+
+    Args:
+        address: An address, or a tensor whose data's address is meant.
+
+    Returns:
+        Its kind of memory and its GPU.
+
+    Raises:
+        InvalidArgumentError: It is not an address, or the tensor has no data.
+        UnavailableError: The driver could not place it.
+    """
     torch = torch_access.loaded()
     found: object = address
     if torch and isinstance(address, torch.Tensor):

@@ -1,4 +1,4 @@
-"""The numbers in NVIDIA's libraries' headers. They need neither a GPU nor the library."""
+"""Names the status codes and data types of NVIDIA's libraries. This needs neither a GPU nor the library."""
 
 from typing import TYPE_CHECKING
 
@@ -42,7 +42,18 @@ _CUDNN_TYPES = {
 
 
 def status_name(library: str, code: int) -> str:
-    """`status_name("cublas", 13)` is "CUBLAS_STATUS_EXECUTION_FAILED". Also for "cusparse" and "cusolver"."""
+    """Names a status code of one of NVIDIA's libraries.
+
+    Args:
+        library: "cublas", "cusparse" or "cusolver".
+        code: The number that it returned.
+
+    Returns:
+        The name, such as "CUBLAS_STATUS_EXECUTION_FAILED" for 13.
+
+    Raises:
+        InvalidArgumentError: There is no such library or code.
+    """
     runs = _RUNS_OF_STATUSES.get(library.lower()) if isinstance(library, str) else None
     if runs is None:
         raise InvalidArgumentError(f"The library is one of {', '.join(_RUNS_OF_STATUSES)}, not {briefly(library)}.")
@@ -55,7 +66,17 @@ def status_name(library: str, code: int) -> str:
 
 
 def cudnn_data_type(dtype: "torch.dtype | str") -> CudnnType:
-    """The type under which torch hands such a tensor to cuDNN."""
+    """Says under which type torch hands a tensor to cuDNN.
+
+    Args:
+        dtype: A torch dtype, or its name.
+
+    Returns:
+        cuDNN's name and code for it, and its size in bytes.
+
+    Raises:
+        InvalidArgumentError: Torch does not give cuDNN that type.
+    """
     if found := _CUDNN_TYPES.get(str(dtype).removeprefix("torch.")):
         return found
     raise InvalidArgumentError(f"torch gives cuDNN only {', '.join(_CUDNN_TYPES)}, not {briefly(dtype)}.")

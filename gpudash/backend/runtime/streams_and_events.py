@@ -55,18 +55,54 @@ def _event(event: object) -> "Event":
 
 
 def current_stream(device: object = None) -> "Stream":
-    """The calling thread's."""
+    """Gives the calling thread's current stream on a GPU.
+
+    Args:
+        device: An index, "cuda:0", a `torch.device`, a UUID or one of `devices()`. By default, the current GPU.
+
+    Returns:
+        A `torch.cuda.Stream`.
+
+    Raises:
+        UnknownDeviceError: There is no such GPU.
+        UnavailableError: CUDA cannot start.
+    """
     with _on(device) as cuda:
         return cuda.current_stream()  # type: ignore[no-any-return]
 
 
 def default_stream(device: object = None) -> "Stream":
+    """Gives a GPU's default stream.
+
+    Args:
+        device: An index, "cuda:0", a `torch.device`, a UUID or one of `devices()`. By default, the current GPU.
+
+    Returns:
+        A `torch.cuda.Stream`.
+
+    Raises:
+        UnknownDeviceError: There is no such GPU.
+        UnavailableError: CUDA cannot start.
+    """
     with _on(device) as cuda:
         return cuda.default_stream()  # type: ignore[no-any-return]
 
 
 def pool_stream(device: object = None, *, priority: int = 0) -> "Stream":
-    """The next of the 32 that torch keeps for a priority. Lower is more urgent, and none is clamped."""
+    """Gives the next of the 32 streams that torch keeps for a priority.
+
+    Args:
+        device: An index, "cuda:0", a `torch.device`, a UUID or one of `devices()`. By default, the current GPU.
+        priority: 0 or less. Lower is more urgent.
+
+    Returns:
+        A `torch.cuda.Stream`.
+
+    Raises:
+        InvalidArgumentError: The GPU has no such priority. Torch would clamp it.
+        UnknownDeviceError: There is no such GPU.
+        UnavailableError: CUDA cannot start.
+    """
     with _on(device) as cuda:
         least, greatest = cuda.Stream.priority_range()
         if not (is_whole_number(priority) and greatest <= priority <= least):
@@ -99,7 +135,20 @@ def device_and_handle(stream: Any, device: object) -> tuple[int, int]:
 
 
 def external_stream(handle: int, device: object = None) -> "Stream":
-    """Another library's `cudaStream_t`, which must outlive every use. 0 is the default stream."""
+    """Wraps another library's stream, which must outlive every use.
+
+    Args:
+        handle: Its `cudaStream_t`. 0 is the default stream.
+        device: An index, "cuda:0", a `torch.device`, a UUID or one of `devices()`. By default, the current GPU.
+
+    Returns:
+        A `torch.cuda.Stream`.
+
+    Raises:
+        InvalidArgumentError: `handle` cannot be the address of a stream.
+        UnknownDeviceError: There is no such GPU.
+        UnavailableError: CUDA cannot start.
+    """
     handle = checked_handle(handle)
     with _on(device) as cuda:
         if not handle:  # torch 2.11 can take 0 for a stream of its pool
@@ -108,7 +157,17 @@ def external_stream(handle: int, device: object = None) -> "Stream":
 
 
 def set_stream(stream: "Stream") -> "Stream":
-    """Makes it current for its GPU on this thread, and gives the one that was. Unlike torch, it keeps the device."""
+    """Makes a stream current for its GPU on this thread. Unlike torch, it does not change the current device.
+
+    Args:
+        stream: One of torch's CUDA streams.
+
+    Returns:
+        The stream that was current there.
+
+    Raises:
+        InvalidArgumentError: `stream` is not a CUDA stream.
+    """
     chosen = _given(stream)
     with _on(chosen.device) as cuda:
         before = cuda.current_stream()
@@ -117,7 +176,17 @@ def set_stream(stream: "Stream") -> "Stream":
 
 
 def capture_status(stream: "Stream | None" = None) -> CaptureStatus:
-    """Whether a CUDA graph is being captured on it. Asking about the current stream starts nothing."""
+    """Says whether a CUDA graph is being captured on a stream. Asking about the current stream starts nothing.
+
+    Args:
+        stream: One of torch's CUDA streams. By default, the current one.
+
+    Returns:
+        "none", "active" or "invalidated".
+
+    Raises:
+        InvalidArgumentError: `stream` is not a CUDA stream.
+    """
     if stream is None and not (
         torch_access.cuda_started() and torch_access.has_context(torch_access.load().cuda.current_device())
     ):
@@ -138,33 +207,81 @@ def _sparing_captures(stream: "Stream | None", verb: str) -> Iterator["Stream"]:
 
 
 def query_stream(stream: "Stream | None" = None) -> bool:
-    """Whether all its work is done. It never ruins a graph capture."""
+    """Asks whether a stream has finished, without waiting. It never ruins a graph capture.
+
+    Args:
+        stream: One of torch's CUDA streams. By default, the current one.
+
+    Returns:
+        Whether all its work is done.
+
+    Raises:
+        InvalidArgumentError: `stream` is not a CUDA stream.
+        UnavailableError: A CUDA graph is being captured on this stream.
+    """
     with _sparing_captures(stream, "query") as chosen:
         return bool(chosen.query())
 
 
 def synchronize_stream(stream: "Stream | None" = None) -> None:
-    """Waits for its work. It never ruins a graph capture."""
+    """Waits for a stream's work. It never ruins a graph capture.
+
+    Args:
+        stream: One of torch's CUDA streams. By default, the current one.
+
+    Raises:
+        InvalidArgumentError: `stream` is not a CUDA stream.
+        UnavailableError: A CUDA graph is being captured on this stream.
+    """
     with _sparing_captures(stream, "wait for") as chosen:
         chosen.synchronize()
 
 
 def record_event(stream: "Stream | None" = None) -> "Event":
-    """A new event, with timing, that completes once the work now on the stream has."""
+    """Records a new event, with timing, that completes once the work now on a stream has.
+
+    Args:
+        stream: One of torch's CUDA streams. By default, the current one.
+
+    Returns:
+        A `torch.cuda.Event`.
+
+    Raises:
+        InvalidArgumentError: `stream` is not a CUDA stream.
+    """
     chosen = _given(stream)
     with _on(chosen.device) as cuda:
         return chosen.record_event(cuda.Event(enable_timing=True))  # type: ignore[no-any-return]
 
 
 def wait_event(event: "Event", stream: "Stream | None" = None) -> None:
-    """Makes later work on the stream wait for it. Torch ignores an event that was never recorded; this refuses it."""
+    """Makes later work on a stream wait for an event.
+
+    Args:
+        event: A `torch.cuda.Event`.
+        stream: One of torch's CUDA streams. By default, the current one.
+
+    Raises:
+        InvalidArgumentError: The event was never recorded, which torch would ignore.
+    """
     recorded, chosen = _event(event), _given(stream)
     with _on(chosen.device):
         chosen.wait_event(recorded)
 
 
 def elapsed_seconds(start: "Event", end: "Event") -> float:
-    """Waits for both."""
+    """Measures the GPU's time between two events. It waits for both.
+
+    Args:
+        start: The earlier event.
+        end: The later event.
+
+    Returns:
+        The time in seconds.
+
+    Raises:
+        InvalidArgumentError: An event was never recorded or has no timing, or the two are on different GPUs.
+    """
     first, last = _event(start), _event(end)
     if first.device != last.device:
         raise InvalidArgumentError(f"Events on {first.device} and {last.device} have no clock in common.")

@@ -9,7 +9,7 @@ from typing import ClassVar
 from gpudash.backend.drivers.selected import driver
 from gpudash.backend.python import garbage_collection
 from gpudash.backend.torch import features, memory, torch_access
-from gpudash.backend.torch.allocation_history import allocation_history
+from gpudash.backend.torch.allocation_history import HISTORY_IS_ON, allocation_history
 from gpudash.model import clock
 from gpudash.model.errors import first_line
 from gpudash.model.settings import Value
@@ -37,6 +37,8 @@ _SHARE_OF_A_CORE, _SHORTEST_PERIOD_SECONDS = 0.0005, 2.0
 
 
 class _LastRead:
+    """The allocator's options as they were last read from torch."""
+
     values: ClassVar[dict[str, Value | None]] = {}
     text = ""
     fresh_until = 0.0
@@ -138,7 +140,7 @@ def expandable_risk() -> str | None:
 
 def stale_note() -> str | None:
     if allocation_history.why_no_polling():
-        return "As last read: torch's memory history is on, and every reading would add an entry to it."
+        return f"As last read: {HISTORY_IS_ON}."
     return None
 
 

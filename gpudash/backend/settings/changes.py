@@ -22,6 +22,8 @@ Step = tuple[SettingChange, ...]
 
 
 class Undoable(NamedTuple):
+    """Changes that were made together, and the function that takes them back."""
+
     step: Step
     restore: Restore
 

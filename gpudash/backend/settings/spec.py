@@ -14,7 +14,10 @@ Restore = Callable[[], None]
 
 
 class Access(NamedTuple):
-    """`read` and `write` take the torch module. `read` gives `None` if this build lacks the setting."""
+    """How a setting is read, written and put as code.
+
+    `read` and `write` take the torch module. `read` gives `None` if this build lacks the setting.
+    """
 
     read: Callable[[ModuleType], Value | None]
     write: Callable[[ModuleType, Any], object]
@@ -25,12 +28,17 @@ class Access(NamedTuple):
 
 
 class Domain(NamedTuple):
+    """The values that a setting without choices accepts."""
+
     description: str
     accepts: Callable[[Any], bool]
 
 
 class Latched(NamedTuple):
-    """Torch reads this variable once, in the getter, so polling would make the user's later `os.environ` line void."""
+    """An environment variable that stands in for a setting while it is only watched.
+
+    Torch reads this variable once, in the getter, so polling would make the user's later `os.environ` line void.
+    """
 
     variable: str
     expected: Callable[[], Value]
@@ -41,6 +49,8 @@ WHOLE_NUMBERS = Domain(f"a whole number from 0 to {2**31 - 1}", lambda number: 0
 
 @dataclass(frozen=True, kw_only=True)
 class Spec:
+    """One row of the table of settings."""
+
     key: str
     group: str
     label: str

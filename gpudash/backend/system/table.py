@@ -15,6 +15,8 @@ from gpudash.model.version import __version__
 
 
 class Needs(enum.Enum):
+    """What must be true before a fact can be read."""
+
     NOTHING = enum.auto()
     TORCH = enum.auto()
     CUDA_BUILD = enum.auto()
@@ -24,6 +26,8 @@ class Needs(enum.Enum):
 
 
 class FactSpec(NamedTuple):
+    """One row of the table of facts."""
+
     key: str
     label: str
     read: Callable[..., Any]
@@ -33,6 +37,8 @@ class FactSpec(NamedTuple):
 
 
 class SectionSpec(NamedTuple):
+    """The rows that are shown under one title."""
+
     title: str
     facts: tuple[FactSpec, ...]
     note: str | None = None

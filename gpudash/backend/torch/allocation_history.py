@@ -11,6 +11,7 @@ from gpudash.model.errors import InvalidArgumentError, UnavailableError, briefly
 from gpudash.model.snapshot import HistoryStatus
 from gpudash.model.units import format_bytes
 
+HISTORY_IS_ON = "torch's memory history is on, and every reading would add an entry to it"
 DEFAULT_ENTRIES = 100_000
 MAX_ENTRIES = 10_000_000
 _BYTES_PER_ENTRY, _SNAPSHOT_SECONDS_PER_ENTRY = 840, 8e-6  # measured with stacks of 35 frames
@@ -34,7 +35,10 @@ def check_entries(entries: object) -> int:
 
 
 class AllocationHistory:
-    """It records while anything holds it. The first holder sets the bound, since resizing scrambles the entries."""
+    """Torch's memory history, shared between all who ask gpudash for it.
+
+    It records while anything holds it. The first holder sets the bound, since resizing scrambles the entries.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.RLock()

@@ -13,7 +13,10 @@ _Method = Callable[..., Any]
 
 
 class CaptureGate:
-    """Wraps torch's `capture_begin` and `capture_end`. Beginning waits only for a sweep in progress."""
+    """A lock that also knows whether a CUDA graph is being captured.
+
+    Wraps torch's `capture_begin` and `capture_end`. Beginning waits only for a sweep in progress.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.RLock()

@@ -12,6 +12,8 @@ OLDEST_TORCH = (2, 6)
 
 @dataclass(frozen=True)
 class Feature:
+    """Something that only a newer torch has."""
+
     since: str
     """The first release of torch that has it."""
     probe: Callable[[ModuleType], object]

@@ -1,4 +1,4 @@
-"""Runs a function of the user's, on their thread, and measures one call of it."""
+"""Measures the time and the peak memory of one call of the user's function, for `gpudash.compare`."""
 
 import contextlib
 import itertools

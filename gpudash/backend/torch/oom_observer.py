@@ -11,6 +11,8 @@ from gpudash.model import forks
 
 
 class Listener(Protocol):
+    """Whoever is told of failed allocations."""
+
     def allocation_failed(self, index: int, size: int, limit: int, free: int) -> None:
         """Takes the device, the bytes asked for, those allowed, and those that the driver had free."""
 
@@ -22,7 +24,10 @@ def is_allocators_message(text: str) -> bool:
 
 
 class _Observer:
-    """Torch cannot detach an observer, so there is one for the process, and it is inert without a listener."""
+    """Passes torch's OOMs on to a listener.
+
+    Torch cannot detach an observer, so there is one for the process, and it is inert without a listener.
+    """
 
     def __init__(self) -> None:
         self.listener: Listener | None = None

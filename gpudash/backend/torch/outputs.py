@@ -1,4 +1,4 @@
-"""Compares the numbers that two calls returned."""
+"""Compares the tensors and numbers that two calls of a function returned, for `gpudash.compare`."""
 
 import dataclasses
 import numbers
@@ -11,6 +11,8 @@ _DEEPEST = 20
 
 
 class Difference(NamedTuple):
+    """The largest difference between two results, and the same relative to the baseline."""
+
     absolute: float
     relative: float | None
 

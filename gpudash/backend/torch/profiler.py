@@ -12,6 +12,7 @@ from typing import ClassVar
 
 from gpudash.backend.torch import streams, torch_access
 from gpudash.backend.torch.capture_gate import gate
+from gpudash.model import forks
 from gpudash.model.errors import UnavailableError, first_line, warnings_ignored
 from gpudash.model.trace import Captured
 
@@ -22,6 +23,12 @@ COST = (
 )
 
 _starting = threading.Lock()
+
+
+@forks.in_child
+def _new_lock() -> None:
+    global _starting  # noqa: PLW0603
+    _starting = threading.Lock()
 
 
 def is_graph_being_captured() -> bool:
@@ -37,7 +44,7 @@ def check_free() -> None:
 
 
 class Profiler:
-    """It starts at once. Call `stop` on the same thread."""
+    """One run of `torch.profiler`. It starts at once, and must be stopped on the same thread."""
 
     last: ClassVar[Captured | None] = None
     """The process's latest."""

@@ -8,7 +8,7 @@ from gpudash.backend import devices
 from gpudash.backend.drivers.selected import driver
 from gpudash.backend.python import garbage_collection
 from gpudash.backend.torch import memory, torch_access
-from gpudash.backend.torch.allocation_history import allocation_history
+from gpudash.backend.torch.allocation_history import HISTORY_IS_ON, allocation_history
 from gpudash.model import clock, threads
 from gpudash.model.gpu import Device, Stream
 from gpudash.model.result import Results
@@ -21,10 +21,11 @@ _PROBE_SECONDS = 30.0
 
 ON_ROCM = "streams are sampled through NVIDIA's driver, and this torch is built for ROCm"
 _FOREIGN = "not one of torch's streams, so it may be destroyed"
-HISTORY_IS_ON = "torch's memory history is on, and every reading would add an entry to it"
 
 
 class Identity(NamedTuple):
+    """The name and the priority of one of torch's streams."""
+
     name: str
     priority: int
 
@@ -82,6 +83,8 @@ def is_any_capturing() -> bool:
 
 
 class Owned(NamedTuple):
+    """The memory that one stream owns."""
+
     allocated_bytes: int = 0
     reserved_bytes: int = 0
     spare_bytes: int = 0

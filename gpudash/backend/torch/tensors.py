@@ -11,7 +11,9 @@ from gpudash.backend.torch import features, torch_access
 _SAVED_PREFIX = "_raw_saved_"  # `_saved_` would unpack: it calls the user's hook, or reruns a checkpointed forward
 
 
-class Kind(enum.Enum):
+class ObjectKind(enum.Enum):
+    """The kinds of torch object that can hold GPU memory."""
+
     TENSOR = enum.auto()
     PARAMETER = enum.auto()
     STORAGE = enum.auto()
@@ -23,7 +25,7 @@ class Kind(enum.Enum):
 
 
 class Extent(NamedTuple):
-    """Of a storage on a GPU."""
+    """The address and the size of a storage on a GPU."""
 
     address: int
     size: int
@@ -40,26 +42,26 @@ def namespace_of(cls: type) -> Any:
     return type.__dict__["__dict__"].__get__(cls)
 
 
-class Reader:
-    """For one device, and for use inside `quietly()`."""
+class TensorReader:
+    """Finds what torch's objects hold on one GPU. Use it inside `quietly()`."""
 
     def __init__(self, index: int) -> None:
         torch = self._torch = torch_access.load()
         self._index, self._base = index, torch._C.TensorBase
         self._bases = [
-            (torch.nn.Parameter, Kind.PARAMETER),
-            (self._base, Kind.TENSOR),
-            (torch._C.StorageBase, Kind.STORAGE),
-            (torch._C._FunctionBase, Kind.NODE),
-            (torch.nn.Module, Kind.MODULE),
-            (torch.optim.Optimizer, Kind.OPTIMIZER),
-            *((graph, Kind.GRAPH) for graph in torch_access.graph_classes()),
+            (torch.nn.Parameter, ObjectKind.PARAMETER),
+            (self._base, ObjectKind.TENSOR),
+            (torch._C.StorageBase, ObjectKind.STORAGE),
+            (torch._C._FunctionBase, ObjectKind.NODE),
+            (torch.nn.Module, ObjectKind.MODULE),
+            (torch.optim.Optimizer, ObjectKind.OPTIMIZER),
+            *((graph, ObjectKind.GRAPH) for graph in torch_access.graph_classes()),
         ]
         if checkpoint := sys.modules.get("torch.utils.checkpoint"):
-            self._bases.append((checkpoint._CheckpointFrame, Kind.CHECKPOINT))
+            self._bases.append((checkpoint._CheckpointFrame, ObjectKind.CHECKPOINT))
         # Without it, the only way to a saved tensor is to unpack it.
         self._sees_saved = not torch_access.lacks(features.SAVED_TENSOR_DATA)
-        self._kinds: dict[int, Kind | None] = {}
+        self._kinds: dict[int, ObjectKind | None] = {}
         self._saved_names: dict[int, list[str]] = {}
 
     @contextlib.contextmanager
@@ -68,11 +70,11 @@ class Reader:
         with self._torch._C.DisableTorchFunction(), self._torch._C._DisableTorchDispatch():
             yield
 
-    def kind_of(self, cls: type) -> Kind | None:
+    def kind_of(self, cls: type) -> ObjectKind | None:
         if id(cls) not in self._kinds:
             is_native_node = type(cls) is type and {"next_functions", "_sequence_nr"} <= namespace_of(cls).keys()
             kinds = (kind for base, kind in self._bases if derives(cls, base))
-            self._kinds[id(cls)] = next(kinds, Kind.NODE if is_native_node and _is_native(cls) else None)
+            self._kinds[id(cls)] = next(kinds, ObjectKind.NODE if is_native_node and _is_native(cls) else None)
         return self._kinds[id(cls)]
 
     def _get(self, tensor: Any, name: str) -> Any:

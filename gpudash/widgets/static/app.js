@@ -1,24 +1,24 @@
 // Puts a dashboard together: one store and link for the widget, and a view for each place where it is displayed.
 
-import { cards } from "./cards.js";
-import { demo } from "./demo.js";
-import { make } from "./dom.js";
-import { header } from "./header.js";
-import { jobs } from "./jobs.js";
-import { Link } from "./link.js";
-import { oomBanner } from "./oom.js";
-import { unpackColumns } from "./packing.js";
-import { explorer } from "./snapshot/explorer.js";
-import { Scene } from "./snapshot/scene.js";
-import { snapshots } from "./snapshot/snapshots.js";
-import { Store } from "./store.js";
-import { Surface } from "./surface.js";
-import { needsDevice, tabs } from "./tabs.js";
-import { traceView } from "./trace/trace_view.js";
-import { traces } from "./trace/traces.js";
-import { View } from "./view.js";
+import { cards } from "./frame/cards.js";
+import { demo } from "./frame/demo.js";
+import { make } from "./core/dom.js";
+import { header } from "./frame/header.js";
+import { jobs } from "./frame/jobs.js";
+import { Link } from "./core/link.js";
+import { oomBanner } from "./frame/oom_banner.js";
+import { unpackColumns } from "./core/packing.js";
+import { explorer } from "./memory/snapshot/explorer.js";
+import { SnapshotData } from "./memory/snapshot/snapshot_data.js";
+import { snapshots } from "./memory/snapshot/snapshots.js";
+import { Store } from "./core/store.js";
+import { PageRoot } from "./core/page_root.js";
+import { needsDevice, tabs } from "./frame/tabs.js";
+import { traceView } from "./streams/trace/trace_view.js";
+import { traces } from "./streams/trace/traces.js";
+import { View } from "./core/view.js";
 
-/** @import {Assets, Context, Inbox, Model, Panel} from "./types" */
+/** @import {Assets, Context, Inbox, Model, Panel} from "./core/types" */
 
 /**
  * Tells whether anyone can see an element. Returns a function that stops watching.
@@ -47,9 +47,9 @@ function watchVisibility(element, report) {
  */
 function mount(host, shared) {
   const { assets, options, store, link } = shared;
-  const surface = new Surface();
-  surface.isSeen = false;
-  const context = { ...shared, view: new View(store, surface.redraw) };
+  const page = new PageRoot();
+  page.isSeen = false;
+  const context = { ...shared, view: new View(store, page.redraw) };
   const showsGpus = options.panels.some(needsDevice);
   const alone = { snapshot: snapshots, trace: traces }[options.panels[0]];
   const builders = alone ? [alone] : [header, oomBanner, jobs, demo, ...(showsGpus ? [cards] : []), tabs];
@@ -57,23 +57,23 @@ function mount(host, shared) {
   const sections = builders.map((build) => build(context));
   const elements = sections.map(({ element }) => element);
   const withCharts = showsGpus ? sections.at(-1) : null;
-  surface.open(host, assets, elements, () => {
+  page.open(host, assets, elements, () => {
     if (withCharts) withCharts.element.hidden = !assets.Plotly;
     for (const section of sections) if (assets.Plotly || section !== withCharts) section.draw(context.view.device);
   });
-  assets.plotlyLoaded.then(surface.redraw, (error) => host.append(`The charts could not start: ${error}`));
-  link.listeners.add(surface.redrawIfSeen);
-  const unwatch = watchVisibility(surface.root, (seen) => {
-    surface.isSeen = seen;
-    link.setSeen(surface, seen);
-    surface.redrawIfSeen();
+  assets.plotlyLoaded.then(page.redraw, (error) => host.append(`The charts could not start: ${error}`));
+  link.listeners.add(page.redrawIfSeen);
+  const unwatch = watchVisibility(page.root, (seen) => {
+    page.isSeen = seen;
+    link.setSeen(page, seen);
+    page.redrawIfSeen();
   });
 
   return () => {
     unwatch();
-    link.listeners.delete(surface.redrawIfSeen);
+    link.listeners.delete(page.redrawIfSeen);
     if (!link.listeners.size) link.leave();
-    surface.close();
+    page.close();
     for (const section of sections) section.close?.();
   };
 }
@@ -100,7 +100,7 @@ export function connect(model, inbox, assets) {
  * @param {Uint8Array} packed
  */
 export async function mountOffline(host, assets, kind, packed) {
-  const surface = new Surface();
+  const page = new PageRoot();
   /**
    * @param {string} name
    * @param {{element: HTMLElement, draw: () => void}} inner
@@ -112,14 +112,14 @@ export async function mountOffline(host, assets, kind, packed) {
       make("h2", {}, "gpudash"),
       make("span", { class: "gd-origin" }, name),
     );
-    surface.open(host, assets, [title, element], draw);
+    page.open(host, assets, [title, element], draw);
   };
   if (kind === "trace") {
-    const scene = await unpackColumns(packed);
-    open(scene.name, traceView(assets, scene, surface.redraw));
+    const trace = await unpackColumns(packed);
+    open(trace.name, traceView(assets, trace, page.redraw));
   } else {
-    const [scene, inner] = [await Scene.from(packed), explorer(assets, surface.redraw)];
-    inner.show(scene);
-    open(scene.data.name, inner);
+    const [snapshot, inner] = [await SnapshotData.from(packed), explorer(assets, page.redraw)];
+    inner.show(snapshot);
+    open(snapshot.data.name, inner);
   }
 }

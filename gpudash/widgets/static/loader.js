@@ -1,4 +1,4 @@
-// The only script that every dashboard carries. It unpacks the rest, once per page.
+// The only script that every dashboard carries. It unpacks the bundle of the rest, once per page.
 
 const host = /** @type {any} */ (window);
 /** @type {Map<string, {app: Promise<any>, provide: (packed: DataView) => void, provided: boolean}>} */
@@ -27,19 +27,9 @@ async function importPlotly(source) {
 
 /** @param {DataView | Uint8Array} packed */
 async function start(packed) {
-  const { plotly, modules, css, ...assets } = await unpack(packed);
+  const { plotly, script, css, ...assets } = await unpack(packed);
   document.head.append(Object.assign(document.createElement("style"), { textContent: css }));
-  /** @type {Record<string, string>} */
-  const urls = {};
-  /** @param {string} name @returns {string} */
-  const link = (name) =>
-    (urls[name] ??= urlOf(
-      modules[name].replace(
-        /from "[./\w]*\/(\w+\.js)";/g,
-        (/** @type {string[]} */ ...match) => `from "${link(match[1])}";`,
-      ),
-    ));
-  const app = import(link("app.js"));
+  const app = import(urlOf(script));
   // Plotly takes over a second to start, so what needs no chart is shown first.
   assets.plotlyLoaded = importPlotly(plotly).then((Plotly) => void (assets.Plotly = Plotly));
   return { ...(await app), assets: Object.assign(assets, { unpack }) };
@@ -72,7 +62,7 @@ function loadOf(id) {
 /**
  * If the page is busy for 2 s while a widget starts, as it can be with Plotly, anywidget drops every message to that
  * widget from then on. This hands them straight to Jupyter's own handler, and fetches the state that was missed.
- * @param {import("./types").Model} model
+ * @param {import("./core/types").Model} model
  */
 async function hearAfterSlowStart(model) {
   const widget = await model.widget_manager?.get_model(model.get("_options").modelId);
@@ -92,12 +82,12 @@ export default () => {
   let load;
   return {
     // It awaits nothing: anywidget gives up on a slow start.
-    /** @param {{model: import("./types").Model}} context */
+    /** @param {{model: import("./core/types").Model}} context */
     initialize({ model }) {
       load = loadOf(model.get("_options").assetsId);
       /** @param {DataView} packed */
       const offer = (packed) => packed?.byteLength && ((load.provided = true), load.provide(packed));
-      /** @type {import("./types").Inbox} */
+      /** @type {import("./core/types").Inbox} */
       const inbox = { early: [[{}, [model.get("_backlog")]]], deliver: (...message) => inbox.early.push(message) };
       offer(model.get("_assets"));
       model.on("msg:custom", (content, buffers) =>
@@ -107,7 +97,7 @@ export default () => {
       session = load.app.then((app) => app.connect(model, inbox, app.assets));
       return () => session.then((opened) => opened.close());
     },
-    /** @param {{model: import("./types").Model, el: HTMLElement}} context */
+    /** @param {{model: import("./core/types").Model, el: HTMLElement}} context */
     render({ model, el }) {
       el.textContent = "gpudash is waiting for the kernel. If the kernel has been restarted, run this cell again.";
       const ask = () => load.provided || model.send({ do: "assets" });

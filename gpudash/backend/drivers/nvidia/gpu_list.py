@@ -75,6 +75,8 @@ def _versions() -> tuple[str | None, str | None]:
 
 
 class _Scanner:
+    """Keeps the list of GPUs, and renews it in the background."""
+
     def __init__(self) -> None:
         self._worker = Worker("gpudash-nvml", self._scan)
         self._initialized = False

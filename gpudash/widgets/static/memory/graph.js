@@ -1,0 +1,77 @@
+// The allocator over time, against the driver's figure.
+
+import { Chart } from "../core/chart.js";
+import { make, setText } from "../core/dom.js";
+import { sentence } from "../core/format.js";
+import { spanTable } from "../core/spans.js";
+import { Table } from "../core/table.js";
+
+/** @import {Context, Panel} from "../core/types" */
+
+const LEVELS = { Requested: "requested", Allocated: "allocated", Active: "active", Reserved: "reserved" };
+const POOLS = { "Small (up to 1 MiB)": "small_pool", Large: "large_pool" };
+const COUNTERS = {
+  "Out of memory": "oom_count",
+  "Retries after freeing the cache": "retry_count",
+  "cudaMalloc calls": "cuda_malloc_count",
+  "cudaFree calls": "cuda_free_count",
+  "Pinned host memory": "pinned_host_bytes",
+  Backend: "backend",
+};
+const CAPTION =
+  "Sampled up to 10 times a second. A spike in between shows if it raises torch's peak counter; others can be missed.";
+
+/**
+ * @param {Context} context
+ * @returns {Panel}
+ */
+export function memoryGraph(context) {
+  const chart = new Chart(context, "memory");
+  const levels = new Table("Allocator", ["", "Now", "Peak"]);
+  const pools = new Table("Pools", ["", "Allocated", "Reserved"]);
+  const counters = new Table("Counters");
+  const spans = spanTable(context.store);
+  const empty = make("p", { class: "gd-empty" });
+  const change = () => {
+    chart.hiddenSeries = new Set(toCapacity.checked ? [] : ["total_bytes"]);
+    context.view.redraw();
+  };
+  const toCapacity = make("input", { type: "checkbox", checked: "", change });
+  const scale = make("label", {}, toCapacity, "Scale to capacity");
+  const caption = make("div", { class: "gd-caption" }, make("span", {}, CAPTION), scale);
+  const tables = make("div", { class: "gd-columns" }, levels.element, pools.element, counters.element);
+  return {
+    element: make(
+      "div",
+      {},
+      chart.element,
+      caption,
+      empty,
+      make("div", { class: "gd-stacked" }, tables, spans.element),
+    ),
+    draw(device) {
+      if (!device) return;
+      chart.draw(device);
+      spans.draw(device, context.view.range);
+      const stats = context.view.part(`memory/${device.key}`);
+      const whyEmpty = stats?.missing?.allocated_bytes;
+      const advice = device.index === null ? "" : " They appear with the first tensor on this GPU.";
+      setText(empty, whyEmpty && `${sentence(`no allocator figures: ${whyEmpty}`)}${advice}`);
+      tables.hidden = Boolean(whyEmpty);
+      /**
+       * @param {Record<string, string>} names
+       * @param {(name: string) => string[]} fieldsOf
+       * @returns {import("../core/table.js").Entry[][]}
+       */
+      const rows = (names, fieldsOf) =>
+        Object.entries(names).map(([label, name]) => [
+          label,
+          ...fieldsOf(name).map((field) => /** @type {[any, string]} */ ([stats, field])),
+        ]);
+      levels.draw(rows(LEVELS, (level) => [`${level}_bytes`, `peak_${level}_bytes`]));
+      pools.draw(rows(POOLS, (pool) => [`${pool}_allocated_bytes`, `${pool}_reserved_bytes`]));
+      counters.draw(rows(COUNTERS, (field) => [field]));
+    },
+    close: () => chart.close(),
+  };
+}

@@ -1,0 +1,35 @@
+// The Memory tab: the graph, the breakdown, the live block map, and snapshots. Only the chosen view is drawn.
+
+import { memoryUsage } from "./usage.js";
+import { choice, make } from "../core/dom.js";
+import { memoryGraph } from "./graph.js";
+import { liveBlocks } from "./snapshot/live_blocks.js";
+import { snapshots } from "./snapshot/snapshots.js";
+
+/** @import {Context, Panel} from "../core/types" */
+
+const VIEWS = {
+  Graph: memoryGraph,
+  "Where it went": memoryUsage,
+  "Block map": liveBlocks,
+  "History and snapshots": snapshots,
+};
+
+/**
+ * @param {Context} context
+ * @returns {Panel}
+ */
+export function memory(context) {
+  const panels = new Map(Object.entries(VIEWS).map(([name, build]) => [name, build(context)]));
+  const views = choice("Memory views", [...panels.keys()], context.view.redraw);
+  return {
+    element: make("div", { class: "gd-stacked" }, views.element, ...[...panels.values()].map(({ element }) => element)),
+    draw(device) {
+      if (context.view.memoryRequest)
+        views.press(context.view.memoryRequest === "holders" ? "Where it went" : "History and snapshots");
+      for (const [name, { element }] of panels) element.hidden = name !== views.chosen;
+      panels.get(views.chosen)?.draw(device);
+    },
+    close: () => panels.forEach((panel) => panel.close?.()),
+  };
+}

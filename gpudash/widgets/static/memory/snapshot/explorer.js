@@ -1,0 +1,117 @@
+// Explores one snapshot. It needs no kernel, so the offline page is this alone.
+
+import { button, choice, make, setText, whenChanged } from "../../core/dom.js";
+import { formatBytes, formatField, sentence } from "../../core/format.js";
+import { blockMap } from "./blocks.js";
+import { ExplorerSelection } from "./selection.js";
+import { momentPicker } from "./moment.js";
+import { figureCells } from "../../core/components.js";
+import { stackView } from "./stack.js";
+import { allocations, callSites, growth } from "./tables.js";
+import { Timeline } from "./timeline.js";
+
+/** @import {Assets} from "../../core/types" */
+/** @import {SnapshotData} from "./snapshot_data.js" */
+
+/** @type {Record<string, (selection: ExplorerSelection, host: HTMLElement) => HTMLElement[]>} */
+const VIEWS = { "Call sites": callSites, Allocations: allocations, Blocks: blockMap, "Growth and leaks": growth };
+
+/** @param {ExplorerSelection} selection */
+function summary({ history }) {
+  const found = history.data.summary;
+  const ofHistory = [
+    ["Peak requested", formatField(found, "peak_requested_bytes"), found.missing?.peak_requested_bytes],
+    ["Entries", found.entries.toLocaleString("en")],
+    ["OOMs", String(found.ooms)],
+  ];
+  const atEnd = ["reserved", "allocated"].map((level) => [
+    `${sentence(level).slice(0, -1)} at the end`,
+    formatBytes(found[`${level}_bytes`]),
+  ]);
+  return figureCells(/** @type {[string, string][]} */ ([...atEnd, ...ofHistory]));
+}
+
+/**
+ * @param {Assets} assets
+ * @param {() => void} redraw
+ */
+export function explorer(assets, redraw) {
+  /** @type {ExplorerSelection | null} */
+  let selection = null;
+  /** @type {SnapshotData | null} */
+  let snapshot = null;
+  /** @param {number | null} index */
+  function open(index) {
+    const history = snapshot?.devices.get(index ?? -1) ?? snapshot?.devices.get(snapshot.data.mainDevice ?? -1);
+    selection = snapshot && history ? new ExplorerSelection(snapshot, history, assets, redraw) : null;
+    devices.value = String(history?.data.summary.device);
+    selection?.searchFor(search.value.trim());
+    redraw();
+  }
+  const devices = make("select", { "aria-label": "GPU in the snapshot", change: () => open(Number(devices.value)) });
+  const input = () => selection?.searchFor(search.value.trim());
+  const search = make("input", {
+    type: "search",
+    placeholder: "File or function",
+    "aria-label": "Search stacks",
+    input,
+  });
+  const [timeline, picker, views] = [
+    new Timeline(assets),
+    momentPicker(),
+    choice("Details", Object.keys(VIEWS), redraw),
+  ];
+  const unzoom = button("Whole history", () => selection?.zoomTo(null));
+  const [figures, warnings] = [make("div", { class: "gd-figures" }), make("p", { class: "gd-error", role: "alert" })];
+  const empty = make("p", { class: "gd-empty" });
+  const [details, stack] = [
+    make("div", { class: "gd-details" }),
+    make("aside", { class: "gd-stack", "aria-label": "Stack" }),
+  ];
+  const history = make("div", {}, timeline.element, picker.element);
+  const top = make("div", { class: "gd-spread" }, figures, make("div", { class: "gd-row" }, unzoom, devices, search));
+  const body = make("div", { class: "gd-stacked" }, views.element, make("div", { class: "gd-beside" }, details, stack));
+  const element = make("div", { class: "gd-stacked" }, warnings, top, history, empty, body);
+  const [ifSummary, ifTimeline, ifStack, ifDetails] = Array.from({ length: 4 }, whenChanged);
+  const closeStack = () => {
+    if (selection) selection.chosen = null;
+    redraw();
+  };
+
+  return {
+    element,
+    /**
+     * @param {SnapshotData} shown
+     * @param {number | null} device the one to begin with, if the snapshot has it
+     */
+    show(shown, device = null) {
+      snapshot = shown;
+      devices.replaceChildren(
+        ...[...shown.devices.keys()].map((index) => make("option", { value: `${index}` }, `cuda:${index}`)),
+      );
+      open(device);
+    },
+    draw() {
+      top.hidden = body.hidden = !selection;
+      history.hidden = !selection?.history.hasHistory;
+      setText(warnings, snapshot?.data.warnings.join(" "));
+      const whyNoHistory = selection?.history.data.summary.missing?.peak_at;
+      const noHistory = whyNoHistory && !snapshot?.data.warnings.length && sentence(`no timeline: ${whyNoHistory}`);
+      setText(empty, selection ? noHistory || null : "This snapshot has no segments and no history.");
+      if (!selection || !element.clientWidth) return;
+      const now = selection;
+      unzoom.hidden = !now.zoom;
+      stack.hidden = !now.chosen;
+      const looks = [now, now.moment, now.zoom, now.search, element.closest(".gpudash")?.getAttribute("data-theme")];
+      ifSummary([now], () => figures.replaceChildren(...summary(now)));
+      ifTimeline(
+        [...looks, element.clientWidth],
+        () => now.history.hasHistory && (timeline.draw(now), picker.draw(now)),
+      );
+      ifStack([now.chosen], () => stack.replaceChildren(...stackView(now, closeStack)));
+      const width = views.chosen === "Blocks" && details.clientWidth;
+      ifDetails([...looks, views.chosen, width], () => details.replaceChildren(...VIEWS[views.chosen](now, details)));
+    },
+    close: () => timeline.close(),
+  };
+}

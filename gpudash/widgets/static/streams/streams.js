@@ -1,0 +1,89 @@
+// The Streams tab: one lane per stream, the memory that each owns, and captures of their kernels.
+
+import { Chart } from "../core/chart.js";
+import { button, make, setText } from "../core/dom.js";
+import { sentence } from "../core/format.js";
+import { Table } from "../core/table.js";
+import { traces } from "./trace/traces.js";
+
+/** @import {Context, Panel, Result} from "../core/types" */
+
+const COLUMNS = {
+  Stream: "name",
+  Handle: "handle",
+  Priority: "priority",
+  "Busy, last 5 s": "busy_share",
+  Allocated: "allocated_bytes",
+  Cached: "cached_bytes",
+  Reserved: "reserved_bytes",
+};
+const CAPTION = "Sampled: the stronger the colour, the more samples found work queued. Waiting on an event counts.";
+const FRESH_SECONDS = 3;
+const RENEW_MS = 5000;
+
+/**
+ * @param {Context} context
+ * @returns {Panel}
+ */
+export function streams(context) {
+  const { store, link, view } = context;
+  const chart = new Chart(context, "streams");
+  const table = new Table("Streams", Object.keys(COLUMNS));
+  const [empty, age, status] = [
+    make("p", { class: "gd-empty" }),
+    make("span"),
+    make("p", { role: "status", hidden: "" }),
+  ];
+  let unanswered = 0;
+  /** @param {object} command */
+  const ask = async (command) => {
+    unanswered++;
+    const timer = setTimeout(() => setText(status, "Pending until the cell ends."), 1000);
+    setText(status, await link.request(command));
+    clearTimeout(timer);
+    unanswered--;
+    view.redraw();
+  };
+  const change = () => void ask({ do: "sample_streams", on: sampling.checked });
+  const sampling = make("input", { type: "checkbox", change });
+  const hint = "Turn this off if code outside torch captures CUDA graphs.";
+  const samplingLabel = make("label", { title: hint }, sampling, "Sample streams");
+  const refresh = button("Refresh memory", () => ask({ do: "refresh_streams" }));
+  const caption = make("div", { class: "gd-caption" }, make("span", {}, CAPTION), samplingLabel);
+  const footer = make("div", { class: "gd-row" }, age, refresh);
+  let renewAt = 0;
+  /** Lanes are sampled closely while someone looks. One request at a time, since a busy kernel may not hear. */
+  const noteViewed = async () => {
+    renewAt = Infinity;
+    await link.request({ do: "attend_streams" });
+    renewAt = performance.now() + RENEW_MS;
+  };
+  const kernels = traces(context);
+  kernels.element.classList.add("gd-kernels");
+  return {
+    element: make("div", {}, empty, chart.element, caption, status, table.element, footer, kernels.element),
+    draw(device) {
+      if (!device) return;
+      if (performance.now() >= renewAt && link.accepts("attend_streams")) void noteViewed();
+      kernels.draw(device);
+      /** @type {{items: Result[], note: string | null}} */
+      const { items, note } = view.part(`streams/${device.key}`) ?? { items: [], note: "not read yet" };
+      const lanes = items.filter(({ handle }) => store.rows(`${device.key}/busy_share/${handle}`).length);
+      const whyEmpty = items[0]?.missing?.busy_share ?? note ?? "not read yet";
+      setText(empty, lanes.length ? null : `${sentence(`no lanes: ${whyEmpty}`)} They appear once it runs work here.`);
+      chart.element.hidden = !lanes.length;
+      chart.draw(device, lanes);
+      table.draw(
+        items.map((stream) => Object.values(COLUMNS).map((field) => [stream, field])),
+        note && sentence(note),
+      );
+      const canChange = store.parts.get("origin")?.state === "live" && link.accepts("sample_streams");
+      const isStale = items[0]?.memory_age_seconds > FRESH_SECONDS;
+      setText(age, isStale ? `Memory as of ${items[0].memory_age_seconds.toFixed(0)} s ago.` : null);
+      refresh.hidden = !canChange || !items.length || !(note || isStale);
+      samplingLabel.hidden = !canChange;
+      if (!unanswered) sampling.checked = store.parts.get("stream_sampling") === true;
+    },
+    close: () => chart.close(),
+  };
+}

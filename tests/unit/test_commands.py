@@ -1,0 +1,66 @@
+import typing
+
+import pytest
+
+import gpudash
+from gpudash.commands import messages, table
+from gpudash.commands.handlers import handle
+from gpudash.commands.table import COMMANDS
+from gpudash.model import errors
+
+RELEASED = """
+attend_streams block_map breakdown cancel_capture capture clear_cufft_plans empty_cache export_settings holders
+import_torch oom oom_snapshot open plan_settings record_allocations refresh_streams release sample_streams save_snapshot
+save_trace scene seek set set_many snapshot start_cuda start_demo stop_demo system trace trace_scene trace_window
+undo_settings
+"""
+
+
+def test_every_released_wire_name_is_still_a_command():
+    assert set(RELEASED.split()) <= COMMANDS.keys()
+
+
+@pytest.mark.parametrize("kind", COMMANDS.values(), ids=COMMANDS)
+def test_a_row_has_a_handler_with_its_result_type_or_names_the_source_that_runs_it(kind):
+    if kind in handle.registry:
+        assert typing.get_type_hints(handle.registry[kind])["return"] == (messages.result_type(kind) or type(None))
+    else:
+        assert kind.__doc__.startswith("Has a `"), "add a function to commands/handlers/"
+
+
+@pytest.mark.parametrize(
+    ("message", "words"),
+    [
+        ({"do": "exec"}, "no command 'exec'"),
+        ({"do": ["set"]}, "no command"),
+        ({"do": "sample_streams"}, "missing required field `on`"),
+        ({"do": "sample_streams", "on": "yes"}, r"Expected `bool`, got `str` - at `\$.on`"),
+        ({"do": "release", "what": "everything"}, "everything"),
+    ],
+)
+def test_a_malformed_message_is_refused_with_its_cause(message, words):
+    with pytest.raises(gpudash.InvalidArgumentError, match=words):
+        messages.decode_command(message)
+
+
+def test_a_command_travels_under_its_wire_names_and_what_json_lacks_is_refused():
+    command = table.RecordAllocations(on=True, max_entries=5)
+    assert messages.encode_command(command) == {"do": "record_allocations", "on": True, "max_entries": 5}
+    assert messages.decode_command(messages.encode_command(command) | {"id": 3}) == command
+    with pytest.raises(gpudash.InvalidArgumentError, match="cannot be sent"):
+        messages.encode_command(table.SetSettings(values={"cudnn.benchmark": object()}))
+
+
+@pytest.mark.parametrize("name", [name for name in gpudash.__all__ if name.endswith("Error")])
+def test_an_error_keeps_its_class_and_its_words(name):
+    error = getattr(gpudash, name)("Some words.")
+    arrived = messages.decode_error(messages.encode_error(str(error), error))
+    assert (type(arrived), str(arrived)) == (type(error), "Some words.")
+
+
+def test_replies_of_an_older_job_and_errors_that_are_not_ours_are_understood():
+    assert type(messages.decode_error({"refusal": "No.", "read_only": True})) is errors.ReadOnlyError
+    assert type(messages.decode_error({"refusal": "No.", "error": "SystemExit"})) is errors.UnavailableError
+    assert "older gpudash" in messages.decode_result(table.UndoSettings(), b"").note
+    with pytest.raises(gpudash.FileFormatError, match="cannot be read"):
+        messages.decode_result(table.FindHolders(), b'{"items": [{"name": 3}], "note": null}')
