@@ -32,9 +32,10 @@ def decode_command(message: Message) -> Command[Any]:
     if (kind := _kind_of(message)) is None:
         raise InvalidArgumentError(f"There is no command {briefly(message.get('do'))}.")
     try:
-        return msgspec.convert(message, kind)
+        command: Command[Any] = msgspec.convert(message, kind)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise InvalidArgumentError(f"That is not a well-formed {message['do']} command: {error}.") from None
+    return command
 
 
 def _python_number(value: Any) -> object:

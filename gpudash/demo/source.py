@@ -34,7 +34,7 @@ class DemoWorkloadSource(SourceWrapper):
         self._runner = WorkloadRunner(self._sampler.history)
 
     def update_since(self, cursor: Cursor | None) -> Update:
-        added = map(name_of, (StartDemo, StopDemo))
+        added = name_of(StartDemo), name_of(StopDemo)
         return self.inner.update_since(cursor).with_commands(lambda names: (*names, *added))
 
     def run(self, command: Command[Any]) -> Any:

@@ -69,7 +69,7 @@ before = state()
 ROUNDS_OF_SHOW_AND_CLOSE = """
 import collections, gc, threading, time, tracemalloc, gpudash, torch
 from gpudash.model.threads import running
-from gpudash.backend import nvml
+from gpudash.backend.drivers.nvidia import gpu_list
 from gpudash.widgets.display import open_widgets
 from IPython.display import clear_output
 from torch.optim.optimizer import _global_optimizer_post_hooks
@@ -77,7 +77,7 @@ from torch.optim.optimizer import _global_optimizer_post_hooks
 attach, observers = torch._C._cuda_attach_out_of_memory_observer, []
 torch._C._cuda_attach_out_of_memory_observer = lambda observer: observers.append(observer) or attach(observer)
 kept = torch.ones(8, device="cuda")
-nvml._RESCAN_SECONDS = 1e9  # while a new list of GPUs replaces the old, both are alive
+gpu_list._RESCAN_SECONDS = 1e9  # while a new list of GPUs replaces the old, both are alive
 
 def after_rounds(count):
     for _ in range(count):

@@ -120,7 +120,7 @@ def checked_handle(handle: int) -> int:
 
 def device_and_handle(stream: Any, device: object) -> tuple[int, int]:
     """Takes torch's stream, or with `device` a handle or anything with `__cuda_stream__`. It makes no CUDA call."""
-    torch = torch_access.is_loaded()
+    torch = torch_access.loaded()
     if torch and isinstance(stream, torch.Stream) and stream.device.type == "cuda":
         if device is not None and devices.resolve_for_cuda(device).index != stream.device_index:
             raise InvalidArgumentError(f"That stream is on {stream.device}, not on device={briefly(device)}.")
