@@ -73,7 +73,7 @@ def _no_swallowed_failure(request, failure_log):
     """A failure that gpudash swallows, in any process, fails the test."""
     failures.counts.clear()  # or a repeat of an earlier test's would not be logged
     yield
-    expected = [marker.args[0] for marker in request.node.iter_markers("swallows")]
+    expected = [words for marker in request.node.iter_markers("swallows") for words in marker.args]
     logged = re.split(r"(?m)^(?=gpudash, pid )", failure_log.read())
     if unexpected := [each for each in logged if each and not any(re.search(words, each) for words in expected)]:
         pytest.fail("".join(unexpected), pytrace=False)

@@ -31,6 +31,7 @@ class _FineTimes:
     _hidden: ClassVar[tuple[str, ...]] = ()
 
     def shown_fields(self) -> dict[str, str]:
+        """Gives the fields that a printed table has, with times in the unit that suits each."""
         return {
             name: _shown(name, value) for name, value in vars(self).items() if name not in ("missing", *self._hidden)
         }

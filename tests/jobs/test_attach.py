@@ -138,7 +138,7 @@ def test_after_kill_9_the_history_stays_although_a_worker_lives_on(job, sockets_
         assert any(name.endswith("/allocated_bytes") for name in source.update_since(None).samples)
         with pytest.raises(gpudash.UnavailableError, match="has ended"):
             send(source, BENCHMARK_ON)
-    assert gpudash.jobs() == list(sockets_folder.iterdir()) == []
+    eventually(lambda: gpudash.jobs() == list(sockets_folder.iterdir()) == [])  # a kill takes a moment
     with pytest.raises(gpudash.UnknownJobError, match="gpudash run"):
         gpudash.show(source=job.pid)
 

@@ -110,6 +110,7 @@ print(lazy.dumps([1]))
     assert same_either_way(tmp_path, script) == (0, "[]\n1\n[1]\n", "")
 
 
+@pytest.mark.swallows("running a hook as CUDA starts", "reading the set-up")
 def test_a_script_that_mocks_torch_ends_in_silence(tmp_path):
     script = """
 import sys, time, gpudash

@@ -112,7 +112,7 @@ def test_a_crash_is_recorded_with_what_led_to_it(tmp_path):
     with Running(tmp_path, "--record", "run.gpudash", SCRIPT) as job:
         job.training_jobs()
         with contextlib.closing(attach(job.pid)) as watched:  # a change is marked only once the old value was seen
-            eventually(lambda: watched.history.parts().get("setting/cudnn.benchmark", {}).get("value") is False)
+            eventually(lambda: getattr(watched.history.parts().get("setting/cudnn.benchmark"), "value", None) is False)
         job.execute("torch.backends.cudnn.benchmark = True")
         job.order("while True: kept.append(torch.empty(1 << 28, device='cuda'))")
         assert job.process.wait(60) == 1

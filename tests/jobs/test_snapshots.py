@@ -14,6 +14,7 @@ IS_RECORDING = "torch._C._cuda_isHistoryEnabled()"
 SEGMENT_SIZES = "[segment['total_size'] for segment in torch.cuda.memory_snapshot()]"
 
 
+@pytest.mark.swallows("ZeroDivisionError")
 def test_a_job_is_recorded_snapshotted_and_emptied_from_outside(tmp_path):
     with Running(tmp_path, SCRIPT) as job:
         job.training_jobs()
@@ -37,7 +38,7 @@ def test_a_job_is_recorded_snapshotted_and_emptied_from_outside(tmp_path):
         with contextlib.closing(attach(job.pid)) as attached:
             job.execute("torch.cuda.empty_cache = lambda: time.sleep(3) or 1 / 0")
             with ThreadPoolExecutor() as pool:
-                slow, start = pool.submit(attached.run, {"do": "empty_cache"}), attached.update_since(None).upto
+                slow, start = pool.submit(send, attached, {"do": "empty_cache"}), attached.update_since(None).upto
                 eventually(lambda: attached.update_since(None).upto > start + 1)
                 assert not slow.done()
             assert "ZeroDivisionError" in str(slow.exception())

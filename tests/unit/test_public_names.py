@@ -62,6 +62,7 @@ def public_callables():
     return {each for each in found if callable(each) and str(getattr(each, "__module__", "")).startswith("gpudash")}
 
 
+@pytest.mark.filterwarnings("ignore:Widget.* is deprecated")  # listing a class's members reads them
 def test_help_says_what_each_call_does_takes_and_gives():
     lacking = []
     for each in public_callables() - {gpudash.Dashboard.receive, gpudash.Dashboard.tick, gpudash.Curve.summary}:

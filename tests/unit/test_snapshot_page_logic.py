@@ -22,7 +22,7 @@ const thinned = history.tellingMoments(history.whole, 50);
 answer({
   moments: given.moments.map((moment) => ({
     pools: groupsAt(history, moment).map(({ segments }) => figuresOf(segments)),
-    sites: [...focus.bySite(selection.alive([moment, moment]))]
+    sites: [...selection.bySite(selection.alive([moment, moment]))]
       .map(([site, { bytes }]) => [snapshot.data.sites[site][0], bytes]),
   })),
   thinned,

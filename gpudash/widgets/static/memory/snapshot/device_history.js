@@ -65,7 +65,7 @@ export class DeviceHistory {
     return this.data.ticks[moment] / this.data.ticksPerUnit;
   }
 
-  /** A little history the last entry, so that the final level shows. */
+  /** A little past the last entry, so that the final level shows. */
   get end() {
     return 1.01 * this.placeOf(this.lastMoment);
   }
