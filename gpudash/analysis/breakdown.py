@@ -117,7 +117,7 @@ def _allocator_parts(usage: Usage) -> list[Part]:
 
 
 def split_outside(reserved: int, driver: DriverFigures) -> Outside | str:
-    """Or why that is not known."""
+    """Splits the memory that the driver counts and torch's allocator does not, or gives the reason why it cannot."""
     if isinstance(driver.used, str) or isinstance(driver.own, str):
         return driver.used if isinstance(driver.used, str) else str(driver.own)
     if not reserved <= driver.own <= driver.used:

@@ -22,7 +22,9 @@ class Ratio(NamedTuple):
 
 
 def ratio(times: Sequence[float], baseline: Sequence[float]) -> Ratio:
-    """With the sign test's interval for the median, which assumes nothing about the distribution."""
+    """Gives the median ratio of the times to the baseline's, with the sign test's interval, which assumes nothing about
+    the distribution.
+    """
     ratios = sorted(time / base for time, base in zip(times, baseline, strict=True))
     count = len(ratios)
     tails = itertools.accumulate(math.comb(count, below) / 2**count for below in range(count))
@@ -31,7 +33,7 @@ def ratio(times: Sequence[float], baseline: Sequence[float]) -> Ratio:
 
 
 def verdict(measured: Ratio, control: Ratio) -> Verdict:
-    """`control` is the baseline against itself."""
+    """Says whether a measured ratio is faster, slower or within noise. `control` is the baseline against itself."""
     if measured.high < min(1, control.median):
         return "faster" if measured.median < control.low else "within noise"
     if measured.low > max(1, control.median):

@@ -44,7 +44,10 @@ def _outlier(ranks: Sequence[Job], measure: _Measure) -> Iterator[Oddity]:
 
 
 def _troubles(ranks: Sequence[Job]) -> Iterator[Oddity]:
-    """Trouble that every rank has makes none of them odd."""
+    """Yields each rank that has ended or is in trouble, with the words for it.
+
+    Trouble that every rank has makes none of them odd.
+    """
     for job in ranks:
         if job.ended and not all(other.ended for other in ranks):
             yield job.pid, "has ended while others run"

@@ -14,7 +14,7 @@ from gpudash.sampling.sampler import Sampler
 
 
 def _run(cell: str) -> object:
-    """As the cell itself would be. A nested `run_cell` would hide its error from "Run All"."""
+    """Runs a magic's body as the cell itself would be run. A nested `run_cell` would hide its error from "Run All"."""
     shell = current_shell()
     code = shell.transform_cell(cell)
     # A blank line stands for the magic's own, so that line numbers are those that the user sees.

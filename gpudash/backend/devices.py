@@ -69,7 +69,7 @@ def _from_cuda(key: str, index: int, inventory: Inventory) -> Device:
 
 
 def join(inventory: Inventory) -> list[Device]:
-    """CUDA's devices in CUDA's order, then those hidden from it."""
+    """Lists every GPU: CUDA's devices in CUDA's order, and then those that are hidden from it."""
     if torch_access.cuda_started():
         keys, provisional = list(_cuda_devices()), False
     else:
@@ -93,7 +93,10 @@ def why_unused(device: Device) -> str | None:
 
 
 def cuda_index(argument: Any, takes: str = "an index, 'cuda:0', a torch.device, a UUID or None") -> int | None:
-    """`None` for the current device. Parsed here because torch.device wraps "cuda:256" round to 0."""
+    """Gives the index that a `device` argument names, or `None` for the current device.
+
+    It is parsed here because torch.device wraps "cuda:256" round to 0.
+    """
     if argument is None:
         return None
     if isinstance(argument, numbers.Integral) and not isinstance(argument, bool):

@@ -17,7 +17,7 @@ _BUILT_WITHOUT_CUDA = "torch {} was built without CUDA, so it cannot use these G
 
 
 def software(inventory: Inventory) -> dict[str, str | None]:
-    """Versions. Torch's is `None` until the user has imported it."""
+    """Gives the versions of torch and the driver. Torch's is `None` until the user has imported it."""
     torch = torch_access.imported()
     return {"torch": str(torch.__version__) if torch else None, "driver": inventory.driver_version}
 
@@ -34,23 +34,29 @@ def _build() -> dict[str, Any]:
 
 
 def installed_torch() -> dict[str, str | None]:
-    """Its version and the CUDA that it was built for."""
+    """Gives the installed torch's version and the CUDA that it was built for, without importing it."""
     return {"torch": _build().get("__version__"), "torch_cuda": _build().get("cuda")}
 
 
 def is_rocm() -> bool:
-    """Also before torch is imported."""
+    """Gives whether torch is a ROCm build, even before it is imported."""
     torch = torch_access.imported()
     return bool(torch.version.hip if torch else _build().get("hip"))
 
 
 def finds_no_gpu(inventory: Inventory) -> bool:
-    """NVML lists only NVIDIA's GPUs, so under ROCm its finding none says nothing."""
+    """Gives whether the machine surely has no GPU.
+
+    NVML lists only NVIDIA's GPUs, so under ROCm its finding none says nothing.
+    """
     return inventory.no_gpu and not is_rocm()
 
 
 def _other_accelerator(torch: ModuleType) -> str | None:
-    """By what torch was built for, since asking for an XPU would start its runtime."""
+    """Names the accelerator that a torch without CUDA was built for.
+
+    Asking whether an XPU is present would start its runtime.
+    """
     if torch.backends.cuda.is_built():
         return None
     return "MPS" if torch.backends.mps.is_built() else "XPU" if getattr(torch.version, "xpu", None) else None

@@ -20,7 +20,10 @@ def _first_number(names: tuple[str, ...]) -> int | None:
 
 
 def rank() -> int | None:
-    """`torch.multiprocessing.spawn` sets no variable, so there it is known only once the process group is."""
+    """Gives this process's rank.
+
+    `torch.multiprocessing.spawn` sets no variable, so there it is known only once the process group is.
+    """
     torch = torch_access.loaded()
     if torch and torch.distributed.is_available() and torch.distributed.is_initialized():
         _group_ranks[os.getpid()] = int(torch.distributed.get_rank())
@@ -28,12 +31,15 @@ def rank() -> int | None:
 
 
 def is_one_of_several() -> bool:
-    """Slurm gives rank 0 to a lone task too."""
+    """Gives whether a launcher started this process as one of a group.
+
+    The rank does not tell, since Slurm gives rank 0 to a lone task too.
+    """
     return "LOCAL_RANK" in os.environ or (_first_number(("OMPI_COMM_WORLD_SIZE", "SLURM_NTASKS")) or 1) > 1
 
 
 def script() -> str | None:
-    """Without its folder and arguments, which can hold secrets."""
+    """Gives the script's file name, without its folder and arguments, which can hold secrets."""
     name = Path(sys.argv[0]).name if sys.argv else ""
     return name if name.endswith(".py") and name not in ("__main__.py", "ipykernel_launcher.py") else None
 

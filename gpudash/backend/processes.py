@@ -36,7 +36,9 @@ def _has_gpu_open(pid: int) -> bool:
 
 
 def _short_command(process: "psutil.Process") -> str:
-    """`python train.py`, without the arguments: they can hold secrets, and recordings get shared."""
+    """Gives a command such as `python train.py`, without the arguments: they can hold secrets, and recordings get
+    shared.
+    """
     name, arguments = process.name(), process.cmdline()[1:]
     if not name.startswith(("python", "pt_main_thread")):
         return name
@@ -49,7 +51,7 @@ def _short_command(process: "psutil.Process") -> str:
 
 @functools.lru_cache(maxsize=256)
 def _identity(pid: int, _period: int) -> tuple[str, str]:
-    """Cached only within a period, because pids are reused."""
+    """Gives a process's command and user. They are cached only within a period, because pids are reused."""
     process = psutil.Process(pid)
     return _short_command(process), process.username()
 
@@ -75,7 +77,10 @@ def _gaps(used_bytes: int | None) -> dict[str, str]:
 
 
 def identify(used_by_pid: Mapping[int, int | None], *, we_have_context: bool) -> tuple[Process, ...]:
-    """Largest first. With a context we must be on the list, which shows whose pids it has."""
+    """Names the processes on a GPU, largest first.
+
+    If we have a context we must be on the list, which shows whose pids it has.
+    """
     listed = sorted(used_by_pid.items(), key=lambda entry: -(entry[1] or 0))
     # Outside a container we can be missing for another reason: under MPS, its server is listed for us.
     if (

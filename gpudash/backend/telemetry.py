@@ -150,6 +150,6 @@ def read(device: Device) -> Telemetry:
 
 
 def fields_answered_since(device: Device, moment: float) -> list[str]:
-    """`moment` is on the monotonic clock."""
+    """Names the fields that the driver has given since `moment`, which is on the monotonic clock."""
     reader = _readers.get(device.key)
     return reader.fields_answered_since(moment) if reader else []

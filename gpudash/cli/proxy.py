@@ -6,7 +6,10 @@ from pathlib import Path
 
 
 def launcher_entry() -> dict[str, object]:
-    """Jupyter authenticates the user. The token keeps the machine's other users off the port behind the proxy."""
+    """Tells jupyter-server-proxy how to start `gpudash serve`.
+
+    Jupyter authenticates the user. The token keeps the machine's other users off the port behind the proxy.
+    """
     token = secrets.token_hex(24)
     options = ["--port={port}", "--base-url={base_url}gpudash/", "--prefix-stripped", "--no-browser"]
     return {

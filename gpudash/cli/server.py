@@ -86,7 +86,7 @@ def _configuration(port: int, token: str, base_url: str, server_url: str) -> Con
 
 
 def _open_in_browser(url: str, folder: Path) -> None:
-    """Through a private file, because other users can read a command line and so the token."""
+    """Opens the URL through a private file, because other users can read a command line and so the token."""
     page = folder / "open.html"
     page.write_text(f'<meta http-equiv="refresh" content="0;url={html.escape(url)}">', encoding="utf-8")
     threading.Thread(target=webbrowser.open, args=[page.as_uri()], daemon=True).start()

@@ -44,7 +44,10 @@ def _start_cuda(outcome: "queue.SimpleQueue[str | None]") -> None:
 
 
 def _why_cuda_does_not_start() -> str | None:
-    """On a thread, because a broken driver can hang, and that is when this command is run."""
+    """Tries to start CUDA, and gives the reason if that fails.
+
+    It uses a thread, because a broken driver can hang, and that is when this command is run.
+    """
     try:
         if not torch_access.is_cuda_build() or diagnosis.finds_no_gpu(driver.inventory()):
             return None

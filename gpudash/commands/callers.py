@@ -72,7 +72,7 @@ class OutsideCaller(Caller):
         return next(iter(torch_access.used_devices()), 0) if device is None else device
 
     def import_torch_if_allowed(self) -> None:
-        """It is not, since the import fixes the allocator backend, which is the program's choice."""
+        """Does nothing, since the import fixes the allocator backend, which is the program's choice."""
 
     def hold_sampler(self) -> Sampler:
         return self._sampler

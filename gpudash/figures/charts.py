@@ -16,7 +16,7 @@ _UNMEASURED = {"ticklabeloverflow": "allow", "tickangle": 0}
 
 
 def escape(text: str) -> str:
-    """Plotly reads some HTML in labels, links included."""
+    """Makes text safe for a label, in which plotly reads some HTML, links included."""
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
@@ -31,14 +31,20 @@ def _line(series: str, name: str, meaning: str, *, dash: str = "solid", **more: 
 
 
 def _area(series: str, name: str, meaning: str, opacity: float, **more: Any) -> list[Spec]:
-    """Plotly fills straight across a gap in a line. So the shade is a trace of its own, which drops to zero there."""
+    """Gives the traces of a line with a shade under it.
+
+    Plotly fills straight across a gap in a line. So the shade is a trace of its own, which drops to zero there.
+    """
     fill = {"fill": "tozeroy", "fillcolor": translucent(meaning, opacity), "line": {"width": 0}}
     shade = _series(series, is_shade=True) | fill | {"showlegend": False, "hoverinfo": "skip"} | more
     return [shade, _line(series, name, meaning, **more)]
 
 
 def _marks(kind: str, name: str, color: str, symbol: str) -> Spec:
-    """Drawn along the top edge, on an axis of their own that runs from 0 to 1."""
+    """Gives the trace for one kind of mark.
+
+    They are drawn along the top edge, on an axis of their own that runs from 0 to 1.
+    """
     return {
         "type": "scatter",
         "mode": "markers",

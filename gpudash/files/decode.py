@@ -102,7 +102,10 @@ def _load(stream: io.BufferedReader, shortcut: Shortcut) -> object:
 
 
 def decode(file: io.BufferedIOBase, on_read: Callable[[int, int], None], shortcut: Shortcut = lambda _: None) -> object:
-    """`on_read` is told how many bytes have been read, and how many they unpacked to."""
+    """Reads a pickle or JSON, gzipped or not, within the limits.
+
+    `on_read` is told how many bytes have been read, and how many they unpacked to.
+    """
     packed = _Meter(file, lambda _: None)
 
     def check(unpacked: int) -> None:

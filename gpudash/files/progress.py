@@ -12,7 +12,10 @@ _QUIET_SECONDS = 1.5
 
 @contextlib.contextmanager
 def progress_bar(name: str) -> Iterator[Callable[[float], None]]:
-    """It appears only for a long load, and only where someone can see it."""
+    """Yields a function that moves a progress bar.
+
+    The bar appears only for a long load, and only where someone can see it.
+    """
     due, bar = time.monotonic() + _QUIET_SECONDS, None
 
     def on_progress(share: float) -> None:

@@ -19,7 +19,7 @@ _MARKS_PER_KIND = 1000
 
 
 def steady_clock() -> Callable[[], float]:
-    """Unix time in whole milliseconds that never steps back when the system clock is set."""
+    """Gives a clock of Unix time, in whole milliseconds, that never steps back when the system clock is set."""
     offset = time.time() - monotonic.now()
     return lambda: int((monotonic.now() + offset) * 1000) / 1000
 

@@ -32,7 +32,10 @@ def of_recorded_devices(update: Update) -> list[Timeline]:
 
 
 def pick_device(update: Update, argument: object) -> Device:
-    """`None` means the first device that the recorded process allocated on."""
+    """Finds the GPU that a `device` argument names in a history.
+
+    `None` means the first device that the recorded process allocated on.
+    """
     known = parts.get(update.parts, "devices") or []
     used = (device for device in known if any(update.samples.get(f"{device.key}/reserved_bytes", [])[1::2]))
     current = next((device.index for device in used), None) or 0

@@ -40,7 +40,10 @@ def _ids(objects: Iterable[object], count: int) -> Ints:
 
 
 def _keys(ids: Ints) -> Ints:
-    """Short enough to sort with a row number beside them. Two that collide only make the search look at more."""
+    """Shortens ids so that each sorts with a row number beside it.
+
+    Two that collide only make the search look at more.
+    """
     return ((ids >> _ALIGNMENT_BITS) & 0xFFFFFFFF) << _ROW_BITS
 
 
@@ -178,7 +181,9 @@ class Heap:
             self.children[key] = list(filter(is_member, map(id, gc.get_referents(member))))
 
     def garbage(self) -> list[list[int]]:
-        """As the collector decides it, members that only other such members refer to; in groups that hang together."""
+        """Finds the members that only other such members refer to, as the garbage collector would, in groups that hang
+        together.
+        """
         inside = Counter(child for children in self.children.values() for child in children)
         counts = zip(self.members, self._reference_counts, strict=True)
         alive = [key for key, count in counts if count - _OUR_REFERENCES > inside[key]]

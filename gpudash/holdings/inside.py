@@ -55,7 +55,9 @@ def _literal(key: object) -> str | None:
 
 
 def parts(thing: Any, wanted: set[int]) -> list[tuple[str, Any]]:
-    """Those of the given ids, each with the text that selects it, such as `[3]` or `.cache`."""
+    """Gives what is inside an object and has one of the wanted ids, each with the text that selects it, such as `[3]`
+    or `.cache`.
+    """
     cls = type(thing)
     found = [(f".{name}", value) for name, value in attributes(thing).items() if id(value) in wanted]
     if derives(cls, dict):
@@ -69,7 +71,10 @@ def parts(thing: Any, wanted: set[int]) -> list[tuple[str, Any]]:
 
 
 def locals_of(frame: types.FrameType) -> dict[str, Any]:
-    """Those of a function. Before Python 3.13, reading them leaves a copy in the frame, which would outlive a `del`."""
+    """Gives a function's local variables.
+
+    Before Python 3.13, reading them leaves a copy in the frame, which would outlive a `del`.
+    """
     code = frame.f_code
     if not code.co_flags & inspect.CO_OPTIMIZED:
         return {}

@@ -39,7 +39,9 @@ class AllocatedBlocks:
         self._addresses = sorted(blocks)
 
     def holding(self, address: int) -> int | None:
-        """`None` for memory that is not the allocator's, such as another library's."""
+        """Gives the start of the block that holds an address, or `None` for memory that is not the allocator's, such as
+        another library's.
+        """
         if address in self.all:
             return address
         start = self._addresses[bisect.bisect(self._addresses, address) - 1] if self.all else address
@@ -51,7 +53,10 @@ def _text(name: Name) -> str:
 
 
 def _line(names: list[Name]) -> str:
-    """Once for each place, however many aliases lead there, and nothing inside what goes anyway."""
+    """Writes the code that deletes these names.
+
+    It names each reference once, however many aliases lead there, and nothing inside what goes anyway.
+    """
     by_text = {name.deletable or "": name for name in {name.slot or name.deletable: name for name in names}.values()}
     outer = [text for text in by_text if not any(text[: step.start()] in by_text for step in _STEP.finditer(text))]
     outer.sort(key=lambda text: -len(_STEP.findall(text)))  # an alias's path can go through a shallower one

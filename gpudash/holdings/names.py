@@ -117,7 +117,10 @@ def _globals(heap: Heap) -> Iterator[Name]:
 
 
 def _may_lose(cls: type, selector: str) -> bool:
-    """Otherwise the whole object is to be deleted: it is frozen, or would be left broken."""
+    """Gives whether one item or attribute may be deleted from such an object.
+
+    If it is frozen or would be left broken, the whole object must go.
+    """
     namespace = namespace_of(cls)
     is_frozen = derives(cls, tuple) or (selector[0] == "." and type(namespace.get("__delattr__")) is types.FunctionType)
     is_torchs = type(module := namespace.get("__module__")) is str and module.startswith("torch.")

@@ -50,7 +50,10 @@ class Reach:
         """The bytes of the tensors on it, together."""
 
     def _adopt(self, things: list[Any]) -> list[int]:
-        """Anything but torch's own objects is a member already, if it leads to a tensor."""
+        """Adds torch's own objects to the heap's members.
+
+        Anything else is a member already, if it leads to a tensor.
+        """
         members = self._heap.members
         for thing in things:  # which grows, since a tuple that only C++ holds is no member either
             things += thing if type(thing) is tuple and id(thing) not in members else ()
@@ -98,12 +101,15 @@ class Reach:
         return links
 
     def bytes_of(self, key: int) -> int:
-        """Of its elements, if it is a tensor."""
+        """Gives the size of a tensor's elements, or 0 for any other object."""
         extent = self._links_of(key).extent
         return extent.used if extent else 0
 
     def of(self, starts: list[int], barred: frozenset[int] = frozenset()) -> dict[int, HeldAs]:
-        """By address. Graphs are followed last, so that only what nothing else reaches counts as a graph's."""
+        """Gives how each storage that these objects reach is held, by address.
+
+        Graphs are followed last, so that only what nothing else reaches counts as a graph's.
+        """
         found: dict[int, HeldAs] = {}
         seen, waiting, graphs = {*barred, *starts}, list(starts), list[int]()
         is_optimizer = self._reader.kind_of(type(self._heap.members[starts[0]])) == ObjectKind.OPTIMIZER

@@ -59,14 +59,17 @@ class FileFormatError(GpudashError, ValueError):
 
 
 def briefly(value: object) -> str:
-    """For a message. What prints on several lines, as tensors and our own results do, goes by its type."""
+    """Gives a value's repr, shortened for a message.
+
+    One that prints on several lines, as tensors and our own results do, is named by its type.
+    """
     if "\n" in (text := repr(value)):
         return f"<{type(value).__name__}>"
     return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"
 
 
 def first_line(error: Exception) -> str:
-    """Torch's errors go on with advice and a C++ stack."""
+    """Gives the first line of an error, since torch's go on with advice and a C++ stack."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 

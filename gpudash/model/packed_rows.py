@@ -34,7 +34,7 @@ class PackedCells(Cells):
 
 
 def cells_of(columns: Sequence["array[float]"]) -> Cells:
-    """NaN in a column reads as `None`."""
+    """Interleaves columns into rows. NaN in a column reads as `None`."""
     cells = columns[0] * len(columns)
     for place, column in enumerate(columns):
         cells[place :: len(columns)] = column

@@ -30,7 +30,7 @@ def _encodable(value: object) -> object:
 
 
 def to_json(value: Any) -> bytes:
-    """Compact, for a page or a file. A result with nothing missing leaves `missing` out."""
+    """Encodes a value as compact JSON, for a page or a file. A result with nothing missing leaves `missing` out."""
     return _ENCODER.encode(value).encode()
 
 

@@ -39,7 +39,7 @@ class Section(Row):
     note: str | None = None
 
     def rows(self) -> list[list[str]]:
-        """None, if nothing in it is known."""
+        """Gives the rows of the section's table, or no rows if nothing in it is known."""
         is_blank = all(fact.value is None for fact in self.facts)
         return [] if is_blank else [[fact.label, *fact.shown] for fact in self.facts]
 
@@ -49,7 +49,7 @@ class Section(Row):
 
 
 def _code(text: str) -> str:
-    """Markdown that shows the text as it is, also in a table."""
+    """Gives Markdown that shows the text as it is, also in a table."""
     return "`" + printable(text).replace("`", "'").replace("|", "\\|") + "`" if text.strip() else ""
 
 

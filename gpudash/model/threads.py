@@ -101,7 +101,10 @@ def join_all(name: str, seconds: float) -> None:
 
 
 def stay_unnoticed() -> None:
-    """For a loop on one of our threads to call whenever it wakes."""
+    """Hides the calling thread from the program's profiler and list of threads again.
+
+    A loop on one of our threads calls it whenever it wakes.
+    """
     if sys.getprofile() is not None:  # torch's profiler installs itself on every thread
         sys.setprofile(None)
     if (thread := current()) and not thread._is_listed:

@@ -26,7 +26,7 @@ def format_change(size: float) -> str:
 
 
 def format_duration(seconds: float) -> str:
-    """For times far below a second."""
+    """Writes a time in s, ms or µs, to three figures."""
     for unit, scale in (("s", 1), ("ms", 1e3)):
         if abs(seconds) * scale >= 0.9995:
             return f"{seconds * scale:.3g} {unit}" if abs(seconds) < 100 else f"{seconds:.0f} s"

@@ -10,7 +10,9 @@ _QUOTED = re.compile(r"""(["']).*?(\1|$)""")
 
 
 def label(number: int, code: str) -> str:
-    """With its first line, less strings and comments: they can be secrets, and recordings get shared."""
+    """Labels a cell with its number and first line, less strings and comments: they can be secrets, and recordings get
+    shared.
+    """
     lines = (line.strip() for line in code.splitlines())
     first = next((line for line in lines if line and not line.startswith(("%%gpudash", "#"))), "")
     first = (

@@ -27,7 +27,7 @@ class Cells:
         }
 
     def are_running(self) -> bool:
-        """True when in doubt."""
+        """Gives whether the kernel is running the user's code, and `True` when in doubt."""
         return self._executing or self._depth > 0
 
     def subscribe(
@@ -36,7 +36,10 @@ class Cells:
         on_end: Callable[[], None] = lambda: None,
         on_begin: Callable[[int, str], None] | None = None,
     ) -> None:
-        """Both run on the user's thread. `on_begin` gets a cell's number and code, also of one that is running now."""
+        """Has the callbacks called as cells begin and end, on the user's thread.
+
+        `on_begin` gets a cell's number and code, also of one that is running now.
+        """
         with self._lock:
             self._subscribers[subscriber] = on_end
             if on_begin:

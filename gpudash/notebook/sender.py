@@ -88,7 +88,7 @@ class UpdateSender:
         thread.join(_STOP_SECONDS)
 
     def stop(self) -> None:
-        """After one last update. Pages are still answered between cells."""
+        """Stops after one last update. Pages are still answered between cells."""
         self._tick()
         for comm_id in list(self._endpoints):
             self.detach(comm_id)

@@ -20,8 +20,10 @@ from gpudash.sources.local import LocalSource
 
 
 def follow_cells(sampler: Sampler) -> None:
-    """In IPython, until the sampler ends. Cells get spans, and a change that would hurt running code waits only for
-    the end of one."""
+    """Connects the sampler to IPython's cells until it ends.
+
+    Cells get spans, and a change that would hurt running code waits only for the end of one.
+    """
     if not current_shell() or sampler.settings_queue.user_code_is_running == cells.are_running:
         return
     spans = CellSpans(sampler)

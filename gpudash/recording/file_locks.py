@@ -10,7 +10,7 @@ if sys.platform != "win32":
 
 
 def claim(descriptor: int) -> None:
-    """Until the file is closed or the process dies. A forked child does not inherit this kind of lock."""
+    """Locks a file until it is closed or the process dies. A forked child does not inherit this kind of lock."""
     if sys.platform != "win32":
         with contextlib.suppress(OSError):  # a file system without locks
             fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -144,7 +144,11 @@ class Recorder(lifecycle.Stoppable):
         self._thread.join(_STOP_SECONDS)
 
     def _write_oom_snapshot(self, compressor: RecordCompressor) -> None:
-        """Ever more seldom, so that a job that catches OOMs all day writes a dozen. The last is written at the end."""
+        """Writes the latest OOM's snapshot.
+
+        That is done ever more seldom, so that a job that catches OOMs all day writes a dozen; the last is written at
+        the end.
+        """
         if (kept := self._sampler.ooms.snapshot) is None or kept.time == self._last_oom_time:
             return
         from gpudash.analysis.snapshot.unparse import to_pickle  # noqa: PLC0415 - watching alone needs no numpy

@@ -50,7 +50,10 @@ class RecordCompressor:
         return self._record(record)
 
     def oom_snapshot(self, time: float, gzipped: bytes) -> bytes:
-        """In a member of its own, which a reader can set aside without parsing frames."""
+        """Encodes an OOM's snapshot in a gzip member of its own.
+
+        A reader can then set it aside without parsing frames.
+        """
         record = {"kind": "oom_snapshot", "time": time, "pickle": base64.b64encode(gzipped).decode()}
         return self._end_member() + self._record(record) + self._end_member()
 
@@ -73,7 +76,7 @@ class Chapter:
     members: list[bytes]
 
     def read(self) -> tuple[list[FrameRecord], str | None]:
-        """Its frames, and why the recording would stop short if it ended here: `NOT_CLOSED`, or damage."""
+        """Gives the frames, and why the recording would stop short if it ended here: `NOT_CLOSED`, or damage."""
         frames, flaw = [], NOT_CLOSED
         try:
             for member in self.members:
@@ -106,7 +109,9 @@ class Recording:
     """By the OOM's time."""
 
     def oom_snapshot(self, time: object) -> bytes | None:
-        """As a gzipped pickle, which is as little to be trusted as any."""
+        """Gives the snapshot of the OOM at that time as a gzipped pickle, which is no more to be trusted than any
+        other.
+        """
         member = self.oom_members.get(time) if isinstance(time, float | int) else None
         try:
             return member and base64.b64decode(records.parse(zlib.decompressobj(_GZIP).decompress(member))["pickle"])
@@ -183,7 +188,10 @@ def _read(file: BinaryIO, path: Path) -> Recording:
 
 
 def is_recording(path: Path) -> bool:
-    """By how it starts. Whatever keeps it from being read is left for its reader to report."""
+    """Gives whether a file starts as a recording does.
+
+    Whatever keeps it from being read is left for its reader to report.
+    """
     try:
         if not path.is_file():  # looking would use up a pipe's first bytes
             return False
@@ -195,7 +203,7 @@ def is_recording(path: Path) -> bool:
 
 
 def read(path: Path) -> Recording:
-    """Everything up to the last whole record."""
+    """Reads a recording up to its last whole record."""
     try:
         with path.open("rb") as file:
             return _read(file, path)

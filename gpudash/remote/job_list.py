@@ -23,7 +23,7 @@ def _total(values: Iterable[Any]) -> int | None:
 
 
 def _memory(parts: dict[str, Any], gpu: Device) -> Memory:
-    """Its OOMs are only those that reached Python, where the job tells them apart."""
+    """Gives a job's memory on one GPU. It counts only the OOMs that reached Python, where the job tells them apart."""
     memory: Memory = parts.get(f"memory/{gpu.key}", Memory())
     return replace(memory, oom_count=parts.get(f"ooms/{gpu.key}", memory.oom_count))
 

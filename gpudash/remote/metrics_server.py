@@ -22,7 +22,10 @@ def check_installed() -> None:
 
 
 def _http_server(host: str, port: int, application: Any) -> Any:
-    """It takes one connection at a time and briefly, or idle ones would pile up threads and descriptors in the job."""
+    """Makes the HTTP server.
+
+    It takes one connection at a time and briefly, or idle ones would pile up threads and descriptors in the job.
+    """
     from wsgiref import simple_server  # noqa: PLC0415 - most jobs serve no metrics
 
     family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)[0]
@@ -110,13 +113,19 @@ _servers: "weakref.WeakSet[MetricsServer]" = weakref.WeakSet()
 
 
 def serve(first_port: int, host: str) -> MetricsServer:
-    """Asking twice, as a script does that is also run with `--metrics-port`, gives the same server."""
+    """Starts a server, or gives the running one for the same port and host.
+
+    A script that calls it may also be run with `--metrics-port`.
+    """
     running = (server for server in _servers if server._thread.is_alive() and server._asked_for == (first_port, host))
     return next(running, None) or MetricsServer(first_port, host)
 
 
 @forks.in_child
 def _close_in_child() -> None:
-    """Or a DataLoader worker that outlived the job would keep the port from its restart."""
+    """Closes the ports in a forked child.
+
+    Otherwise a DataLoader worker that outlived the job would keep the port from its restart.
+    """
     for server in _servers:
         server._server.socket.close()

@@ -99,7 +99,10 @@ class Publisher:
         lifecycle.release(self)
 
     def close_sockets(self) -> None:
-        """In a forked child too: while a DataLoader worker held them, viewers would not see the job die."""
+        """Closes every socket.
+
+        A forked child does so too: while a DataLoader worker held them, viewers would not see the job die.
+        """
         self._is_open = False
         for each in (
             self._listener,

@@ -27,7 +27,7 @@ class AllocatorCollector:
     def __init__(
         self, history: HistoryStore, device: Device, raised_ooms: Counter[int], *, counts_from_zero: bool
     ) -> None:
-        """`counts_from_zero` if watching began before CUDA did, so that every peak and OOM is news."""
+        """`counts_from_zero` says that watching began before CUDA did, so that every peak and OOM is news."""
         self._history = history
         self.device = device
         self._has_worked = False
@@ -66,7 +66,7 @@ class AllocatorCollector:
             self._history.add(name, now, current)
 
     def _mark_ooms(self, now: float, counted: int) -> bool:
-        """Only those that reached Python. Torch has `counted` also those that cuDNN caught itself."""
+        """Marks the new OOMs that reached Python. Torch has `counted` also those that cuDNN caught itself."""
         raised = self._raised_ooms[self.device.index or 0]
         if self._earlier_ooms is None:
             self._earlier_ooms = counted - raised

@@ -41,7 +41,7 @@ def _usage(device: Device, why_not: str | None) -> breakdown.Usage:
 
 
 def take_breakdown(device: Device, why_no_snapshot: str | None = None) -> Breakdown:
-    """With a reason to take no snapshot, it makes do with the counters."""
+    """Takes a GPU's breakdown. Given a reason to take no snapshot, it makes do with the counters."""
     for _ in range(_ATTEMPTS):  # a loop on another thread can grow the cache between the two readings
         before, reading = memory.read(device).reserved_bytes or 0, telemetry.read(device)
         usage = _usage(device, why_no_snapshot)

@@ -116,5 +116,5 @@ class Lanes:
         self.partly_busy = deque(handle for handle in self._turns if self._lanes[handle].share not in (None, 0, 1))
 
     def shares(self) -> dict[int, float | None]:
-        """Safe to call from any thread."""
+        """Gives each stream's busy share, by handle. Any thread may call it."""
         return {handle: lane.share for handle, lane in list(self._lanes.items())}

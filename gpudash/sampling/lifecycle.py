@@ -81,7 +81,10 @@ def hold(holder: object, on_stop: Callable[[], None] | None = None, *, sample_st
 
 
 def call_on_stop(owner: object, on_stop: Callable[[], None]) -> None:
-    """For what needs no sampler and yet must end with `stop()`. `release` cancels it."""
+    """Has `stop()` call `on_stop`, for something that needs no sampler and yet must end with it.
+
+    `release` cancels that.
+    """
     with _lock:
         _followers[owner] = on_stop
 

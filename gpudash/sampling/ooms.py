@@ -59,7 +59,10 @@ class OomSnapshot(NamedTuple):
 
 
 def _stack() -> tuple[Frame, ...]:
-    """Autograd's threads have no frames of their own, so there it is the main thread's, which called backward()."""
+    """Gives the stack of the failed allocation.
+
+    Autograd's threads have no frames of their own, so there it is the main thread's, which called backward().
+    """
     frame: Any = sys._getframe()
     while frame and frame.f_globals.get("__name__") in (__name__, observer.__module__, dynamo.__name__):
         frame = frame.f_back
@@ -152,7 +155,10 @@ class OomCollector:
             self.raised[failure.device] += 1
 
     def _look_for_wrapped_error(self) -> None:
-        """TorchScript and some extensions pass an OOM on as a plain `RuntimeError`. We see that if it is uncaught."""
+        """Notices an OOM that was raised as another error.
+
+        TorchScript and some extensions pass an OOM on as a plain `RuntimeError`. We see that if it is uncaught.
+        """
         error = getattr(sys, "last_value", None)
         if self._is_unraised and id(error) != self._earlier_error_id and is_allocators_message(str(error)):
             self.error_raised()

@@ -120,7 +120,7 @@ class Sampler:
         self._thread.start()
 
     def stop(self) -> None:
-        """It can be called again, and after a start that was cut short."""
+        """Stops the thread and removes every hook. It can be called again, and after a start that was cut short."""
         if not self._is_stopping:
             self._is_stopping = True
             self._running.release()
@@ -153,13 +153,15 @@ class Sampler:
         self.sample_now()
 
     def _sleep_until(self, moment: float) -> bool:
-        """`False` from the moment that the sampler is stopped."""
+        """Sleeps until that moment, and gives `False` as soon as the sampler is stopped."""
         is_running = clock.sleep_until(moment, self._running)
         threads.stay_unnoticed()
         return is_running
 
     def sample_now(self) -> None:
-        """For the end of a recording or a process: after an OOM, either is gone before the next sample is due."""
+        """Takes a full sample at once, for the end of a recording or a process: after an OOM, either is gone before the
+        next sample is due.
+        """
         with self._sampling, failures.swallowed("taking a last sample"):
             self._find_devices()
             self.ooms.report()

@@ -86,7 +86,10 @@ class SettingsQueue:
         return self._failures.get(key)
 
     def request(self, targets: Mapping[str, object], *, confirmed: bool) -> None:
-        """Asking for the present value withdraws a pending change, and those that were asked for with it."""
+        """Makes the changes now if that is safe, and otherwise keeps them pending.
+
+        Asking for the present value withdraws a pending change, and those that were asked for with it.
+        """
         with self._lock:
             present = self.present()
             expected = present | self._pending()
@@ -114,13 +117,15 @@ class SettingsQueue:
             self.poll()
 
     def note_changes(self, step: changes.Step) -> None:
-        """For those that code made through gpudash, which may not last until the next poll."""
+        """Publishes the changes that code made through gpudash, which may not last until the next poll."""
         with self._lock:
             self._deliberate.update(change.key for change in step)
             self._publish()
 
     def poll_if_changed(self) -> None:
-        """Reading them all is costly, so it mostly polls only if a common one has changed."""
+        """Polls the settings if a common one has changed, and otherwise only now and then, since reading them all is
+        costly.
+        """
         self._checks += 1
         is_due = self._requests or self._checks % _CHECKS_PER_POLL == 0
         if is_due or not values.read_common().items() <= self._values.items():
@@ -200,7 +205,10 @@ class SettingsQueue:
         self._values = present
 
     def _mark(self, key: str, value: Value, most: int, seconds: float) -> None:
-        """Code that flips a setting on every step, as `sdpa_kernel` does, gets only its first few marks."""
+        """Marks a change on the graphs.
+
+        Code that flips a setting on every step, as `sdpa_kernel` does, gets only its first few marks.
+        """
         now, times = self._history.clock(), self._changed_at[key]
         is_flickering = len(times) >= most and now - times[-most] < seconds
         times.append(now)

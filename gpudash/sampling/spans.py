@@ -102,7 +102,10 @@ class SpanCollector:
 
     @staticmethod
     def _measured(timed: Span, span: OpenSpan, key: str, after: _Counters) -> Span:
-        """Torch's peak counter is never reset for this. It tells the span's peak only if the span raised it."""
+        """Adds what a span did to one GPU's memory.
+
+        Torch's peak counter is never reset for this. It tells the span's peak only if the span raised it.
+        """
         before = span.before.get(key, _Counters())
         peak = max(before.allocated, after.allocated, int(span.sampled[key]), after.peak * (after.peak != before.peak))
         is_still = after.ever_allocated is not None and after.ever_allocated == before.ever_allocated

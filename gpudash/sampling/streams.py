@@ -78,7 +78,7 @@ class StreamCollector:
         self._query_each(Lanes.poll_partly_busy)
 
     def note_viewed(self) -> None:
-        """Someone is looking at the shares."""
+        """Notes that someone is looking at the busy shares."""
         self._viewed_until = clock.now() + _VIEWED_SECONDS
 
     def sweep(self, _now: float) -> None:
@@ -114,7 +114,7 @@ class StreamCollector:
             self._history.put(f"streams/{device.key}", StreamList(items=list(found), note=found.note))
 
     def idle_cache(self, device: Device) -> dict[int, int]:
-        """By side stream. Nothing if that is not known now."""
+        """Gives the bytes cached for each side stream that is idle, or nothing if that is not known now."""
         lanes = self._lanes.get(device.index) if self._sampling and device.index is not None else None
         if not (lanes and self._ownership) or allocation_history.why_no_polling():
             return {}

@@ -56,7 +56,7 @@ class SelftestReport:
 
 
 def _describe_machine(index: int) -> dict[str, str | None]:
-    """It refuses a machine on which no check could run."""
+    """Gives the facts at the head of the report, and refuses a machine on which no check could run."""
     installed, inventory = diagnosis.installed_torch(), driver.inventory()
     if installed["torch"] is None:
         raise UnavailableError("There is nothing to test: torch is not installed in this Python.")

@@ -183,7 +183,7 @@ class PublishedSource:
 
 
 def attach(pid: int, *, briefly: bool = False) -> PublishedSource:
-    """With the history so far, or only its last seconds if `briefly`."""
+    """Connects to a published process and fetches its history so far, or only its last seconds if `briefly`."""
     connection = sockets.connect(pid)
     if connection is None:
         others = ", ".join(map(str, sockets.listed_pids())) or "none"

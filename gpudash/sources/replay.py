@@ -29,7 +29,7 @@ def frames_of(recording: Recording) -> Iterator[FrameRecord]:
 
 
 def recorded_on(parts: Mapping[str, Any], when: float) -> str:
-    """Such as "NVIDIA H100, torch 2.11.0, 2026-01-31"."""
+    """Says where and when a recording was made, such as "NVIDIA H100, torch 2.11.0, 2026-01-31"."""
     names = [str(gpu.name) for gpu in parts.get("devices", ())]
     versions = [f"{name} {number}" for name, number in parts.get("software", {}).items() if number]
     day = datetime.fromtimestamp(when, timezone.utc).date().isoformat()
@@ -37,7 +37,7 @@ def recorded_on(parts: Mapping[str, Any], when: float) -> str:
 
 
 def _without_expired_tiers(summary: FrameRecord, moment: float) -> FrameRecord:
-    """Without the tiers that would only be trimmed again."""
+    """Drops from a summary the tiers that would only be trimmed again."""
     widths = {tier.bucket_seconds for tier in TIERS if summary.time > moment - tier.kept_seconds - DETAIL_SECONDS}
     kept = {name: {width: tiers[width] for width in tiers.keys() & widths} for name, tiers in summary.buckets.items()}
     return replace(summary, buckets=kept)

@@ -22,7 +22,10 @@ _VARIABLE = "GPUDASH_RUNTIME_DIR"
 
 
 def folder() -> Path:
-    """Not XDG_RUNTIME_DIR, which goes at logout, nor TMPDIR, which a scheduler sets per job."""
+    """Gives the private folder for the sockets.
+
+    It is not in XDG_RUNTIME_DIR, which goes at logout, nor in TMPDIR, which a scheduler sets per job.
+    """
     if sys.platform == "win32":
         raise UnavailableError("Watching other processes needs Unix sockets, which Python lacks on Windows.")
     path = Path(os.environ.get(_VARIABLE) or f"/tmp/gpudash-{os.geteuid()}").absolute()
@@ -67,7 +70,10 @@ def listed_pids() -> list[int]:
 
 
 def connect(pid: int) -> socket.socket | None:
-    """`None` if nothing listens. The socket of a process that was killed is then removed."""
+    """Connects to a process's socket, or gives `None` if nothing listens.
+
+    The socket of a process that was killed is then removed.
+    """
     path, connection = folder() / f"{pid}.sock", socket.socket(socket.AF_UNIX)
     connection.settimeout(1.0)
     try:

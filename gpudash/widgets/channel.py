@@ -75,7 +75,7 @@ class Channel:
         self._first_page_expected_until = clock() + LEASE_SECONDS
 
     def backlog(self) -> bytes:
-        """Everything so far, for the first paint. Updates carry on from it."""
+        """Packs everything so far, for the first paint. Updates carry on from it."""
         update = self._client.update_since(None)
         self._cursors.append(update.cursor)
         return pack(update)
@@ -115,7 +115,7 @@ class Channel:
         self._send_since(self._cursors[-1], outcome=outcome, answer=kept.answer if kept else None)
 
     def _start(self, name: str, message_id: int, command: Message) -> None:
-        """On a thread of its own, so that the charts keep moving."""
+        """Runs a slow command on a thread of its own, so that the charts keep moving."""
         if len(self._working) >= _MAX_WORKING:
             self._send_since(self._cursors[-1], outcome=[name, message_id, "The kernel is busy with earlier requests."])
             return
@@ -149,7 +149,9 @@ class Channel:
                 self._send_since(self._cursors[-1], only_news=True)
 
     def _may_be_seen(self, now: float) -> bool:
-        """For a deaf kernel, where no lease can be renewed and a hidden page cannot say that it is back."""
+        """Guesses whether any page is in view of a deaf kernel, where no lease can be renewed and a hidden page cannot
+        say that it is back.
+        """
         seen = self._first_page_expected_until > now
         if seen:
             self._first_page_expected_until = now + LEASE_SECONDS

@@ -15,7 +15,7 @@ _DOCKED = {"text/plain": "The dashboard is in JupyterLab's side panel.\nIn any o
 
 
 def open_widgets() -> list[Any]:
-    """ipywidgets 7 keeps them on the class, and 8 in its module."""
+    """Lists the kernel's widgets, which ipywidgets 7 keeps on the class and 8 in its module."""
     registry = getattr(ipywidgets_internals, "_instances", None)
     return list((vars(ipywidgets_internals.Widget).get("widgets", {}) if registry is None else registry).values())
 
@@ -80,7 +80,7 @@ class EarlyDisplay:
         self._handle = None
 
     def display_again(self) -> None:
-        """Not while it is on show in this cell, as for the cell's value or `display(show())`."""
+        """Displays the widget, unless this cell already shows it, as for the cell's value or `display(show())`."""
         if self._handle is None:
             _display_view(self._widget)
 

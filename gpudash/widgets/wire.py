@@ -20,7 +20,7 @@ LOADER = (Path(__file__).with_name("static") / "loader.js").read_text(encoding="
 
 
 def _json_pieces(value: object, depth: int) -> Iterator[bytes]:
-    """Split at the keys of objects, down to that depth."""
+    """Yields a value's JSON in pieces, split at the keys of objects down to that depth."""
     if not (depth and isinstance(value, Mapping) and value):
         yield to_json(value)
         return
@@ -45,7 +45,7 @@ def pack(update: Update) -> bytes:
 
 
 def _plotly_js() -> str:
-    """HolderSearch without importing plotly, which would import numpy and more into the user's kernel."""
+    """Reads plotly.js without importing plotly, which would import numpy and more into the user's kernel."""
     spec = importlib.util.find_spec("plotly")
     if spec is None or spec.origin is None:
         raise UnavailableError("The dashboard needs plotly. Install it with: pip install plotly")
@@ -54,7 +54,10 @@ def _plotly_js() -> str:
 
 @functools.cache
 def assets() -> bytes:
-    """About 1.5 MB, nearly all of it plotly.js. A page needs it once, however many dashboards it has."""
+    """Packs the page's code: about 1.5 MB, nearly all of it plotly.js.
+
+    A page needs it once, however many dashboards it has.
+    """
     return _pack_long(
         {
             "plotly": _plotly_js(),

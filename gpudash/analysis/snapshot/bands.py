@@ -11,7 +11,7 @@ COUNT = 8
 
 
 def leading_sites(analysis: DeviceAnalysis) -> list[int]:
-    """By what each holds at the peak, at the end or on average, whichever is most. The steadiest come first."""
+    """Picks the call sites that hold the most: at the peak, at the end or on average. The steadiest come first."""
     history, count = analysis.history, len(analysis.sites.all)
     allocations, sites = history.allocations, analysis.sites.of_stack[history.allocations.stack]
     lasting = (allocations.died - allocations.born) / (history.last_moment + 1)

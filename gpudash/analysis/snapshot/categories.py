@@ -52,7 +52,10 @@ def _outlives_phase(allocations: Allocations, in_phase: Mask, borders: Ints) -> 
 
 
 def infer(allocations: Allocations, by_stack: Ints, borders: Ints) -> Ints:
-    """`borders` are the first moments after an optimizer has begun something, and after the history."""
+    """Gives each allocation's `Use`.
+
+    `borders` are the first moments after an optimizer has begun something, and after the history.
+    """
     uses, is_traced = by_stack[allocations.stack], allocations.born > 0
     if (is_traced & (uses == Use.GRADIENTS)).any():
         # Autograd's threads have no Python frames. The call of backward() itself has, when it makes the first gradient.

@@ -26,7 +26,10 @@ class Contents:
 
     @functools.cached_property
     def devices(self) -> dict[int, DeviceAnalysis]:
-        """Those with a segment or a history. Taking a snapshot leaves an entry even on a device that is not used."""
+        """The analysis of each device that has a segment or a history.
+
+        Taking a snapshot leaves an entry even on a device that is not used.
+        """
         traced = {index for index, trace in enumerate(self.tables.traces) if (trace.action != Action.SNAPSHOT).any()}
         indices = sorted(traced.union(np.unique(self.tables.segments.device).tolist()))
         return {index: DeviceAnalysis(DeviceHistory(self.tables, index), self.sites) for index in indices}
@@ -51,7 +54,10 @@ class Contents:
 
 
 def taken_by(take: Callable[[], bytes | None], name: str) -> Contents:
-    """Torch copies the trace and then the segments, and a thread that allocates between the two makes them disagree."""
+    """Takes a snapshot with `take`, and takes it again if it contradicts itself.
+
+    Torch copies the trace and then the segments, and a thread that allocates between the two makes them disagree.
+    """
     for _ in range(_ATTEMPTS):
         packed = take()
         try:

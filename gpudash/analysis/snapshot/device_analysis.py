@@ -114,7 +114,7 @@ class DeviceAnalysis:
         )
 
     def _pool_fields(self, layout: Layout) -> list[dict[str, Any]]:
-        """By segment."""
+        """Gives the stream, the pool and the size class of each segment."""
         segments, pools = layout.segments, self.history.tables.pools
         keys = zip(segments.stream.tolist(), segments.pool.tolist(), segments.is_small.tolist(), strict=True)
         return [
@@ -150,7 +150,7 @@ class DeviceAnalysis:
         return Results(found, self._layout_note(layout, moment))
 
     def alive(self, first: int, last: int, search: str) -> Mask:
-        """At any moment from the first to the last."""
+        """Marks the allocations that match the search and are alive at any moment from `first` to `last`."""
         allocations = self.history.allocations
         alive = (allocations.born <= last) & (first < allocations.died)
         return alive & self.sites.stacks_with(search)[allocations.stack] if search else alive

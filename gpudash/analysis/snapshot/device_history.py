@@ -61,13 +61,13 @@ class DeviceHistory:
 
     @functools.cached_property
     def start_us(self) -> int | None:
-        """`None` if the entries have no times, or all the same one."""
+        """The time of the first entry, or `None` if the entries have no times or all have the same one."""
         times = self.entries.time_us[self.entries.time_us > 0]
         return int(times[0]) if len(times) and times.max() > times[0] else None
 
     @functools.cached_property
     def ticks(self) -> Ints:
-        """When each moment began: in microseconds, or in entries where there are no times."""
+        """The time at which each moment began: in microseconds, or in entries where there are no times."""
         if self.start_us is None:
             return np.arange(self.last_moment + 1)
         return np.maximum.accumulate(np.append(0, self.entries.time_us - self.start_us))
@@ -80,7 +80,10 @@ class DeviceHistory:
         return int(self.ticks[moment]) / self.ticks_per_unit
 
     def moment_at(self, place: float) -> int:
-        """Of several that share it, the peak, the start or else the last."""
+        """Finds the moment at a point on the time axis.
+
+        Where several share it, the peak wins, then the start, then the last.
+        """
         tick = round(place * self.ticks_per_unit)
         if tick == self.ticks[self.peak_moment]:
             return self.peak_moment
@@ -88,7 +91,7 @@ class DeviceHistory:
 
     @functools.cached_property
     def uses(self) -> Ints:
-        """By allocation."""
+        """What each allocation is for."""
         starts = [each.start for each in self.events if each.text.startswith("Optimizer.")]
         borders = np.append(np.searchsorted(self.ticks, starts, "right"), self.last_moment + 1)
         return categories.infer(self.allocations, categories.uses_of_stacks(self.tables), borders)

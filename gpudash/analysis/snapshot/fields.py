@@ -44,7 +44,7 @@ class Records:
             raise wrong(self._name(row), items[row], "a dict")
 
     def only(self, rows: Ints) -> "Records":
-        """They keep their numbers."""
+        """Gives just those rows. Error messages still call them by their old numbers."""
         some, numbers = copy.copy(self), rows.tolist()
         some.items = list(map(self.items.__getitem__, numbers))
         some._name = lambda row: self._name(numbers[row])
@@ -60,7 +60,7 @@ class Records:
         return wrong(f"{key!r} of {self._name(row)}", item[key], expected)
 
     def numbers(self, key: str, default: int = _REQUIRED, *, below: int = LARGEST_ADDRESS) -> Ints:
-        """Whole numbers from 0 up, or the default."""
+        """Reads one key of every record as a whole number from 0 up, with the default where the key is absent."""
 
         def is_right(value: object) -> bool:
             if value is _REQUIRED:

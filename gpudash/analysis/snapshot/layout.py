@@ -39,7 +39,10 @@ class Layout:
 
 
 def pool_name(pool_id: tuple[int, int]) -> str:
-    """Torch numbers a graph's own pool in the first place, and one that the user made in the second."""
+    """Names a pool from its pair of ids.
+
+    Torch numbers a graph's own pool in the first place, and one that the user made in the second.
+    """
     graph, made = pool_id
     if graph:
         return f"CUDA graph pool {graph}"
@@ -47,7 +50,7 @@ def pool_name(pool_id: tuple[int, int]) -> str:
 
 
 def _joined(pieces: Extents) -> Extents:
-    """Adjacent pieces of an expandable segment become one."""
+    """Joins the adjacent pieces of each expandable segment into one."""
     pieces = pieces[np.argsort(pieces.address, kind="stable")]
     starts = np.ones(len(pieces), bool)
     touches = pieces.address[1:] == (pieces.address + pieces.size)[:-1]
@@ -60,7 +63,10 @@ def _joined(pieces: Extents) -> Extents:
 
 
 def _gaps(segments: Extents, used: Tiles) -> Tiles:
-    """Within a segment, each end of a block is followed by a start; the segment's own edges stand in for both."""
+    """Finds the free stretches between the used blocks.
+
+    Within a segment, each end of a block is followed by a start; the segment's own edges stand in for both.
+    """
     every = np.arange(len(segments))
     start = np.sort(np.concatenate([segments.address, used.address + used.size]))
     end = np.sort(np.concatenate([segments.address + segments.size, used.address]))
@@ -69,7 +75,9 @@ def _gaps(segments: Extents, used: Tiles) -> Tiles:
 
 
 def _whole(segments: Extents, gaps: Tiles) -> Ints:
-    """By segment, the bytes of these gaps that could go back to the driver: whole pages, or the whole segment."""
+    """Gives, for each segment, the bytes of these gaps that could go back to the driver: whole pages, or the whole
+    segment.
+    """
     unit = np.where(segments.page > 0, segments.page, segments.size)[gaps.segment]
     offset = gaps.address - segments.address[gaps.segment]
     units = ((offset + gaps.size) // unit + offset // -unit).clip(0)

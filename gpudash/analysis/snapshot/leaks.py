@@ -50,7 +50,10 @@ def is_step(annotation: str) -> bool:
 
 
 def annotated_steps(names: Sequence[str], ends: Ints) -> Steps | None:
-    """With several optimizers, the one that steps least often sets the pace."""
+    """Finds the steps that the snapshot's annotations mark.
+
+    With several optimizers, the one that steps least often sets the pace.
+    """
     rows: dict[str, list[int]] = {}
     for row, name in enumerate(names):
         if step := _STEP_ANNOTATION.match(name):
@@ -86,7 +89,10 @@ def _floor_changes(allocations: Allocations, weights: Ints, edges: Ints) -> Ints
 
 
 def _keeps_rising(changes: Ints) -> bool:
-    """It never falls, mostly rises, and still rises at the end, as a cache that has filled does not."""
+    """Gives whether a figure never falls, mostly rises, and still rises at the end.
+
+    A cache that has filled does not.
+    """
     return bool(changes.min() >= 0 and changes[-1] > 0 and (changes > 0).mean() >= _LEAST_RISING_SHARE)
 
 

@@ -77,7 +77,7 @@ def _end_to_end(lists: list[list[int]]) -> dict[str, packing.Ints]:
 
 
 def pack(contents: Contents, earlier: Contents | None = None) -> bytes:
-    """With the growth since `earlier`, if that is given."""
+    """Packs a snapshot for a page, with the growth since `earlier` if that is given."""
     is_used = np.zeros(len(contents.tables.stack_ends), bool)  # the stacks of frees are not shown
     is_used[NO_STACK] = True
     for found in contents.devices.values():

@@ -41,7 +41,10 @@ def _is_pool_id(value: object) -> bool:
 
 
 def _forward_stack(lines: object) -> tuple[str, ...] | None:
-    """No figure depends on it, so one of an unknown shape is passed over."""
+    """Reads the forward pass's stack of a backward allocation.
+
+    No figure depends on it, so one of an unknown shape is passed over.
+    """
     return tuple(lines) if isinstance(lines, list) and all(map(_is_text, lines)) else None
 
 
@@ -53,7 +56,7 @@ def _count(lists: Sequence[Sequence[Any]], what: str) -> int:
 
 
 def _modern_block(block: dict[str, Any]) -> dict[str, Any]:
-    """Before torch 2.1, a block kept its request and stack in `history`."""
+    """Gives a block in today's shape. Before torch 2.1, a block kept its request and stack in `history`."""
     match block.get("history"):
         case [dict(latest), *_]:
             return {"requested_size": latest.get("real_size", ABSENT), "frames": latest.get("frames")} | block
@@ -175,7 +178,7 @@ def _check_apart(segments: Segments) -> None:
 
 
 def _annotations(items: object) -> list[Annotation]:
-    """They only label the timeline, so one of an unknown shape is passed over."""
+    """Reads the snapshot's annotations. They only label the timeline, so one of an unknown shape is passed over."""
     found = []
     for item in listed(items or (), "'external_annotations'"):
         match item:

@@ -93,7 +93,7 @@ def _rounded(size: Ints) -> Ints:
 
 
 def allocations(entries: Entries, blocks: Blocks, streams: Ints) -> Allocations:
-    """`streams` has each block's stream."""
+    """Works out each allocation's lifetime from the entries and the final blocks. `streams` has each block's stream."""
     action, is_live = entries.action, blocks.state != State.INACTIVE
     held, never = blocks[is_live], len(entries) + 1
     frees, requests = np.isin(action, [Action.FREE_COMPLETED, Action.FREE]), action == Action.FREE_REQUESTED
@@ -129,7 +129,10 @@ def allocations(entries: Entries, blocks: Blocks, streams: Ints) -> Allocations:
 
 
 def _with_release_requests(found: Allocations, address: Ints, moment: Ints, never: int) -> Allocations:
-    """`found` is in order of address and then time, so a request belongs to the first there that dies after it."""
+    """Adds to each allocation the moment at which its free was requested.
+
+    `found` is in order of address and then time, so a request belongs to the first there that dies after it.
+    """
     if not len(found):
         return found
     addresses, rank = np.unique(found.address, return_inverse=True)

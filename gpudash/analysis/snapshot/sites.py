@@ -54,7 +54,7 @@ def owner_of(frame: Frame) -> Owner:
 
 
 def label_of(frame: Frame, cells: Mapping[str, str]) -> str:
-    """`cells` has the names of notebook cells, by file."""
+    """Gives the short text by which a frame is shown. `cells` has the names of notebook cells, by file."""
     if owner_of(frame) == Owner.NATIVE:
         node = _BACKWARD_NODE.search(frame.name)
         return f"backward: {node[1]}" if node else "C++"
@@ -97,7 +97,9 @@ class Sites:
         return Site(self.labels[best], None if self.owners[best] == Owner.NATIVE else self._tables.frames[best])
 
     def path(self, stack: int) -> list[str]:
-        """For a flame graph, outermost first: the frames outside torch, and then the last of torch's."""
+        """Gives a stack's labels for a flame graph, outermost first: the frames outside torch, and then the last of
+        torch's.
+        """
         frames, owners = self._tables.frames_of(stack), self.owners
         python = [frame for frame in reversed(frames) if owners[frame] <= Owner.TORCH]
         first = next((place for place, frame in enumerate(python) if owners[frame] == Owner.USER), 0)
@@ -106,7 +108,7 @@ class Sites:
         return unrecursed or [self.all[self.of_stack[stack]].label]
 
     def stacks_with(self, text: str) -> Mask:
-        """By stack: whether a frame's file, function or label contains the text, in any case."""
+        """Marks the stacks in which a frame's file, function or label contains the text, in upper or lower case."""
         text = text.lower()
         frames = zip(self._tables.frames, self.labels, strict=True)
         hits = [text in f"{frame.filename}:{frame.line} {frame.name}\n{label}".lower() for frame, label in frames]

@@ -44,7 +44,10 @@ class ChromeTrace(msgspec.Struct):
 
 
 def from_text(text: bytes) -> ChromeTrace | None:
-    """Several times faster than `json`. `None` for anything but a flawless trace, which `from_value` then judges."""
+    """Decodes a trace straight from its text, several times faster than `json`.
+
+    It gives `None` for anything but a flawless trace, which `from_value` then judges.
+    """
     try:
         if _BARE_LIST.match(text):
             found = ChromeTrace(msgspec.json.decode(text, type=list[ChromeEvent | None]))
@@ -55,7 +58,7 @@ def from_text(text: bytes) -> ChromeTrace | None:
 
 
 def from_value(value: object) -> ChromeTrace | None:
-    """`None` if it is no trace."""
+    """Checks JSON that is already decoded, and gives `None` if it is no trace."""
     if isinstance(value, list) and any(isinstance(each, dict) and "ph" in each for each in value[:100]):
         value = {"traceEvents": value}
     if not (isinstance(value, dict) and "traceEvents" in value):

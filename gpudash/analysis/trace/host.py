@@ -21,7 +21,7 @@ def _settled(step: Ints) -> Ints:
 
 
 def _with_none(column: Ints) -> Ints:
-    """So that `NONE`, as an index, gives `NONE`."""
+    """Appends `NONE` to a column, so that `NONE` as an index gives `NONE`."""
     return np.append(column, NONE)
 
 
@@ -67,7 +67,7 @@ class Host:
         return np.where(np.isin(names, steps), NONE, names)
 
     def launched_by(self, rows: Ints) -> Ints:
-        """When each launch was over, or `NONE`."""
+        """Gives the time at which each launch was over, or `NONE` for a row that is no launch."""
         is_call = np.isin(self._rows.kind, (Kind.CALL, Kind.WAIT))
         return _with_none(np.where(is_call, self._rows.end, NONE))[rows]
 

@@ -16,7 +16,10 @@ _AFFIXES = re.compile(
 
 @functools.lru_cache(maxsize=4096)
 def short_name(full: str) -> str:
-    """Without namespaces, templates and parameters. A generic kernel goes by what it computes."""
+    """Gives a kernel's name without namespaces, templates and parameters.
+
+    A generic kernel is named for what it computes.
+    """
     if full.startswith(("Memcpy ", "Memset ")):
         return full[:_LONGEST]
     text = full.removeprefix("void ").replace("(anonymous namespace)::", "")

@@ -38,7 +38,7 @@ class Bars:
         return Bars(*(column[rows] for column in vars(self).values()))
 
     def merged(self, resolution: int) -> "Bars":
-        """Those shorter than `resolution` become one for each lane, kind and column."""
+        """Merges the bars that are shorter than `resolution` into one for each lane, kind and column."""
         column = np.where(self.length < resolution, self.start // resolution, -1 - np.arange(len(self.start)))
         order = np.lexsort((column, self.kind, self.lane))
         bars, keys = self.take(order), np.stack([self.lane[order], self.kind[order], column[order]])
@@ -91,7 +91,9 @@ class TracePageData:
         return Bars(lane, start, length, kind, name, operator, size, np.ones_like(lane), length)
 
     def bars(self, start: int, end: int, columns: int, most: int) -> tuple[Bars, int]:
-        """Those between two times, and the resolution that they were merged to: 0 unless there are over `most`."""
+        """Gives the bars between two times, and the resolution that they were merged to, which is 0 unless there are
+        over `most`.
+        """
         every = self._bars
         found = every.take((every.start <= end) & (every.start + every.length >= start))
         resolution = 0 if len(found.start) <= most else max(1, (end - start) // columns)
@@ -111,7 +113,7 @@ class TracePageData:
         return packing.pack(self._window(start, end))
 
     def pack(self, *, whole: bool) -> bytes:
-        """`whole` is for a page that has no kernel to ask for more."""
+        """Packs the trace's results and bars for a page. `whole` is for a page that has no kernel to ask for more."""
         analysis, duration = self.analysis, self._tables.duration
         lists = {
             "streams": analysis.streams(None),

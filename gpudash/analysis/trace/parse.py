@@ -76,7 +76,10 @@ def _stream_of(event: ChromeEvent) -> tuple[int, int]:
 
 
 def _parents(start: Ints, end: Ints, thread: Ints) -> Ints:
-    """Of rows in order. What begins as another ends is inside it only if it takes no time."""
+    """Gives each sorted row's enclosing row on its thread.
+
+    A row that begins as another ends is inside it only if it takes no time.
+    """
     parents: list[int] = []
     open_rows: list[int] = []
     ends, threads = end.tolist(), thread.tolist()
@@ -89,7 +92,7 @@ def _parents(start: Ints, end: Ints, thread: Ints) -> Ints:
 
 
 def _rows_with(wanted: Ints, ids: Ints) -> Ints:
-    """For each wanted id, a row that has it."""
+    """Finds a row for each wanted id, or `NONE`."""
     order = np.argsort(ids, kind="stable")
     if not len(order):
         return np.full(len(wanted), NONE)

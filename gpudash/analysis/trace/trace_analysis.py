@@ -98,7 +98,10 @@ class TraceAnalysis:
 
     @functools.cached_property
     def _recorded_span(self) -> int:
-        """Not the profiler's whole window, much of which can be its own starting and stopping."""
+        """Gives the time from the first event to the last.
+
+        The profiler's whole window can be mostly its own starting and stopping.
+        """
         parts = [each for each in (self.tables.gpu, self.tables.host) if len(each.start)]
         return max(1, int(max(each.end.max() for each in parts) - min(each.start.min() for each in parts)))
 

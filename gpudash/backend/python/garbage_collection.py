@@ -23,7 +23,10 @@ def _restore(threshold: int) -> None:
 
 @contextlib.contextmanager
 def paused() -> Iterator[None]:
-    """As a decorator it lasts until the function's locals are freed."""
+    """Keeps the garbage collector from running by itself inside the block.
+
+    As a decorator it lasts until the function's locals are freed.
+    """
     pause = object()
     try:
         with _lock:

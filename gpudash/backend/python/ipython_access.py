@@ -24,7 +24,10 @@ def cell_names() -> dict[str, str]:
 
 
 def _numbers_by_code(shell: Any) -> dict[str, int]:
-    """IPython 7 does not keep the numbers of its files, so each file's code is looked up among the inputs."""
+    """Gives the cell number of each of IPython's files.
+
+    IPython 7 does not keep the numbers of its files, so each file's code is looked up among the inputs.
+    """
     inputs = {code.strip(): number for number, code in enumerate(shell.history_manager.input_hist_parsed)}
     files = {file: "".join(lines).strip() for _, _, lines, file in list(vars(linecache)["_ipython_cache"].values())}
     return {file: inputs[code] for file, code in files.items() if code in inputs}
@@ -36,7 +39,7 @@ def cells_run() -> int:
 
 
 def own_objects() -> list[object]:
-    """Those through which everything reaches everything."""
+    """Gives IPython's own objects, through which everything in a kernel reaches everything else."""
     if not (shell := current_shell()):
         return []
     return [shell, shell.user_ns, shell.user_ns_hidden, shell.displayhook, _out(shell), getattr(shell, "kernel", None)]
@@ -64,7 +67,7 @@ def outputs() -> dict[str, object]:
 
 
 def forget_outputs() -> None:
-    """Not `displayhook.flush()`, which also overwrites a `_` of the user's own."""
+    """Drops IPython's cache of cells' outputs. `displayhook.flush()` would also overwrite a `_` of the user's own."""
     if not (shell := current_shell()):
         return
     for name in output_names():

@@ -59,7 +59,7 @@ _answering = PendingCall(_answer_questions)  # one for all, because Python queue
 
 
 def ask(question: Callable[[], T]) -> T | None:
-    """`None` if the main thread does not come to it soon."""
+    """Calls `question` on the main thread and gives its result, or `None` if that thread does not come to it soon."""
     if is_current():
         return question()
     answers: queue.SimpleQueue[T] = queue.SimpleQueue()
@@ -101,7 +101,10 @@ def is_current() -> bool:
 
 @contextlib.contextmanager
 def paused() -> Iterator[None]:
-    """Or a training loop would go on allocating while a look at its objects kept its last step's tensors alive."""
+    """Holds the main thread still inside the block.
+
+    Otherwise a training loop would go on allocating while a look at its objects kept its last step's tensors alive.
+    """
     if is_current():
         yield
         return

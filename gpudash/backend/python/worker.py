@@ -49,7 +49,10 @@ class Worker:
         return 0.0 if self._idle.is_set() else clock.now() - self._requested_at
 
     def wait(self, patience_seconds: float) -> None:
-        """Patience counts from the job's start, so nobody waits for a job that is already overdue."""
+        """Waits for the running job to end.
+
+        Patience counts from the job's start, so nobody waits for a job that is already overdue.
+        """
         self._idle.wait(max(0.0, patience_seconds - self.busy_seconds))
 
     def _serve(self) -> None:

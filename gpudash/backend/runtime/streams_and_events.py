@@ -36,7 +36,7 @@ def _on(device: object) -> Iterator[Any]:
 
 
 def _given(stream: object) -> "Stream":
-    """`None` is the current one."""
+    """Checks a `stream` argument, in which `None` means the current stream."""
     if stream is None:
         return current_stream()
     torch = torch_access.load()

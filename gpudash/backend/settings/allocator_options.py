@@ -79,14 +79,20 @@ def expire() -> None:
 
 
 def refresh() -> None:
-    """Before a write, so that what is put back later is what was there, even at the cost of an entry in a history."""
+    """Reads the options from torch now, even at the cost of an entry in a history.
+
+    It comes before a write, so that what is put back later is what was there.
+    """
     if torch_access.cuda_started() and not memory.why_no_blocks():
         _read_from_torch()
 
 
 def read(name: str) -> Value | None:
-    """Asking torch fixes its reading of the environment, and adds an entry to the user's history. Then this is
-    the last value that was read or written, or else the environment's."""
+    """Gives one option's value.
+
+    Asking torch fixes its reading of the environment and adds an entry to the user's history; where that would matter,
+    this is the last value that was read or written, or else the environment's.
+    """
     if memory.why_no_blocks() or not torch_access.load().backends.cuda.is_built():
         return None
     if clock.now() >= _LastRead.fresh_until and torch_access.cuda_started() and not allocation_history.why_no_polling():
@@ -114,13 +120,19 @@ def why_absent(name: str) -> str | None:
 
 
 def large_segment_mib() -> int:
-    """No block under this size is kept whole, so it is the least that `max_split_size_mb` can be."""
+    """Gives the size of a large segment.
+
+    No block under this size is kept whole, so it is the least that `max_split_size_mb` can be.
+    """
     given = _given().get("large_segment_size_mb", "")
     return int(given) if given.isdecimal() else _USUAL_LARGE_SEGMENT_MIB
 
 
 def why_not_expandable() -> str | None:
-    """It asks the driver, so it can know only once CUDA has started."""
+    """Gives the reason why expandable segments cannot be used, if there is one.
+
+    It asks the driver, so it can know only once CUDA has started.
+    """
     if not torch_access.cuda_started() or torch_access.is_rocm():
         return None
     for index in torch_access.used_devices() or range(torch_access.device_count()):
@@ -149,7 +161,10 @@ def _given() -> dict[str, str]:
 
 
 def _text(values: Mapping[str, Value | None]) -> str:
-    """With what torch would otherwise reset. An option that is off by being 0 is turned off by leaving it out."""
+    """Writes the options as torch reads them, with those that it would otherwise reset.
+
+    An option that is off by being 0 is turned off by leaving it out.
+    """
     given = _given()
     options = {name: given[name] for name in _CARRIED_OVER if name in given and values.get(name) is None}
     for name, value in values.items():
@@ -159,7 +174,10 @@ def _text(values: Mapping[str, Value | None]) -> str:
 
 
 def code(name: str, values: Mapping[str, Value | None]) -> str:
-    """It names every option that is not at its default, so that it resets none."""
+    """Gives the line of Python that sets one option.
+
+    It names every option that is not at its default, so that it resets none.
+    """
     changed = {each: value for each, value in values.items() if each == name or value != DEFAULTS[each]}
     return f"torch._C.{torch_access.allocator_settings_setter()}({_text(changed)!r})"
 

@@ -77,7 +77,10 @@ def prepare(changes: Mapping[str, object]) -> dict[str, Value]:
 
 
 def make(changes: Mapping[str, object]) -> Undoable:
-    """On this thread. Gives what changed, side effects included, and a function that puts it all back."""
+    """Makes the changes on this thread.
+
+    It gives what changed, side effects included, and a function that puts it all back.
+    """
     with _exclusively():
         checked = prepare(changes)
         before, restore = values.read_all(), _restorer(checked)
@@ -108,7 +111,9 @@ def undo(made: Undoable) -> Step:
 
 @contextlib.contextmanager
 def all_restored() -> Iterator[None]:
-    """Whatever changes inside the block, by any means, but for the order of attention, which torch itself moves."""
+    """Puts back every setting that changes inside the block, by any means, except the order of attention, which torch
+    itself moves.
+    """
     restore = _restorer(key for key in SPECS if values.is_read_freely(key) and key != "attention.priority")
     try:
         yield
@@ -139,7 +144,7 @@ def last_made() -> Undoable:
 
 
 def preset(name: object) -> dict[str, Value]:
-    """Also "defaults"."""
+    """Gives the values of a preset, or of "defaults"."""
     if name == "defaults":
         return {key: values.spec_of(key).default for key in SPECS}
     if not isinstance(name, str) or name not in PRESETS:

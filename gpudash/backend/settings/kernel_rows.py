@@ -23,7 +23,10 @@ _ATTENTION_ORDER = functions(
 
 
 def _reduction_rows(key: str, dtype: str, trade: str) -> tuple[Spec, Spec]:
-    """Torch sets the two as a pair, and insists on split-K while reductions are allowed."""
+    """Gives the two rows for one type's reduced-precision reductions.
+
+    Torch sets the two as a pair, and insists on split-K while reductions are allowed.
+    """
     allow, split_k = attribute(f"backends.cuda.{key}"), attribute(f"backends.cuda.{key}_split_k")
 
     def may_split(torch: ModuleType) -> object:
@@ -114,7 +117,10 @@ def _attention(backend: str, **fields: Any) -> Spec:
 
 
 def _order_that_torch_chose(torch: ModuleType) -> dict[str, Value]:
-    """From Hopper on, torch's first attention moves cuDNN to the front. That is no change of the user's to reset."""
+    """Gives the order of attention as the default, if torch may have chosen it by itself.
+
+    From Hopper on, torch's first attention moves cuDNN to the front. That is no change of the user's to reset.
+    """
     order = _ATTENTION_ORDER.read(torch)
     may_have = torch_access.cuda_started() and any(
         gpu.major >= cublas.HOPPER for gpu in torch_access.device_properties()

@@ -87,7 +87,7 @@ class Spec:
 
 
 def attribute(path: str) -> Access:
-    """`path` starts inside torch."""
+    """Reads and writes a setting that is a plain attribute, such as "backends.cudnn.benchmark" inside torch."""
     owner, _, name = path.rpartition(".")
     find = operator.attrgetter(owner)
     return Access(

@@ -74,7 +74,11 @@ def _tree() -> dict[tuple[str, str], str]:
 
 
 def keep(whose: Literal["matmul", "cudnn"]) -> Restore:
-    """Also the parents, the CPU's leaves and cuDNN's RNNs, which `write` moves. The other setting is left alone."""
+    """Gives a function that restores one TF32 setting, along with the parents, the CPU's leaves and cuDNN's RNNs, which
+    `write` moves.
+
+    The other setting is left alone.
+    """
     level, cudnn, tree = matmul_level(), cudnn_allowed(), _tree()
 
     def restore() -> None:

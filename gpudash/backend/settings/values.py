@@ -54,7 +54,10 @@ def _read(spec: Spec, torch: ModuleType) -> Value | None:
 
 
 def read(key: object) -> Value | None:
-    """For what the user asked for: it imports torch, and asks it even where watching would not."""
+    """Reads one setting because the user asked for it.
+
+    So it imports torch, and asks it even where watching would not.
+    """
     spec, torch = spec_of(key), torch_access.load()
     if spec.key.startswith("allocator."):
         allocator_options.expire()

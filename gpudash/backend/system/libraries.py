@@ -9,7 +9,10 @@ _MAJOR_MINOR_PATCH = (0, 1, 2)
 
 
 def _loaded(name: str) -> ctypes.CDLL | None:
-    """Opening it by name could load another copy than torch's."""
+    """Gives the copy of a library that this process has already loaded.
+
+    Opening it by name could load another copy than torch's.
+    """
     maps = Path("/proc/self/maps")
     found = (
         re.search(rf" (/.*/lib{name}\.so[.\d]*)$", maps.read_text(errors="replace"), re.MULTILINE)
@@ -20,7 +23,7 @@ def _loaded(name: str) -> ctypes.CDLL | None:
 
 
 def version(name: str) -> str:
-    """That of the copy which is loaded, or else of the package that torch would load it from."""
+    """Gives the version of the copy that is loaded, or else of the package that torch would load it from."""
     if library := _loaded(name):
         parts = [ctypes.c_int() for _ in _MAJOR_MINOR_PATCH]
         get = getattr(library, f"{name}GetProperty")

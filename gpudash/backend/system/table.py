@@ -80,7 +80,10 @@ def _build_line(pattern: str) -> Callable[[Any], str]:
 
 
 def _pinned(key: str, label: str, figure: str, older_figure: str) -> FactSpec:
-    """Torch renamed its figures in 2.10. Only before that is there one for what is reserved."""
+    """Gives the row for one figure of pinned host memory.
+
+    Torch renamed its figures in 2.10. Only before that is there one for what is reserved.
+    """
 
     def read(torch: Any) -> int:
         stats = torch.cuda.host_memory_stats()

@@ -53,7 +53,10 @@ class AllocationHistory:
         return self._unwatch is not None
 
     def is_users(self) -> bool:
-        """Then every snapshot, even one without traces, pushes an entry into it."""
+        """Gives whether the program itself is recording.
+
+        If so, every snapshot, even one without traces, pushes an entry into its history.
+        """
         can_ask = torch_access.cuda_started() and not memory.why_no_blocks()
         return can_ask and not self.is_ours and torch_access.memory_history_is_on()
 
@@ -76,7 +79,7 @@ class AllocationHistory:
         )
 
     def hold(self, holder: object, entries: int) -> None:
-        """It starts no CUDA: recording begins when the user starts it."""
+        """Records allocations until `holder` lets go. It starts no CUDA: recording begins when the user starts it."""
         torch = torch_access.loaded()
         if torch and not torch.backends.cuda.is_built():
             raise UnavailableError(f"Allocations cannot be recorded: {torch_access.why_cuda_is_off()}.")
@@ -89,7 +92,7 @@ class AllocationHistory:
         self.poll()
 
     def poll(self) -> None:
-        """To be called now and then, for a holder that came before torch did."""
+        """Starts the recording for a holder that came before torch did. Call it now and then."""
         if not self._holders or self.is_ours:
             return
         if torch_access.cuda_started():
@@ -119,7 +122,10 @@ class AllocationHistory:
             self._stop()
 
     def _stop(self) -> None:
-        """Also when the user starts or stops a recording, so that theirs begins clean and is never ours to end."""
+        """Ends our recording.
+
+        It also runs when the user starts or stops one, so that theirs begins clean and is never ours to end.
+        """
         with self._lock:
             self._holders.clear()
             unwatch, self._unwatch = self._unwatch, None

@@ -14,7 +14,10 @@ _DEFAULT_POOL = (0, 0)
 
 
 def take_snapshot(*, with_history: bool) -> dict[str, Any]:
-    """It holds the GIL throughout, and adds an entry to a history that the user started."""
+    """Gives the allocator's snapshot, with the names of the notebook's cells.
+
+    It holds the GIL throughout, and adds an entry to a history that the user started.
+    """
     if reason := memory.why_no_snapshot():
         raise UnavailableError(f"There is no snapshot to take: {reason}.")
     return torch_access.memory_snapshot(with_history=with_history) | {"gpudash_cells": ipython_access.cell_names()}
@@ -38,7 +41,7 @@ def allocated_blocks(device: Device) -> tuple[int, dict[int, tuple[int, int]]]:
 
 
 def total_allocated() -> int | str:
-    """Or why it is not known."""
+    """Gives the bytes allocated on all the GPUs in use, or the reason why that is not known."""
     total = 0
     for stats in map(memory.stats_of, torch_access.used_devices()):
         if isinstance(stats, str):

@@ -50,7 +50,11 @@ class CaptureGate:
         self._lock.release()
 
     def enter_if_clear(self) -> bool:
-        """Never waits, as it would while the cache is emptied. After `True`, call `leave`."""
+        """Enters the gate unless a graph is being captured, and never waits, as it otherwise would while the cache is
+        emptied.
+
+        After `True`, call `leave`.
+        """
         if not self._lock.acquire(blocking=False):
             return False
         if self._capturing:

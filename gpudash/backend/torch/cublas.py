@@ -16,7 +16,10 @@ def usual_workspace_bytes(index: int) -> int:
 
 
 def configured_workspaces(index: int) -> dict[str, int]:
-    """By library, from the environment. Torch's getters are new, and fix its reading of the environment."""
+    """Gives each library's workspace size in bytes, from the environment.
+
+    Torch's getters are new, and fix its reading of the environment.
+    """
     pairs = re.findall(r":(\d+):(\d+)", os.environ.get("CUBLAS_WORKSPACE_CONFIG", ""))
     lt_kib = os.environ.get("CUBLASLT_WORKSPACE_SIZE", "")
     return {
@@ -30,5 +33,5 @@ def set_workspace(function: str, size: int) -> None:
 
 
 def workspace_sizes(index: int) -> set[int]:
-    """Those that a live workspace may have."""
+    """Gives every size that a live workspace may have, in bytes."""
     return {*configured_workspaces(index).values(), *_sizes_set}

@@ -33,13 +33,16 @@ def nears_recompile_limit() -> bool:
 
 
 def _swap_frame_hook(hook: object) -> object:
-    """Dynamo's, for the calling thread. Gives the one that was there."""
+    """Replaces Dynamo's frame hook on the calling thread, and gives the one that was there."""
     hooks = getattr(sys.modules.get("torch._dynamo.eval_frame"), "set_eval_frame", None)
     return hooks(hook) if hooks else None
 
 
 def call_untraced(function: Callable[..., T], *arguments: object) -> T:
-    """For our code on the user's thread. Inside a compiled function, Dynamo would trace each function that it calls."""
+    """Calls our code on the user's thread with Dynamo off.
+
+    Inside a compiled function, Dynamo would trace each function that it calls.
+    """
     hook = _swap_frame_hook(None)
     try:
         return function(*arguments)
@@ -48,7 +51,7 @@ def call_untraced(function: Callable[..., T], *arguments: object) -> T:
 
 
 def _compile_lock() -> Any:
-    """Dynamo holds it while it compiles, and undoes half of a change that is made meanwhile."""
+    """Gives the lock that Dynamo holds while it compiles. It undoes half of a change that is made meanwhile."""
     return getattr(sys.modules.get("torch._dynamo.convert_frame"), "compile_lock", None)
 
 
@@ -58,7 +61,10 @@ def after_any_compile() -> contextlib.AbstractContextManager[object]:
 
 @contextlib.contextmanager
 def holding_off_compiles() -> Iterator[bool]:
-    """Never waits. Yields `False` if any thread, this one included, is compiling."""
+    """Keeps Dynamo from compiling inside the block.
+
+    It never waits, and yields `False` if any thread, this one included, is compiling.
+    """
     lock = _compile_lock()
     if lock is None:
         yield True

@@ -33,7 +33,7 @@ def is_capturing_graph() -> bool:
 
 
 def seconds_of(call: Callable[[], object], index: int) -> float:
-    """Between two CUDA events. The second follows a wait for every stream, so side streams count."""
+    """Times one call between two CUDA events. The second follows a wait for every stream, so side streams count."""
     cuda = torch_access.load().cuda
     with torch_access.on_device(index):
         start, end, stream = cuda.Event(enable_timing=True), cuda.Event(enable_timing=True), cuda.current_stream(index)

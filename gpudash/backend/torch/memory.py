@@ -62,7 +62,10 @@ def why_no_snapshot() -> str | None:
 
 
 def read_stats(device: Device, *, has_worked: bool = False) -> Stats | str:
-    """Torch's nested counters, or the reason why there are none. CUDA does not stop once it `has_worked`."""
+    """Gives torch's nested counters, or the reason why there are none.
+
+    `has_worked` skips the checks, since CUDA never stops once it has started.
+    """
     if not has_worked and (reason := devices.why_unused(device)):
         return reason
     assert device.index is not None

@@ -35,7 +35,10 @@ class _Observer:
         self._hooked_class: Any = None
 
     def arm(self) -> None:
-        """To be called again and again until torch is there. It starts no CUDA."""
+        """Attaches the observer, or has torch do so when CUDA starts.
+
+        Call it again and again until torch is there; it starts no CUDA.
+        """
         if self._hooked_class or not self.listener:
             return
         if torch_access.cuda_started():

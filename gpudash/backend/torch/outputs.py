@@ -39,7 +39,10 @@ def numbers_in(result: object) -> list[Any]:
 
 
 def difference(result: list[Any], baseline: list[Any]) -> Difference | str:
-    """Or why there is none. A NaN equals a NaN, and is infinitely far from a number."""
+    """Gives how far a result is from the baseline's, or the reason why that cannot be said.
+
+    A NaN equals a NaN, and is infinitely far from a number.
+    """
     torch = torch_access.load()
     if not baseline:
         return "the function returns no tensor and no number"

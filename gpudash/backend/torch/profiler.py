@@ -105,7 +105,7 @@ class Profiler:
 
     @staticmethod
     def _wait_for_gpus() -> str | None:
-        """Or why it did not."""
+        """Waits for all queued work, or gives the reason why it did not."""
         if is_graph_being_captured():
             return "It ended during a CUDA graph capture, so work that was still queued is not in it."
         try:

@@ -66,7 +66,10 @@ def named_handles(index: int) -> list[int]:
 
 
 def is_any_capturing() -> bool:
-    """It sees a capture that the gate misses: one that began before the gate was there, or outside torch."""
+    """Asks the driver whether any of torch's streams is capturing a graph.
+
+    It sees a capture that the gate misses: one that began before the gate was there, or outside torch.
+    """
 
     def look() -> bool:
         return any(

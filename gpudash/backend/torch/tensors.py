@@ -34,7 +34,10 @@ class Extent(NamedTuple):
 
 
 def derives(cls: type, base: type) -> bool:
-    """Unlike `isinstance` and `issubclass`, this asks neither the object nor a metaclass."""
+    """Gives whether `cls` inherits from `base`.
+
+    Unlike `isinstance` and `issubclass`, this asks neither the object nor a metaclass.
+    """
     return type.__subclasscheck__(base, cls)
 
 
@@ -120,7 +123,7 @@ class TensorReader:
         return []
 
     def autograd_of(self, tensor: Any) -> tuple[Any, Any]:
-        """Its gradient and its graph, either of which may be `None`."""
+        """Gives a tensor's gradient and its graph, either of which may be `None`."""
         try:
             node = self._get(tensor, "grad_fn")
         except RuntimeError:  # a view whose base was changed in place
@@ -128,7 +131,7 @@ class TensorReader:
         return self._get(tensor, "grad") if node is None or self._get(tensor, "retains_grad") else None, node
 
     def held_by_checkpoint(self, frame: Any) -> list[Any]:
-        """Its inputs, which the collector cannot see."""
+        """Gives the inputs that an activation checkpoint keeps, which the garbage collector cannot see."""
         saved = [
             each for each in getattr(frame, "saved_args", ()) if type(each) is self._torch._C._autograd.SavedTensor
         ]

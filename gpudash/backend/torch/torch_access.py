@@ -34,14 +34,14 @@ def why_too_old(version: object) -> str | None:
 
 
 def imported() -> ModuleType | None:
-    """Torch of any age, unless it is not imported or another thread is still importing it."""
+    """Gives torch, of any age, unless it is not imported or another thread is still importing it."""
     module = sys.modules.get("torch")
     is_real = isinstance(module, ModuleType) and hasattr(module, "__version__")  # tests put mocks there
     return module if is_real and not getattr(getattr(module, "__spec__", None), "_initializing", False) else None
 
 
 def loaded() -> ModuleType | None:
-    """Torch, if it is imported and new enough to be read."""
+    """Gives torch, if it is imported and new enough to be read."""
     global _torch  # noqa: PLW0603 - the sampler asks many times a second
     if _torch is None and (module := imported()) and not why_too_old(module.__version__):
         _torch = module
@@ -91,7 +91,10 @@ def is_rocm() -> bool:
 
 
 def why_cuda_is_off() -> str | None:
-    """`None` once the user has started CUDA. Until then, nearly any call would start it or freeze its options."""
+    """Gives the reason why CUDA has not started, or `None` once it has.
+
+    Until then, nearly any call would start it or freeze its options.
+    """
     torch = loaded()
     if torch is None:
         return why_not_loaded()
@@ -107,7 +110,7 @@ def cuda_started() -> bool:
 
 
 def start_cuda() -> None:
-    """For what the user asked for. It makes no context."""
+    """Starts CUDA, which is done only when the user asks. It makes no context."""
     try:
         load().cuda.init()
     except (RuntimeError, AssertionError, ValueError) as error:  # the last is for a malformed allocator option
@@ -124,13 +127,16 @@ def device_count() -> int:
 
 
 def used_devices() -> list[int]:
-    """Those with a context."""
+    """Gives the indices of the devices that have a context."""
     return list(filter(has_context, range(device_count()))) if cuda_started() else []
 
 
 @contextlib.contextmanager
 def on_device(index: int) -> Iterator[None]:
-    """Going back makes no context, even for a new thread, which starts on device 0."""
+    """Makes a device current inside the block.
+
+    Going back makes no context, even for a new thread, which starts on device 0.
+    """
     before = load().cuda._exchange_device(index)
     try:
         yield
@@ -152,7 +158,7 @@ def clear_cublas_workspaces() -> None:
 
 
 def allocator_settings_setter() -> str:
-    """Its name in `torch._C`."""
+    """Names the function in `torch._C` that sets the allocator's options."""
     is_older = lacks(features.SHARED_ALLOCATOR_SETTINGS)
     return "_cuda_cudaCachingAllocator_set_allocator_settings" if is_older else "_accelerator_setAllocatorSettings"
 
@@ -167,7 +173,7 @@ def device_properties() -> list[Any]:
 
 
 def total_memory(index: int) -> int:
-    """In bytes. Needs CUDA started."""
+    """Gives a device's memory in bytes. CUDA must have started."""
     return int(device_properties()[index].total_memory)
 
 
@@ -229,7 +235,11 @@ def _before_calls(owner: object, names: tuple[str, ...], hook: Callable[[], None
 
 
 def before_memory_history_changes(hook: Callable[[], None]) -> Callable[[], None]:
-    """Torch cannot say who is recording, or how."""
+    """Calls `hook` whenever the memory history is about to be turned on or off, since torch cannot say who is
+    recording.
+
+    It gives a function that removes the hook.
+    """
     return _before_calls(load()._C, _HISTORY_SETTERS, hook)
 
 
@@ -239,7 +249,10 @@ def before_a_profiler_starts(hook: Callable[[], None]) -> Callable[[], None]:
 
 
 def profiler_is_active() -> bool:
-    """On any thread. One that is warming up on a schedule sets no flag, and is found among the objects."""
+    """Gives whether a profiler runs on any thread.
+
+    One that is warming up on a schedule sets no flag, and is found among the objects.
+    """
     module = load().autograd.profiler
     found = (each for each in gc.get_referrers(module.profile) if type(each) is module.profile)
     return bool(module._is_profiler_enabled) or any(

@@ -115,7 +115,10 @@ def _start_unless_a_worker() -> None:
 
 
 def _start_with_cuda() -> None:
-    """For launchers, tools and workers, most of which never use a GPU. Torch calls back before its first allocation."""
+    """Puts off watching until CUDA starts, since most launchers, tools and workers never use a GPU.
+
+    Torch calls back before its first allocation.
+    """
     cuda = sys.modules.get("torch.cuda")
     if cuda is None:
         _finder.waits_for_torch = True

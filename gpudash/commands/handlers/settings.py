@@ -19,7 +19,10 @@ from gpudash.sampling import lifecycle
 
 @handle.register
 def set_setting(command: SetSetting, _caller: Caller) -> None:
-    """If torch refuses the change, the page shows that beside the control, so it is not raised here."""
+    """Queues one change.
+
+    If torch refuses the change, the page shows that beside the control, so it is not raised here.
+    """
     lifecycle.require().settings_queue.request({command.key: command.value}, confirmed=command.confirmed)
 
 

@@ -19,7 +19,10 @@ _MEMORY_TYPE, _IS_MANAGED, _DEVICE_ORDINAL = 2, 8, 9
 
 @functools.cache
 def library() -> ctypes.CDLL:
-    """Its calls release the GIL, since nearly any can wait for a lock that another thread holds inside the driver."""
+    """Loads the CUDA driver's library.
+
+    Its calls release the GIL, since nearly any can wait for a lock that another thread holds inside the driver.
+    """
     driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     driver.cuStreamQuery.argtypes = [ctypes.c_void_p]
     driver.cuStreamIsCapturing.argtypes = [ctypes.c_void_p, ctypes.c_void_p]
@@ -44,7 +47,10 @@ def relaxed_capture_mode() -> Iterator[None]:
 
 
 def capture_status(handle: int) -> int:
-    """0 for none, 1 for active, 2 for invalidated. The stream's context must be current."""
+    """Gives a stream's graph capture status: 0 for none, 1 for active and 2 for invalidated.
+
+    The stream's context must be current.
+    """
     status = ctypes.c_int()
     if (outcome := library().cuStreamIsCapturing(handle, ctypes.addressof(status))) == _WOULD_JOIN_A_CAPTURE:
         return 1
@@ -66,7 +72,7 @@ def has_virtual_memory(index: int) -> bool:
 
 
 def locate(address: int) -> Location:
-    """It needs no context, and does not read the address."""
+    """Asks the driver what kind of memory an address lies in. It needs no context, and does not read the address."""
     try:
         query = library().cuPointerGetAttributes
     except OSError:  # no driver
