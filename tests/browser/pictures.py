@@ -1,0 +1,67 @@
+"""`python -m tests.browser.pictures [FOLDER] [dark]` retakes the manual's pictures of the Memory tab."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from playwright.sync_api import expect, sync_playwright
+
+from tests.browser.servers import Tab, launch_chromium, start_lab
+from tests.support import on_simulator
+
+START = "import gpudash, torch\nfrom torch import nn\ngpudash.show()"
+DEFINE = """\
+model = nn.TransformerEncoder(nn.TransformerEncoderLayer(1024, 8, 4096, batch_first=True), 6).cuda()
+optimizer, losses = torch.optim.AdamW(model.parameters()), []
+
+def train_step(batch):
+    model(batch).square().mean().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    losses.append(model.layers[0].linear1(batch).square().mean())
+
+def evaluate(batch):
+    features = torch.empty(900 << 18, device="cuda")
+    return torch.empty(len(batch) << 26, device="cuda")
+"""
+TRAIN = """\
+recording = gpudash.record_allocations()
+for _ in range(24):
+    train_step(torch.randn(16, 256, 1024, device="cuda"))
+evaluate(torch.randn(20, 256, 1024, device="cuda"))
+"""
+
+
+def take(tab, lab, folder):
+    page = tab.page
+    dashboard = page.locator(".gpudash")
+    tab.open_notebook(lab, START, DEFINE, TRAIN)
+    tab.run_cell(0)
+    tab.trace("overview", "Utilization")
+    tab.run_cell(1)
+    tab.run_cell(2)
+    banner = page.get_by_role("region", name="Out of memory")
+    banner.get_by_role("button", name="Find holders").click(timeout=180_000)
+    expect(page.get_by_role("table", name="Holders")).to_contain_text("del losses", timeout=60_000)
+    expect(page.get_by_role("table", name="Breakdown")).to_contain_text("tensors")
+    dashboard.screenshot(path=folder / "memory.png")
+
+    banner.get_by_role("button", name="Explore its snapshot").click()
+    page.get_by_role("button", name="Peak", exact=True).click()
+    banner.get_by_role("button", name="Dismiss").click()
+    page.wait_for_timeout(1500)
+    dashboard.screenshot(path=folder / "explorer.png")
+
+
+def main(folder="docs", scheme="light"):
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        sync_playwright() as playwright,
+        launch_chromium(playwright) as browser,
+        start_lab(Path(scratch), on_simulator()) as lab,
+    ):
+        take(Tab(browser.new_context(color_scheme=scheme), height=2400), lab, Path(folder))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
