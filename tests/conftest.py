@@ -71,7 +71,7 @@ def failure_log():
 @pytest.fixture(autouse=True)
 def _no_swallowed_failure(request, failure_log):
     """A failure that gpudash swallows, in any process, fails the test."""
-    failures.counts.clear()  # or a repeat of an earlier test's would not be logged
+    failures.forget()  # or a repeat of an earlier test's would not be logged
     yield
     expected = [words for marker in request.node.iter_markers("swallows") for words in marker.args]
     logged = re.split(r"(?m)^(?=gpudash, pid )", failure_log.read())

@@ -9,10 +9,7 @@ from gpudash.api.connecting import connect
 from gpudash.api.snapshot import Snapshot
 from gpudash.backend.torch.allocation_history import DEFAULT_ENTRIES, check_entries, cost_of
 from gpudash.commands.client import Client
-from gpudash.commands.table import (
-    RecordAllocations,
-    TakeSnapshot,
-)
+from gpudash.commands.table import RecordAllocations, TakeSnapshot
 from gpudash.model.errors import GpudashError
 from gpudash.sampling import lifecycle
 

@@ -102,7 +102,7 @@ class _TrialRunner:
         return outputs.numbers_in(result), peak
 
     def series(self, combinations: list[Combination], rounds: int) -> list[list[float]]:
-        """Each round takes them in a new order."""
+        """Times each combination once a round. Each round takes them in a new order."""
         times: list[list[float]] = [[] for _ in combinations]
         order = random.Random(0)
         for _ in range(rounds):

@@ -6,13 +6,7 @@ from typing import TYPE_CHECKING
 from gpudash.api.connecting import connect, connect_or_open
 from gpudash.api.paths import PathLike
 from gpudash.backend import devices
-from gpudash.commands.table import (
-    FindHolders,
-    GetBreakdown,
-    GetLastOom,
-    GetOomSnapshot,
-    Release,
-)
+from gpudash.commands.table import FindHolders, GetBreakdown, GetLastOom, GetOomSnapshot, Release
 from gpudash.histories import parts
 from gpudash.model.memory_usage import Breakdown, Finding, Holder, OomDiagnosis
 from gpudash.model.result import Results
@@ -39,6 +33,11 @@ class OomReport(OomDiagnosis):
     """
 
     __slots__ = ("_source",)  # outside `vars`, and so no field
+
+    def __setstate__(self, state: tuple[dict[str, object], dict[str, object]]) -> None:
+        """Restores a copy. Python's own way would assign to the slot, which a frozen class refuses."""
+        for name, value in (state[0] | state[1]).items():
+            object.__setattr__(self, name, value)
 
     def snapshot(self) -> "Snapshot":
         """Gives the allocator at the moment of failure, with its history if `record_allocations` was on.
@@ -159,6 +158,8 @@ def last_oom(*, source: PathLike | int | None = None) -> OomReport | None:
         SamplerNotRunningError: Neither `start()` nor a dashboard is running the sampler here.
         UnavailableError: The allocator in use does not report OOMs, or could not be read at the time.
         UnknownJobError: No process of this user is published under that pid.
+        FileAccessError: The recording is missing or cannot be read.
+        FileFormatError: The file is no recording, or is damaged.
     """
     with connect_or_open(source) as client:
         found = client.send(GetLastOom())
@@ -181,6 +182,8 @@ def findings(*, source: PathLike | int | None = None) -> Results[Finding]:
     Raises:
         SamplerNotRunningError: Neither `start()` nor a dashboard is running the sampler here.
         UnknownJobError: No process of this user is published under that pid.
+        FileAccessError: The recording is missing or cannot be read.
+        FileFormatError: The file is no recording, or is damaged.
     """
     with connect_or_open(source) as client:
         found = parts.get(client.parts(), "findings") or []

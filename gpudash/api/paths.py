@@ -1,4 +1,4 @@
-"""Where the API's calls read from and write to."""
+"""Checks the paths and pids that the API's calls are given, and writes their files."""
 
 import os
 from pathlib import Path

@@ -8,11 +8,7 @@ from gpudash.api.connecting import connect
 from gpudash.api.trace import Trace
 from gpudash.backend.torch.profiler import Profiler
 from gpudash.commands.client import Client
-from gpudash.commands.table import (
-    CancelCapture,
-    CaptureKernels,
-    GetTrace,
-)
+from gpudash.commands.table import CancelCapture, CaptureKernels, GetTrace
 from gpudash.histories import parts
 from gpudash.model import clock
 from gpudash.model.errors import GpudashError, InvalidArgumentError, UnavailableError, briefly

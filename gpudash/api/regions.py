@@ -82,6 +82,8 @@ def spans(device: object = None, *, source: PathLike | int | None = None) -> Res
         SamplerNotRunningError: Neither `start()` nor a dashboard is running the sampler here.
         UnknownDeviceError: There is no such GPU.
         UnknownJobError: No process of this user is published under that pid.
+        FileAccessError: The recording is missing or cannot be read.
+        FileFormatError: The file is no recording, or is damaged.
     """
     found = [each for each in history(device, source=source).marks if isinstance(each, Span)]
     return Results(found, None if found else "No cell or gpudash.mark() region has ended since the sampler started.")

@@ -9,13 +9,8 @@ from gpudash.backend.settings import changes, values
 from gpudash.backend.settings.spec import Values
 from gpudash.backend.settings.table import SPECS
 from gpudash.commands.settings_editors import DirectEditor
-from gpudash.commands.table import (
-    ClearCufftPlans,
-    ExportSettings,
-    PlanPreset,
-    SetSettings,
-    UndoSettings,
-)
+from gpudash.commands.table import ClearCufftPlans, ExportSettings, PlanPreset, SetSettings, UndoSettings
+from gpudash.histories import parts
 from gpudash.model.errors import InvalidArgumentError, briefly
 from gpudash.model.result import Results
 from gpudash.model.settings import Setting, SettingChange, Value
@@ -118,7 +113,7 @@ class Settings(Mapping[str, Value | None]):
         if source is None:  # which needs no sampler
             return _listed(_described(dict(self)))
         with connect(source) as client:
-            return _listed([part for name, part in client.parts().items() if name.startswith("setting/")])
+            return _listed(parts.settings(client.parts()))
 
     def update(
         self, given: Targets = None, /, *, source: int | None = None, **keywords: object
@@ -140,7 +135,11 @@ class Settings(Mapping[str, Value | None]):
             UnknownJobError: No process of this user is published under that pid.
             ReadOnlyError: The process was published read-only.
         """
-        targets = {values.spec_of(key).key: value for key, value in _targets(given, keywords).items()}
+        # Checked before they are sent, since JSON would turn NaN into `None` and an enum into its value.
+        targets = {
+            values.spec_of(key).key: None if value is None else values.checked_value(key, value)
+            for key, value in _targets(given, keywords).items()
+        }
         with connect(source) as client:
             return client.send(SetSettings(values=targets, confirmed=True))
 
@@ -173,10 +172,12 @@ class Settings(Mapping[str, Value | None]):
 
         Raises:
             InvalidArgumentError: There is no such preset.
+            UnavailableError: The other process has not imported torch.
             UnknownJobError: No process of this user is published under that pid.
         """
+        changes.check_preset(name)
         with connect(source) as client:
-            plan = client.send(PlanPreset(preset=name))
+            plan = client.send(PlanPreset(preset=str.__str__(name)))  # plain text, even from a subclass
         targets = plan.unchanged | {step.key: step.after for step in plan.items}
         return Plan(Results(plan.items, plan.note), targets, source)
 

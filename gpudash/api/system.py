@@ -19,6 +19,7 @@ def system(*, start_cuda: bool = False, source: int | None = None) -> System:
     Raises:
         UnavailableError: Torch cannot be imported, or CUDA cannot start.
         UnknownJobError: No process of this user is published under that pid.
+        ReadOnlyError: `start_cuda` is true, and the process was published read-only.
     """
     with connect(source) as client:
         if start_cuda:

@@ -42,8 +42,8 @@ def _why_hidden(card: Card) -> str:
         return f"it cannot be matched with CUDA's GPUs: {card.missing['uuid']}"
     if card.in_mig_mode:
         return "the card is in MIG mode, where CUDA uses only its slices"
-    mask = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return "hidden from CUDA" + ("" if mask is None else f" (CUDA_VISIBLE_DEVICES={mask!r})")
+    mask = os.environ.get(driver.MASK_VARIABLE)
+    return "hidden from CUDA" + ("" if mask is None else f" ({driver.MASK_VARIABLE}={mask!r})")
 
 
 def _from_card(card: Card, index: int | None, *, provisional: bool) -> Device:
@@ -61,7 +61,9 @@ def _from_card(card: Card, index: int | None, *, provisional: bool) -> Device:
 
 def _from_cuda(key: str, index: int, inventory: Inventory) -> Device:
     name = _cuda_devices()[key]
-    unlisted = "NVML does not list this GPU" if inventory.cards else "NVML has not answered yet"
+    unlisted = (
+        f"{driver.MONITOR} does not list this GPU" if inventory.cards else f"{driver.MONITOR} has not answered yet"
+    )
     why_unlisted = "NVML reads only NVIDIA's GPUs" if torch_access.is_rocm() else inventory.problem or unlisted
     missing = {"nvml_index": why_unlisted} | ({} if name else {"name": "the name is not UTF-8"})
     uuid = f"MIG-{key}" if "MIG" in name else f"GPU-{key}"

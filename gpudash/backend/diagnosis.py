@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from gpudash.backend.drivers.interface import Inventory
+from gpudash.backend.drivers.selected import driver
 from gpudash.backend.torch import torch_access
 from gpudash.model.gpu import Device
 from gpudash.model.updates import Notice
@@ -100,13 +101,16 @@ def notices(inventory: Inventory, devices: Sequence[Device]) -> list[Notice]:
     if inventory.problem and not (partial and inventory.no_gpu):
         lead = "No GPU" if inventory.no_gpu and not devices else "No driver figures"
         warnings.append(f"{lead}: {inventory.problem}.")
-    mask = os.environ.get("CUDA_VISIBLE_DEVICES")
+    mask = os.environ.get(driver.MASK_VARIABLE)
     if devices and mask is not None and all(device.index is None for device in devices):
-        warnings.append(f"CUDA_VISIBLE_DEVICES={mask!r} hides every GPU from this process.")
+        warnings.append(f"{driver.MASK_VARIABLE}={mask!r} hides every GPU from this process.")
     if devices and torch and not torch.backends.cuda.is_built():
         warnings.append(_BUILT_WITHOUT_CUDA.format(torch.__version__))
     if any(device.index_provisional for device in devices):
-        remarks.append("NVML cannot tell how CUDA will order these GPUs, so indices are provisional until CUDA starts.")
+        remarks.append(
+            f"{driver.MONITOR} cannot tell how CUDA will order these GPUs, "
+            "so indices are provisional until CUDA starts."
+        )
     return [Notice(level="warning", text=text) for text in warnings] + [
         Notice(level="info", text=text) for text in remarks
     ]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 
+from gpudash.backend.drivers.selected import driver
 from gpudash.model import clock
 from gpudash.model.gpu import Process
 
@@ -30,7 +31,7 @@ def _in_container() -> bool:
 
 def _has_gpu_open(pid: int) -> bool:
     try:
-        return any(str(link.readlink()).startswith("/dev/nvidia") for link in Path(f"/proc/{pid}/fd").iterdir())
+        return any(str(link.readlink()).startswith(driver.DEVICE_FILES) for link in Path(f"/proc/{pid}/fd").iterdir())
     except OSError:
         return False
 

@@ -12,7 +12,7 @@ from gpudash.backend.torch import torch_access
 from gpudash.model import clock, failures
 from gpudash.model.gpu import Device, Telemetry
 
-_PATIENCE_SECONDS = 1.0
+_TIMEOUT_SECONDS = 1.0
 _STALE_SECONDS = 5.0
 _SLOW_SECONDS = 2.5
 _GRAPHICS_SECONDS = 60.0
@@ -24,7 +24,10 @@ _wants_graphics: set[str] = set()
 
 
 def _graphics_processes(card: Card, device: Device) -> dict[int, int | None]:
-    """The call is slow and its answer seldom changes. So unasked it is made once a minute, by a node's first rank."""
+    """Lists the graphics processes on a GPU.
+
+    The call is slow and its answer seldom changes. So unasked it is made once a minute, by a node's first rank.
+    """
     expires, running = _graphics.get(device.key, (-math.inf, {}))
     if device.key not in _wants_graphics:
         if clock.now() < expires:
@@ -98,7 +101,9 @@ class _Reader:
             answer = self._answers.get(names)
             if answer is None or answer.time < oldest:
                 hung = self.worker.busy_seconds > _STALE_SECONDS
-                missing |= dict.fromkeys(names, "NVML is not answering" if hung else "NVML has not answered yet")
+                missing |= dict.fromkeys(
+                    names, f"{driver.MONITOR} is not answering" if hung else f"{driver.MONITOR} has not answered yet"
+                )
             elif answer.failure:
                 missing |= dict.fromkeys(names, answer.failure)
             else:
@@ -109,7 +114,7 @@ class _Reader:
         return Telemetry(**values, missing=missing)
 
     def _total_from_cuda(self) -> int | None:
-        """Where the GPU shares the host's memory, NVML has no total."""
+        """Gives torch's total for a GPU that shares the host's memory, of which the driver has none."""
         answer, index = self._answers.get(_MEMORY), self.device.index
         if answer and answer.is_unsupported and index is not None and torch_access.cuda_started():
             return next((int(each.total_memory) for each in torch_access.device_properties()[index:]), None)
@@ -133,7 +138,7 @@ def latest(device: Device, max_age_seconds: float = _STALE_SECONDS) -> Telemetry
     """What has been read in the last few seconds. Never waits."""
     if reader := _readers.get(device.key):
         return reader.latest(max_age_seconds)
-    reason = device.missing.get("nvml_index") or device.missing.get("uuid") or "NVML has not answered yet"
+    reason = device.missing.get("nvml_index") or device.missing.get("uuid") or f"{driver.MONITOR} has not answered yet"
     return Telemetry(missing=dict.fromkeys(_FIELDS, reason))
 
 
@@ -142,11 +147,11 @@ def read(device: Device) -> Telemetry:
     _wants_graphics.add(device.key)
     request(device, everything=True)
     if reader := _readers.get(device.key):
-        reader.worker.wait(_PATIENCE_SECONDS)
+        reader.worker.wait(_TIMEOUT_SECONDS)
         if reader.wants_all and not reader.worker.busy_seconds:  # that was the sampler's reading
             reader.worker.request()
-            reader.worker.wait(_PATIENCE_SECONDS)
-    return latest(device, 2 * _PATIENCE_SECONDS)
+            reader.worker.wait(_TIMEOUT_SECONDS)
+    return latest(device, 2 * _TIMEOUT_SECONDS)
 
 
 def fields_answered_since(device: Device, moment: float) -> list[str]:

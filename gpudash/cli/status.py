@@ -21,7 +21,7 @@ from gpudash.model.updates import Notice
 from gpudash.model.version import __version__
 
 _JOB_HEADINGS = ["Published", "Rank", "Command", "GPUs", "Busy", "Reserved", "Stands out"]
-_CUDA_PATIENCE_SECONDS = 30.0
+_CUDA_TIMEOUT_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,9 @@ def _why_cuda_does_not_start() -> str | None:
     outcome: queue.SimpleQueue[str | None] = queue.SimpleQueue()
     threading.Thread(target=_start_cuda, args=[outcome], daemon=True).start()
     try:
-        return outcome.get(timeout=_CUDA_PATIENCE_SECONDS)
+        return outcome.get(timeout=_CUDA_TIMEOUT_SECONDS)
     except queue.Empty:
-        return f"CUDA has not started after {_CUDA_PATIENCE_SECONDS:.0f} s."
+        return f"CUDA has not started after {_CUDA_TIMEOUT_SECONDS:.0f} s."
 
 
 def gather(*, with_system: bool) -> StatusReport:

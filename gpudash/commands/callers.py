@@ -35,13 +35,15 @@ class Caller(abc.ABC):
         """Gives whether the program's main thread may be running code while the command is carried out."""
 
     def close(self) -> None:
-        allocation_history.release(self)
+        if allocation_history.is_held_by(self):  # most callers hold nothing, and need not wait for its lock
+            allocation_history.release(self)
 
 
 class ProgramCaller(Caller):
     """The watched program itself: a cell or a script that calls one of gpudash's functions."""
 
     settings = DirectEditor()
+    _holds_sampler = False
 
     def device_or_default(self, device: DeviceName) -> DeviceName:
         return device  # `None` is the calling thread's current device
@@ -50,6 +52,7 @@ class ProgramCaller(Caller):
         torch_access.import_torch()
 
     def hold_sampler(self) -> Sampler:
+        self._holds_sampler = True
         return lifecycle.hold(self)
 
     def other_code_is_running(self) -> bool:
@@ -57,7 +60,8 @@ class ProgramCaller(Caller):
 
     def close(self) -> None:
         super().close()
-        lifecycle.release(self)
+        if self._holds_sampler:
+            lifecycle.release(self)
 
 
 class OutsideCaller(Caller):

@@ -1,5 +1,6 @@
 """The one client, through which a cell, a click and another process all reach a source."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from typing_extensions import Self
@@ -8,7 +9,7 @@ from gpudash.commands import messages
 from gpudash.commands.messages import Message
 from gpudash.commands.source import Source
 from gpudash.commands.table import Command, R
-from gpudash.model.updates import Cursor, Update
+from gpudash.model.updates import PARTS_ONLY, Cursor, Update
 
 
 class Client:
@@ -16,8 +17,6 @@ class Client:
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._cursor: Cursor | None = None
-        self._parts: dict[str, Any] = {}
 
     def send(self, command: Command[R]) -> R:
         """Gives the command's result, or raises a `GpudashError`."""
@@ -30,11 +29,9 @@ class Client:
     def update_since(self, cursor: Cursor | None) -> Update:
         return self._source.update_since(cursor)
 
-    def parts(self) -> dict[str, Any]:
-        """Gives the present value of every part. Only the first call reads the whole history."""
-        update = self.update_since(self._cursor)
-        self._cursor, self._parts = update.cursor, {**(self._parts if update.after else {}), **update.parts}
-        return self._parts
+    def parts(self) -> Mapping[str, Any]:
+        """Gives the present value of every part."""
+        return self.update_since(PARTS_ONLY).parts
 
     def close(self) -> None:
         self._source.close()

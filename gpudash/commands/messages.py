@@ -75,8 +75,6 @@ def _decoded(answer: bytes, wanted: Any) -> Any:
         return answer if wanted is bytes else answer or None
     if get_origin(wanted) is not Results:
         return msgspec.convert(json.loads(answer), wanted) if answer else None
-    if not answer:
-        return Results(note="The process runs an older gpudash, which does not say what changed.")
     plain = json.loads(answer)
     return Results(msgspec.convert(plain["items"], list[get_args(wanted)[0]]), plain["note"])  # type: ignore[misc]
 

@@ -84,7 +84,8 @@ class QueuedEditor:
 
     def change(self, targets: Mapping[str, object], *, confirmed: bool) -> Results[SettingChange]:
         before = self._queue.expected()
-        given = {key: value for key, value in targets.items() if (value, before.get(key, key)) != (None, None)}
+        absent = {key for key, value in before.items() if value is None}
+        given = {key: value for key, value in targets.items() if value is not None or key not in absent}
         self._queue.request(given, confirmed=confirmed)
         if failure := next(filter(None, map(self._queue.failure_of, given)), None):
             raise UnavailableError(failure)

@@ -1,7 +1,8 @@
 """The table of commands. Each class is one row: its wire name, its result's type, its flags and its arguments.
 
 A new command is a row here and a function in `handlers/`. The tags and the fields' names are the protocol, so they
-must not change.
+must not change. The messages that carry commands already use the fields `id` and `page`, and the tags `assets`,
+`watch`, `hide`, `leave` and `repeat`.
 """
 
 from dataclasses import dataclass, field

@@ -6,14 +6,7 @@ from typing import Any
 
 from gpudash.backend import devices
 from gpudash.commands.source import Source, SourceWrapper
-from gpudash.commands.table import (
-    COMMANDS,
-    Command,
-    DeviceName,
-    StartDemo,
-    StopDemo,
-    name_of,
-)
+from gpudash.commands.table import COMMANDS, Command, DeviceName, StartDemo, StopDemo, name_of
 from gpudash.demo.playback import LoopedPlayback
 from gpudash.demo.runner import WorkloadRunner
 from gpudash.model.errors import UnavailableError

@@ -96,9 +96,20 @@ def from_json(plain: Mapping[str, Any]) -> dict[str, Any]:
     return parts
 
 
+def superseded_by(name: str) -> str:
+    """Gives the name that a new part removes: a value and the note that it was damaged replace each other."""
+    return name.removeprefix(_DAMAGED) if name.startswith(_DAMAGED) else _DAMAGED + name
+
+
+def settings(parts: Mapping[str, Any]) -> list[Setting]:
+    """Gives every setting. Raises `FileFormatError` if one was damaged."""
+    names = (name.removeprefix(_DAMAGED) for name in parts)
+    return [get(parts, name) for name in names if name.startswith("setting/")]
+
+
 def get(parts: Mapping[str, Any], name: str) -> Any:
-    """Gives the part, or `None` if there is none. Raises `FileFormatError` if the only one was damaged."""
-    if name not in parts and (cause := parts.get(_DAMAGED + name)):
+    """Gives the part, or `None` if there is none. Raises `FileFormatError` if it was damaged."""
+    if cause := parts.get(_DAMAGED + name):
         raise FileFormatError(f"The source's {name!r} is damaged: {cause}.")
     return parts.get(name)
 

@@ -72,7 +72,7 @@ def _mark(fields: Any) -> Mark:
 
 
 def frame_of(record: dict[str, Any]) -> FrameRecord:
-    """Every field but the time is optional."""
+    """Checks a frame and gives its values their types. Every field but the time is optional."""
     samples, buckets, parts = (expect(record.get(name, {}), dict, name) for name in ("samples", "buckets", "parts"))
     return FrameRecord(
         time=_time(record.get("time")),

@@ -10,10 +10,11 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
+from gpudash.histories.parts import superseded_by
 from gpudash.histories.records import FrameRecord
 from gpudash.histories.series import Series
 from gpudash.model import clock as monotonic
-from gpudash.model.updates import Cursor, Mark, Update
+from gpudash.model.updates import PARTS_ONLY, Cursor, Mark, Update
 
 _MARKS_PER_KIND = 1000
 
@@ -71,7 +72,9 @@ class HistoryStore:
             for mark in frame.marks:
                 if not self._has(mark):
                     self._marks[mark.kind].append((self._revision, mark))
-            self._parts |= {name: (self._revision, value) for name, value in frame.parts.items()}
+            for name, value in frame.parts.items():
+                self._parts.pop(superseded_by(name), None)
+                self._parts[name] = (self._revision, value)
 
     def _has(self, mark: Mark) -> bool:
         newest_first = (old for _, old in reversed(self._marks.get(mark.kind, ())))
@@ -100,6 +103,8 @@ class HistoryStore:
             return Update(self._timeline, 0, self._revision, now, parts, samples, {}, [])
 
     def update_since(self, cursor: Cursor | None) -> Update:
+        if cursor is PARTS_ONLY:
+            return self.latest_update(0.0)
         with self._lock:
             after = cursor.revision if cursor and cursor.timeline == self._timeline else 0
             samples, buckets = {}, {}

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from gpudash.model import clock, forks
+from gpudash.model import clock, failures, forks
 
 # A fault goes to the thread that caused it. Blocking those signals would only silence `faulthandler`.
 _FAULTS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL")
@@ -77,7 +77,8 @@ class Thread:
     def _main(self) -> None:
         _this.thread, self.ident = self, threading.get_ident()
         try:
-            self._run()
+            with failures.swallowed(f"the thread {self.name}"):
+                self._run()
         finally:
             stay_unnoticed()
             _alive.discard(self)

@@ -32,6 +32,10 @@ class Cursor(NamedTuple):
     revision: int
 
 
+PARTS_ONLY = Cursor("", 0)
+"""Asks a source for every part, without the series and marks that can take a long time to copy."""
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Mark(Result):
     """Something that happened at a moment, such as an OOM.

@@ -11,7 +11,7 @@ from gpudash.backend.python.ipython_access import current_shell
 from gpudash.model import clock, failures, forks, threads
 from gpudash.model.updates import SLOW_TICK_SECONDS, TICK_SECONDS
 from gpudash.notebook.cells import cells
-from gpudash.notebook.shell_interceptor import Job, Receiver, ShellInterceptor
+from gpudash.notebook.shell_interceptor import Callback, Receiver, ShellInterceptor
 
 _LONG_CELL_SECONDS = 10.0
 _STOP_SECONDS = 2.0
@@ -50,7 +50,7 @@ class UpdateSender:
     def _reset(self) -> None:
         self._lock = threading.Lock()
         self._endpoints: dict[str, Endpoint] = {}
-        self._inbox: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[Callback | None] = queue.SimpleQueue()
         self._thread: threads.Thread | None = None
 
     @property
@@ -103,7 +103,7 @@ class UpdateSender:
             with failures.swallowed("sending an update"):  # a traceback would land in the user's cell
                 endpoint.tick(deaf=deaf)
 
-    def _loop(self, inbox: "queue.SimpleQueue[Job | None]") -> None:
+    def _loop(self, inbox: "queue.SimpleQueue[Callback | None]") -> None:
         schedule = UpdateSchedule()
         while True:
             threads.stay_unnoticed()
@@ -112,10 +112,10 @@ class UpdateSender:
                 schedule.advance(may_slow_down=self.hears_during_cells and cells.are_running())
                 self._tick()
             with failures.swallowed("handling a page's message"), contextlib.suppress(queue.Empty):
-                job = inbox.get(timeout=max(0.0, schedule.due - clock.now()))
-                if job is None:
+                callback = inbox.get(timeout=max(0.0, schedule.due - clock.now()))
+                if callback is None:
                     return
-                job()
+                callback()
 
 
 sender = UpdateSender()

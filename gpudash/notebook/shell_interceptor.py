@@ -15,7 +15,7 @@ from gpudash.model import failures
 from gpudash.notebook.cells import cells
 
 Message = dict[str, Any]
-Job = Callable[[], None]
+Callback = Callable[[], None]
 Receiver = Callable[[Any], None]
 
 _RESTORE_TARGET = "jupyter.widget.control"
@@ -40,20 +40,20 @@ def _is_as_expected(kernel: Any) -> bool:
 class ShellInterceptor:
     """Reads the kernel's shell channel ahead of the kernel, and handles our pages' messages itself.
 
-    `receiver_of` gives the handler for a comm id of ours. `submit` runs a job on another thread, in order.
+    `receiver_of` gives the handler for a comm id of ours. `submit` runs a callback on another thread, in order.
     """
 
     def __init__(self, kernel: Any) -> None:
         self._kernel = kernel
         self._receiver_of: Callable[[str], Receiver | None] = lambda _: None
-        self._submit: Callable[[Job], None] | None = None
+        self._submit: Callable[[Callback], None] | None = None
         self._restore_comm_ids: deque[str] = deque(maxlen=8)
 
     @property
     def is_open(self) -> bool:
         return self._submit is not None
 
-    def open(self, receiver_of: Callable[[str], Receiver | None], submit: Callable[[Job], None]) -> None:
+    def open(self, receiver_of: Callable[[str], Receiver | None], submit: Callable[[Callback], None]) -> None:
         """Does nothing if the kernel is not as expected."""
         if self._is_installed() or _is_as_expected(self._kernel):
             self._receiver_of, self._submit = receiver_of, submit

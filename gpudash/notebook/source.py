@@ -6,15 +6,12 @@ from typing import Any
 from gpudash.backend.python.ipython_access import current_shell
 from gpudash.backend.torch import torch_access
 from gpudash.commands.source import SourceWrapper
-from gpudash.commands.table import (
-    Command,
-    ImportTorch,
-    name_of,
-)
+from gpudash.commands.table import Command, ImportTorch, name_of
 from gpudash.model.errors import UnavailableError
 from gpudash.model.updates import Cursor, Update
 from gpudash.notebook.cell_spans import CellSpans
 from gpudash.notebook.cells import cells
+from gpudash.sampling import lifecycle
 from gpudash.sampling.sampler import Sampler
 from gpudash.sources.local import LocalSource
 
@@ -49,7 +46,7 @@ class KernelSource(SourceWrapper):
     def __init__(self) -> None:
         local = LocalSource()
         super().__init__(local)
-        self._history = local.sampler.history
+        self._sampler = local.sampler
         follow_cells(local.sampler)
 
     def update_since(self, cursor: Cursor | None) -> Update:
@@ -58,6 +55,7 @@ class KernelSource(SourceWrapper):
     def run(self, command: Command[Any]) -> Any:
         if not isinstance(command, ImportTorch):
             return self.inner.run(command)
+        lifecycle.check_running(self._sampler)
         # On the thread that runs cells: torch's profiler complains when it starts on any but the importing one.
         return current_shell().kernel.io_loop.add_callback(self._import_torch)
 
@@ -65,4 +63,4 @@ class KernelSource(SourceWrapper):
         try:
             torch_access.import_torch()
         except UnavailableError as error:
-            self._history.put("torch_import_error", str(error))
+            self._sampler.history.put("torch_import_error", str(error))

@@ -5,10 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from gpudash.commands.source import Source
-from gpudash.commands.table import (
-    Command,
-    OpenJob,
-)
+from gpudash.commands.table import Command, OpenJob
 from gpudash.model import clock
 from gpudash.model.errors import GpudashError, UnknownJobError, briefly
 from gpudash.model.updates import Cursor, Update

@@ -12,7 +12,7 @@ from gpudash.histories.store import HistoryStore
 from gpudash.model.gpu import Device, Stream
 
 
-class _Spec(NamedTuple):
+class _Metric(NamedTuple):
     """One metric, and the field that it comes from."""
 
     name: str
@@ -22,31 +22,31 @@ class _Spec(NamedTuple):
 
 
 _ALLOCATOR = (
-    _Spec("allocator_allocated_bytes", "allocated_bytes", "Memory in blocks that tensors hold."),
-    _Spec("allocator_requested_bytes", "requested_bytes", "Memory that tensors asked for, before rounding."),
-    _Spec("allocator_active_bytes", "active_bytes", "Allocated memory, and freed memory that a stream still uses."),
-    _Spec("allocator_reserved_bytes", "reserved_bytes", "Memory that the allocator holds, cached or in use."),
-    _Spec("allocator_peak_allocated_bytes", "peak_allocated_bytes", "The most allocated since torch's last reset."),
-    _Spec("allocator_peak_reserved_bytes", "peak_reserved_bytes", "The most reserved since torch's last reset."),
-    _Spec("allocator_ooms_total", "oom_count", "Out-of-memory errors, caught ones included."),
-    _Spec("allocator_retries_total", "retry_count", "Allocations that had to free the cache and try again."),
-    _Spec("allocator_cuda_mallocs_total", "cuda_malloc_count", "Times that memory was taken from the driver."),
-    _Spec("allocator_cuda_frees_total", "cuda_free_count", "Times that memory was given back to the driver."),
+    _Metric("allocator_allocated_bytes", "allocated_bytes", "Memory in blocks that tensors hold."),
+    _Metric("allocator_requested_bytes", "requested_bytes", "Memory that tensors asked for, before rounding."),
+    _Metric("allocator_active_bytes", "active_bytes", "Allocated memory, and freed memory that a stream still uses."),
+    _Metric("allocator_reserved_bytes", "reserved_bytes", "Memory that the allocator holds, cached or in use."),
+    _Metric("allocator_peak_allocated_bytes", "peak_allocated_bytes", "The most allocated since torch's last reset."),
+    _Metric("allocator_peak_reserved_bytes", "peak_reserved_bytes", "The most reserved since torch's last reset."),
+    _Metric("allocator_ooms_total", "oom_count", "Out-of-memory errors, caught ones included."),
+    _Metric("allocator_retries_total", "retry_count", "Allocations that had to free the cache and try again."),
+    _Metric("allocator_cuda_mallocs_total", "cuda_malloc_count", "Times that memory was taken from the driver."),
+    _Metric("allocator_cuda_frees_total", "cuda_free_count", "Times that memory was given back to the driver."),
 )
 _GPU = (
-    _Spec("gpu_utilization_ratio", "utilization_percent", "The share of time in which a kernel was running.", 0.01),
-    _Spec("gpu_memory_used_bytes", "used_bytes", "Memory in use by all processes."),
-    _Spec("gpu_memory_capacity_bytes", "total_bytes", "The GPU's memory."),
-    _Spec("gpu_power_watts", "power_watts", "Power draw."),
-    _Spec("gpu_power_limit_watts", "power_limit_watts", "The enforced power limit."),
-    _Spec("gpu_temperature_celsius", "temperature_celsius", "The GPU's temperature."),
-    _Spec("gpu_sm_clock_hertz", "sm_clock_mhz", "The clock of the multiprocessors.", 1e6),
-    _Spec("gpu_memory_clock_hertz", "memory_clock_mhz", "The clock of the memory.", 1e6),
+    _Metric("gpu_utilization_ratio", "utilization_percent", "The share of time in which a kernel was running.", 0.01),
+    _Metric("gpu_memory_used_bytes", "used_bytes", "Memory in use by all processes."),
+    _Metric("gpu_memory_capacity_bytes", "total_bytes", "The GPU's memory."),
+    _Metric("gpu_power_watts", "power_watts", "Power draw."),
+    _Metric("gpu_power_limit_watts", "power_limit_watts", "The enforced power limit."),
+    _Metric("gpu_temperature_celsius", "temperature_celsius", "The GPU's temperature."),
+    _Metric("gpu_sm_clock_hertz", "sm_clock_mhz", "The clock of the multiprocessors.", 1e6),
+    _Metric("gpu_memory_clock_hertz", "memory_clock_mhz", "The clock of the memory.", 1e6),
 )
 _STREAM = (
-    _Spec("stream_busy_ratio", "busy_share", "The share of samples in the last 5 s that found work queued."),
-    _Spec("stream_allocated_bytes", "allocated_bytes", "Allocated memory that the stream owns."),
-    _Spec("stream_reserved_bytes", "reserved_bytes", "Reserved memory that the stream owns."),
+    _Metric("stream_busy_ratio", "busy_share", "The share of samples in the last 5 s that found work queued."),
+    _Metric("stream_allocated_bytes", "allocated_bytes", "Allocated memory that the stream owns."),
+    _Metric("stream_reserved_bytes", "reserved_bytes", "Reserved memory that the stream owns."),
 )
 _OF_A_SLICE = ("used_bytes", "total_bytes")
 _LABELS = ["gpu_uuid", "rank"]
@@ -58,7 +58,7 @@ def _named(streams: list[Stream]) -> list[tuple[str, Stream]]:
     return [(each.name + f" ({each.handle:#x})" * (counts[each.name] > 1), each) for each in streams]
 
 
-def _family(spec: _Spec, labels: list[str], results: list[tuple[list[str], Any]]) -> Metric:
+def _family(spec: _Metric, labels: list[str], results: list[tuple[list[str], Any]]) -> Metric:
     """A figure that cannot be had has no sample."""
     kind = CounterMetricFamily if spec.name.endswith("_total") else GaugeMetricFamily
     family = kind(f"gpudash_{spec.name}", spec.help, labels=labels)

@@ -4,12 +4,13 @@ import importlib.util
 import logging
 import selectors
 import socket
+import sys
 import weakref
 from typing import Any
 
 from gpudash.backend import identity
 from gpudash.backend.python.descriptors import Socket
-from gpudash.model import forks, threads
+from gpudash.model import failures, forks, threads
 from gpudash.model.errors import InvalidArgumentError, UnavailableError
 from gpudash.sampling import lifecycle
 
@@ -36,7 +37,7 @@ def _http_server(host: str, port: int, application: Any) -> Any:
         timeout = _CONNECTION_SECONDS
 
         def log_message(self, *_: Any) -> None:
-            """It would print in the job's output."""
+            """Logs nothing, since it would print in the job's output."""
 
     class Server(simple_server.WSGIServer):
         """Accepts connections without blocking, and silently."""
@@ -48,7 +49,9 @@ def _http_server(host: str, port: int, application: Any) -> Any:
             return Socket(connection), client
 
         def handle_error(self, *_: Any) -> None:
-            """So would this."""
+            """Prints nothing either. An `OSError` only means that the scraper has gone."""
+            if isinstance(error := sys.exc_info()[1], Exception) and not isinstance(error, OSError):
+                failures.note("answering a scrape", error)
 
     server = Server((str(address[0]), port), Handler)
     server.socket = Socket(server.socket)

@@ -251,13 +251,12 @@ class Publisher:
 
     def _reply_to(self, viewer: _Viewer, message: Message) -> bytes:
         client = Client(ReadOnly(viewer.source, "The job was published") if self.read_only else viewer.source)
+        answer = b""
+        outcome: dict[str, Any] = {"refusal": None}
         try:
-            answer, outcome = client.answer(message) or b"", dict[str, Any](refusal=None)
+            answer = client.answer(message) or b""
         except Exception as error:
-            answer, outcome = (
-                b"",
-                messages.encode_error(failures.refusal_for("running a viewer's command", error), error),
-            )
+            outcome = messages.encode_error(failures.refusal_for("running a viewer's command", error), error)
         pieces = (answer[start : start + _PIECE_BYTES] for start in range(0, len(answer), _PIECE_BYTES))
         lines = [
             _line({"kind": "piece", "id": message["id"], "data": base64.b64encode(each).decode()}) for each in pieces

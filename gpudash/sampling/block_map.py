@@ -7,8 +7,8 @@ from gpudash.backend.torch import memory
 from gpudash.backend.torch.allocation_history import allocation_history
 from gpudash.histories.parts import BlockMapStatus
 from gpudash.histories.store import HistoryStore
+from gpudash.model.pacer import Pacer
 from gpudash.sampling.breakdown import present_blocks
-from gpudash.sampling.pacer import Pacer
 
 _EARLY = 0.8  # a reading is due a little before pages are told to ask, or they would miss every other one
 
@@ -29,7 +29,8 @@ class BlockMapCache:
         with self._lock:
             why_no_refresh = memory.why_no_snapshot()
             why_not = why_no_refresh or allocation_history.why_no_polling()
-            if self._refreshes.is_due if refresh else self._polls.is_due and not why_not:
+            is_due = self._refreshes.is_due if refresh else (self._polls.is_due and not why_not)
+            if is_due:
                 self._read()
             status = BlockMapStatus(
                 id=zlib.crc32(self._packed) if self._packed else None,

@@ -21,7 +21,7 @@ _of_thread = threading.local()
 
 
 @dataclass(eq=False)
-class _Request:
+class _CaptureRequest:
     """A capture that was asked for, from its wait to its end."""
 
     steps: int | None
@@ -67,7 +67,7 @@ class KernelCapture:
     def __init__(self, history: HistoryStore) -> None:
         self._history = history
         self.has_cells = False
-        self._request: _Request | None = None
+        self._request: _CaptureRequest | None = None
         self._failure: str | None = None
         self._is_closed = False
         self._requesting, self._publishing = threading.Lock(), threading.Lock()
@@ -86,7 +86,7 @@ class KernelCapture:
                 raise UnavailableError("A capture has been asked for already. Wait for it, or cancel it.")
             profiler.check_free()
             earlier = Profiler.last.trace_id if Profiler.last else ""
-            self._request, self._failure = _Request(count), None
+            self._request, self._failure = _CaptureRequest(count), None
             optimizer_steps.listen(self._after_step)
         self.poll()
         return earlier
@@ -122,7 +122,7 @@ class KernelCapture:
                 self._end_if_overdue()
             self.publish()
 
-    def _begin(self, request: _Request, label: str) -> None:
+    def _begin(self, request: _CaptureRequest, label: str) -> None:
         if not request.turn.acquire(blocking=False):
             return
         try:
@@ -144,7 +144,7 @@ class KernelCapture:
                 request, f"It was cut off after {LONGEST_SECONDS} s{f' and {request.progress}' * bool(request.steps)}."
             )
 
-    def _end(self, request: _Request, warning: object) -> None:
+    def _end(self, request: _CaptureRequest, warning: object) -> None:
         if request is not self._request or not request.profiler or not request.profiler.is_running:
             return
         try:
@@ -155,7 +155,7 @@ class KernelCapture:
         finally:
             self._clear(request)
 
-    def _clear(self, request: _Request | None) -> None:
+    def _clear(self, request: _CaptureRequest | None) -> None:
         if request is not self._request:
             return
         self._request = None

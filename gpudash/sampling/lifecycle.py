@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing_extensions import Self
 
 from gpudash.backend.python import worker
-from gpudash.model import forks, threads
+from gpudash.model import failures, forks, threads
 from gpudash.model.errors import SamplerNotRunningError
 from gpudash.model.updates import Mark, Notice
 from gpudash.sampling.sampler import Sampler
@@ -24,10 +24,10 @@ _lock = threading.RLock()
 _sampler: Sampler | None = None
 _unstopped: Sampler | None = None
 """From before it starts until after it has stopped, so that what Ctrl-C cuts short can be finished later."""
-_holders: dict[object, Callable[[], None] | None] = {}
+_owners: dict[object, Callable[[], None] | None] = {}
 _followers: dict[object, Callable[[], None]] = {}
 _stop_callbacks: list[Callable[[], None]] = []
-"""The `on_stop` of each holder that has yet to be told."""
+"""The `on_stop` of each owner that has yet to be told."""
 _exiting = threading.Event()
 
 
@@ -64,7 +64,7 @@ def check_running(sampler: Sampler) -> None:
         raise SamplerNotRunningError("gpudash was stopped. Start it again.")
 
 
-def hold(holder: object, on_stop: Callable[[], None] | None = None, *, sample_streams: bool | None = None) -> Sampler:
+def hold(owner: object, on_stop: Callable[[], None] | None = None, *, sample_streams: bool | None = None) -> Sampler:
     """Starts the sampler if need be. `on_stop` is called if it is stopped while still held."""
     global _sampler, _unstopped  # noqa: PLW0603
     with _lock:
@@ -76,7 +76,7 @@ def hold(holder: object, on_stop: Callable[[], None] | None = None, *, sample_st
         if _sampler is None:
             sampler.start()
             _sampler = sampler
-        _holders[holder] = on_stop
+        _owners[owner] = on_stop
         return sampler
 
 
@@ -89,12 +89,12 @@ def call_on_stop(owner: object, on_stop: Callable[[], None]) -> None:
         _followers[owner] = on_stop
 
 
-def release(holder: object) -> None:
+def release(owner: object) -> None:
     with _lock:
-        _followers.pop(holder, None)
-        if holder in _holders:
-            del _holders[holder]
-            if not _holders:
+        _followers.pop(owner, None)
+        if owner in _owners:
+            del _owners[owner]
+            if not _owners:
                 _stop_sampler()
 
 
@@ -113,14 +113,14 @@ def _stop_sampler() -> None:
             _unstopped.stop()
         worker.dismiss_all()
         _unstopped = None
-        _stop_callbacks.extend(filter(None, _holders.values()))
-        _holders.clear()
+        _stop_callbacks.extend(filter(None, _owners.values()))
+        _owners.clear()
     while _stop_callbacks:
         callback = _stop_callbacks.pop(0)
         try:
             callback()
-        except OSError:  # a script can close our descriptors; the other holders must still end
-            continue
+        except OSError as error:  # a script can close our descriptors; the other owners must still end
+            failures.note("stopping", error)
         except KeyboardInterrupt:
             _stop_callbacks.append(callback)
             raise
@@ -128,16 +128,22 @@ def _stop_sampler() -> None:
 
 @forks.in_child
 def _forget_in_child() -> None:
-    """A forked child has none of our threads, and the parent's recordings are not its to finish."""
+    """Forgets the sampler.
+
+    A forked child has none of our threads, and the parent's recordings are not its to finish.
+    """
     global _lock, _sampler, _unstopped
     _lock, _sampler, _unstopped = threading.RLock(), None, None
-    _holders.clear()
+    _owners.clear()
     _followers.clear()
     _stop_callbacks.clear()
 
 
 def at_exit() -> None:
-    """A thread that is inside torch while Python shuts down can abort the process."""
+    """Notes a crash, and stops everything.
+
+    A thread that is inside torch while Python shuts down can abort the process.
+    """
     _exiting.set()
     error = getattr(sys, "last_value", None)
     if _sampler and error is not None and not hasattr(sys, "ps1"):  # a prompt, IPython's too, survives errors

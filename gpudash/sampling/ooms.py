@@ -20,8 +20,8 @@ from gpudash.histories.store import HistoryStore
 from gpudash.model import clock
 from gpudash.model.gpu import Telemetry
 from gpudash.model.memory_usage import OomDiagnosis, Pin
+from gpudash.model.pacer import Pacer
 from gpudash.model.snapshot import Frame
-from gpudash.sampling.pacer import Pacer
 
 if TYPE_CHECKING:
     from gpudash.analysis.snapshot.tables import Tables

@@ -30,7 +30,7 @@ from gpudash.sampling.streams import StreamCollector
 from gpudash.sampling.telemetry import TelemetryCollector
 
 _CLOSE_POLL_SECONDS = 0.01  # 500 samples of a share give a standard error of at most 2.2 points
-_DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
+_DEVICE_VARIABLES = (driver.MASK_VARIABLE, driver.ORDER_VARIABLE)
 _STALL_SECONDS = 2.0
 _STOP_SECONDS = 2.0
 
@@ -38,7 +38,7 @@ _random = random.Random()  # the user's random state is not ours to advance
 
 
 @dataclass
-class _Job:
+class _Task:
     """Something that the sampler does on a schedule."""
 
     name: str
@@ -84,25 +84,25 @@ class Sampler:
         telemetry = TelemetryCollector(self.history)
         self._devices_found_for: tuple[object, ...] = ()
         self._failures: dict[str, str] = {}
-        self._samples = [_Job("streams", self.streams.poll), _Job("the allocator", self._sample_used_allocators)]
-        # Most of a job's cost is in waking with cold caches, so the periodic jobs fall due together.
-        self._periodic_jobs = [
-            _Job("the device list", lambda _: self._find_devices(), 1.0),
-            _Job("idle allocators", lambda now: self._sample_in_full(now, self._unused), 3.0),
-            _Job("stream lanes", self.streams.close_interval, INTERVAL_SECONDS),
-            _Job("the stream pool", self.streams.sweep, 1.0),
-            _Job("settings", lambda _: self.settings_queue.poll_if_changed(), 1.0),
-            _Job("memory by stream", lambda _: self.streams.publish(self.devices, self._used), 2.0),
-            _Job("the allocation history", lambda _: self.history_switch.publish(), 2.0),
-            _Job("the kernel capture", lambda _: self.captures.poll(), 1.0),
-            _Job("the last OOM", lambda _: self.ooms.report(), 0.5),
-            _Job("cells and regions", lambda _: self.publish_spans(), 1.0),
-            _Job("NVML", lambda _: telemetry.ask(self._used, self._unused), 1.0, due=0.1),
-            _Job("telemetry", telemetry.collect, 1.0, due=0.5),
-            _Job("findings", lambda now: findings.examine(now, self._used or self.devices), 2.0, due=2.0),
-            _Job("the set-up", self._publish_notices, 2.0, due=0.5),
+        self._samples = [_Task("streams", self.streams.poll), _Task("the allocator", self._sample_used_allocators)]
+        # Most of a task's cost is in waking with cold caches, so the periodic tasks fall due together.
+        self._periodic_tasks = [
+            _Task("the device list", lambda _: self._find_devices(), 1.0),
+            _Task("idle allocators", lambda now: self._sample_in_full(now, self._unused), 3.0),
+            _Task("stream lanes", self.streams.close_interval, INTERVAL_SECONDS),
+            _Task("the stream pool", self.streams.sweep, 1.0),
+            _Task("settings", lambda _: self.settings_queue.poll_if_changed(), 1.0),
+            _Task("memory by stream", lambda _: self.streams.publish(self.devices, self._used), 2.0),
+            _Task("the allocation history", lambda _: self.history_switch.publish(), 2.0),
+            _Task("the kernel capture", lambda _: self.captures.poll(), 1.0),
+            _Task("the last OOM", lambda _: self.ooms.report(), 0.5),
+            _Task("cells and regions", lambda _: self.publish_spans(), 1.0),
+            _Task("NVML", lambda _: telemetry.ask(self._used, self._unused), 1.0, due=0.1),
+            _Task("telemetry", telemetry.collect, 1.0, due=0.5),
+            _Task("findings", lambda now: findings.examine(now, self._used or self.devices), 2.0, due=2.0),
+            _Task("the set-up", self._publish_notices, 2.0, due=0.5),
         ]
-        self._next_periodic_job = 0.0
+        self._next_periodic_task = 0.0
         self._ran_at = self.history.clock()
         self._sampling = threading.Lock()
         self._running = threading.Lock()  # released to stop
@@ -177,22 +177,22 @@ class Sampler:
         self._ran_at = now
         if now - before > _STALL_SECONDS:  # a call held the GIL, or the process was stopped
             self.history.add_gap(before + 0.001)
-        for job in self._samples:
-            self._run(job, now)
-        if (slot := slot + 1e-6) >= self._next_periodic_job:
-            for job in self._periodic_jobs:
-                if slot >= job.due:
-                    job.due += job.period_seconds * ((slot - job.due) // job.period_seconds + 1)
-                    self._run(job, now)
-            self._next_periodic_job = min(job.due for job in self._periodic_jobs)
+        for task in self._samples:
+            self._run(task, now)
+        if (slot := slot + 1e-6) >= self._next_periodic_task:
+            for task in self._periodic_tasks:
+                if slot >= task.due:
+                    task.due += task.period_seconds * ((slot - task.due) // task.period_seconds + 1)
+                    self._run(task, now)
+            self._next_periodic_task = min(task.due for task in self._periodic_tasks)
 
-    def _run(self, job: _Job, now: float) -> None:
+    def _run(self, task: _Task, now: float) -> None:
         try:
-            job.run(now)
-            self._failures.pop(job.name, None)
-        except Exception as error:  # one job must not end the others
-            failures.note(f"reading {job.name}", error)
-            self._failures[job.name] = f"{type(error).__name__}: {error}"
+            task.run(now)
+            self._failures.pop(task.name, None)
+        except Exception as error:  # one task must not end the others
+            failures.note(f"reading {task.name}", error)
+            self._failures[task.name] = f"{type(error).__name__}: {error}"
 
     def _find_devices(self) -> None:
         """Follows the device list, which changes as NVML answers, the user sets the mask, and CUDA starts."""
@@ -235,7 +235,7 @@ class Sampler:
             self._allocators[device.key].sample(now, in_full=True)
 
     def _publish_notices(self, _now: float) -> None:
-        failed = [Notice(level="warning", text=f"Reading {job} failed: {why}") for job, why in self._failures.items()]
+        failed = [Notice(level="warning", text=f"Reading {task} failed: {why}") for task, why in self._failures.items()]
         inventory = driver.latest_inventory()
         self.history.put("notices", diagnosis.notices(inventory, self.devices) + failed)
         self.history.put("software", diagnosis.software(inventory))

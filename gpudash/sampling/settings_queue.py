@@ -22,7 +22,7 @@ _FLICKER, _DELIBERATE_FLICKER = (6, 60.0), (40, 20.0)  # so many changes in so m
 
 
 @dataclass(eq=False)
-class _Request:
+class _ChangeRequest:
     """Changes that are made together, so that all wait for whatever one waits for."""
 
     targets: dict[str, Value]
@@ -51,7 +51,7 @@ class SettingsQueue:
         self.user_code_is_running: Callable[[], bool] = lambda: True
         """A script is always running. A notebook knows better and replaces this."""
         self._lock, self._applying = threading.RLock(), threading.Lock()
-        self._requests: list[_Request] = []
+        self._requests: list[_ChangeRequest] = []
         self._failures: dict[str, str] = {}
         self._published: tuple[Any, ...] = ()
         self._values: dict[str, Value | None] = {}
@@ -103,7 +103,7 @@ class SettingsQueue:
                 for earlier in self._requests:
                     if earlier.targets.pop(key, None) is not None and (earlier.undoes or not new):
                         earlier.targets.clear()
-            self._requests = [each for each in (*self._requests, _Request(new)) if each.targets]
+            self._requests = [each for each in (*self._requests, _ChangeRequest(new)) if each.targets]
             self.poll()
 
     def undo(self) -> None:
@@ -113,7 +113,7 @@ class SettingsQueue:
                 self._requests.pop()
             else:
                 made = changes.last_made()
-                self._requests.append(_Request({change.key: change.before for change in made.step}, made))
+                self._requests.append(_ChangeRequest({change.key: change.before for change in made.step}, made))
             self.poll()
 
     def note_changes(self, step: changes.Step) -> None:
@@ -174,7 +174,7 @@ class SettingsQueue:
         if on_main_thread:
             self._on_main_thread = values.read_per_thread()
 
-    def _make(self, request: _Request) -> None:
+    def _make(self, request: _ChangeRequest) -> None:
         self._requests.remove(request)
         try:
             if request.undoes:

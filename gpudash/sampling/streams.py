@@ -13,9 +13,9 @@ from gpudash.histories.parts import StreamList
 from gpudash.histories.store import HistoryStore
 from gpudash.model import clock
 from gpudash.model.gpu import Device, Stream
+from gpudash.model.pacer import Pacer
 from gpudash.model.result import Results
 from gpudash.sampling.lanes import Lanes
-from gpudash.sampling.pacer import Pacer
 
 _PUBLICATIONS_PER_IDLE_ONE = 2
 _SNAPSHOT_SHARE_OF_A_CORE = 0.0005  # a snapshot's cost grows with the live blocks, so costly ones are spaced out

@@ -29,7 +29,7 @@ class TelemetryCollector:
         self._round = 0
 
     def ask(self, used: Sequence[Device], others: Sequence[Device]) -> None:
-        """A training process cannot afford eight GPUs every second, so they take turns, the unused ones longer."""
+        """Asks for the next GPUs' figures. A job cannot afford eight a second, so they take turns."""
         self._round += 1
         used_rounds, other_rounds = 1 + (len(used) > _MOST_WITHOUT_TURNS), _ROUNDS_PER_TURN if used else 1
         self._asked = [

@@ -11,10 +11,7 @@ from typing import Any
 import msgspec
 
 from gpudash.commands import messages
-from gpudash.commands.table import (
-    Command,
-    R,
-)
+from gpudash.commands.table import Command, SetSettings, UndoSettings
 from gpudash.histories import parts, records
 from gpudash.histories.records import FrameRecord
 from gpudash.histories.store import HistoryStore
@@ -23,7 +20,7 @@ from gpudash.model.errors import InvalidArgumentError, UnavailableError, Unknown
 from gpudash.model.job import Job
 from gpudash.model.result import to_json
 from gpudash.model.updates import Cursor, Notice, Origin, Update
-from gpudash.sources import sockets
+from gpudash.sources import older_jobs, sockets
 from gpudash.sources.read_only import read_only_among
 
 _FIRST_COMMANDS = ["set", "sample_streams", "refresh_streams"]
@@ -144,7 +141,7 @@ class PublishedSource:
         self.history.put("source_notice", notice)
         return self.history.update_since(cursor)
 
-    def run(self, command: Command[R]) -> R:
+    def run(self, command: Command[Any]) -> Any:
         timeout = _SLOW_TIMEOUT_SECONDS if command.is_slow else _TIMEOUT_SECONDS / 2
         if not self._command_lock.acquire(timeout=timeout):
             raise UnavailableError("The process is still busy with an earlier request. Try again.")
@@ -153,9 +150,13 @@ class PublishedSource:
             line = to_json(messages.encode_command(command) | {"id": command_id}) + b"\n"
             if len(line) > sockets.MAX_COMMAND_BYTES:
                 raise InvalidArgumentError(f"A command can have at most {sockets.MAX_COMMAND_BYTES} bytes.")
+            before = self.history.parts()
             with contextlib.suppress(OSError):  # then the listener has ended too, or the wait below will
                 self._connection.send(line, sockets.SEND_FLAGS | socket.MSG_DONTWAIT)
-            return messages.decode_result(command, self._answer_to(command_id, timeout))
+            answer = self._answer_to(command_id, timeout)
+            if not answer and isinstance(command, SetSettings | UndoSettings):
+                return older_jobs.settings_changed(command, before, self.history.parts())
+            return messages.decode_result(command, answer)
         finally:
             self._command_lock.release()
 

@@ -8,12 +8,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from gpudash.commands.table import (
-    Command,
-    GetLastOom,
-    GetOomSnapshot,
-    Seek,
-)
+from gpudash.commands.table import Command, GetLastOom, GetOomSnapshot, Seek
 from gpudash.files.loader import ReaderProcess
 from gpudash.histories import parts as part_types
 from gpudash.histories.records import FrameRecord

@@ -4,9 +4,7 @@ import os
 import time
 from typing import Any
 
-from gpudash.commands.table import (
-    Command,
-)
+from gpudash.commands.table import Command
 from gpudash.model.errors import ReadOnlyError
 from gpudash.model.updates import Cursor, Origin, Update
 

@@ -38,7 +38,7 @@ class _Page:
     """`None` while it is hidden."""
 
 
-class _Outcome(NamedTuple):
+class _KeptOutcome(NamedTuple):
     """The result of a slow command, kept in case the host loses it."""
 
     refusal: str | None
@@ -68,7 +68,7 @@ class Channel:
         self._lock = threading.RLock()
         self._pages: dict[str, _Page] = {}
         self._working: set[tuple[str, int]] = set()
-        self._done: dict[tuple[str, int], _Outcome] = {}
+        self._done: dict[tuple[str, int], _KeptOutcome] = {}
         self._cursors: deque[Cursor] = deque(maxlen=_REPEAT_TICKS)
         self._sent_as_of: float | None = None
         self._deaf_ticks = 0
@@ -135,7 +135,7 @@ class Channel:
                 self._cursors[-1], outcome=[name, message_id, refusal] if has_outcome else None, answer=answer
             )
             if messages.is_slow(command):
-                self._done[name, message_id] = _Outcome(refusal, answer, self._clock() + LEASE_SECONDS)
+                self._done[name, message_id] = _KeptOutcome(refusal, answer, self._clock() + LEASE_SECONDS)
                 self._done = dict(list(self._done.items())[-_MAX_WORKING:])
 
     def tick(self, *, deaf: bool) -> None:

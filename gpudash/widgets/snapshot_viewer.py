@@ -5,13 +5,7 @@ import time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpudash.commands.source import Source, SourceWrapper
-from gpudash.commands.table import (
-    Command,
-    GetOomSnapshot,
-    GetSnapshotPage,
-    SaveSnapshot,
-    TakeSnapshot,
-)
+from gpudash.commands.table import Command, GetOomSnapshot, GetSnapshotPage, SaveSnapshot, TakeSnapshot
 from gpudash.model.errors import UnavailableError
 from gpudash.model.updates import Cursor, Update
 

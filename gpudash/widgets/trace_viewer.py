@@ -4,13 +4,7 @@ import threading
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpudash.commands.source import Source, SourceWrapper
-from gpudash.commands.table import (
-    Command,
-    GetTrace,
-    GetTracePage,
-    GetTraceWindow,
-    SaveTrace,
-)
+from gpudash.commands.table import Command, GetTrace, GetTracePage, GetTraceWindow, SaveTrace
 from gpudash.model.errors import InvalidArgumentError, UnavailableError
 from gpudash.model.trace import Captured
 

@@ -46,6 +46,9 @@ ERRORS = {
     "settings.update({'cudnn.benchmark': 'yes'}, …)": "InvalidArgumentError",
     "settings.update({'cudnn.benchmark': None}, …)": "InvalidArgumentError",
     "settings.update(allocator_max_split_size_mb=3, …)": "InvalidArgumentError",
+    "settings.update(allocator_memory_fraction=float('nan'), …)": "InvalidArgumentError",
+    "settings.update(cudnn_benchmark_limit=b'x', …)": "InvalidArgumentError",
+    "settings.preset(None, …)": "InvalidArgumentError",
     "settings.reset('banana', …)": "UnknownSettingError",
     "settings.undo(…)": "UnavailableError",
 }

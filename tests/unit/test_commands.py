@@ -1,12 +1,16 @@
+import dataclasses
 import typing
 
 import pytest
 
 import gpudash
+from gpudash.backend.settings import values
+from gpudash.backend.settings.table import SPECS
 from gpudash.commands import messages, table
 from gpudash.commands.handlers import handle
 from gpudash.commands.table import COMMANDS
 from gpudash.model import errors
+from gpudash.sources import older_jobs
 
 RELEASED = """
 attend_streams block_map breakdown cancel_capture capture clear_cufft_plans empty_cache export_settings holders
@@ -61,6 +65,24 @@ def test_an_error_keeps_its_class_and_its_words(name):
 def test_replies_of_an_older_job_and_errors_that_are_not_ours_are_understood():
     assert type(messages.decode_error({"refusal": "No.", "read_only": True})) is errors.ReadOnlyError
     assert type(messages.decode_error({"refusal": "No.", "error": "SystemExit"})) is errors.UnavailableError
-    assert "older gpudash" in messages.decode_result(table.UndoSettings(), b"").note
     with pytest.raises(gpudash.FileFormatError, match="cannot be read"):
         messages.decode_result(table.FindHolders(), b'{"items": [{"name": 3}], "note": null}')
+
+
+def test_no_command_collides_with_the_message_that_carries_it():
+    assert not table.COMMANDS.keys() & {"assets", "watch", "hide", "leave", "repeat"}
+    assert not {name for kind in table.COMMANDS.values() for name in kind.__struct_fields__} & {"id", "page"}
+
+
+def test_what_an_older_job_changed_or_refused_is_read_from_its_parts():
+    def published(value, **more):
+        setting = values.describe("cudnn.benchmark", dict.fromkeys(SPECS) | {"cudnn.benchmark": value}, {})
+        return {"setting/cudnn.benchmark": dataclasses.replace(setting, **more)}
+
+    command, off = table.SetSettings(values={"cudnn.benchmark": True}), published(False)
+    [change] = older_jobs.settings_changed(command, off, published(True))
+    assert (change.key, change.before, change.after) == ("cudnn.benchmark", False, True)
+    waiting = older_jobs.settings_changed(command, off, published(False, pending=True, pending_until="noon"))
+    assert (list(waiting), waiting.note) == ([change], "Pending until noon.")
+    with pytest.raises(gpudash.UnavailableError, match="Torch refused"):
+        older_jobs.settings_changed(command, off, published(False, failure="Torch refused."))

@@ -21,7 +21,7 @@ def run(code, debug):
     return done.stdout, done.stderr
 
 
-@pytest.mark.parametrize("debug", ["", "0", "/no/such/folder/log"])
+@pytest.mark.parametrize("debug", ["", "0"])
 def test_a_swallowed_failure_is_counted_and_silent(debug):
     assert run(FAIL, debug) == ("25\n", "")
 
@@ -29,6 +29,15 @@ def test_a_swallowed_failure_is_counted_and_silent(debug):
 def test_debugging_shows_the_first_and_the_tenth_with_their_tracebacks():
     _, shown = run(FAIL, "1")
     assert (shown.count("ZeroDivisionError"), "dividing failed 10 times" in shown) == (2, True)
+
+
+@pytest.mark.parametrize("debug", ["1", "true", "/no/such/folder/log"])
+@pytest.mark.parametrize("setup", ["logging.config.dictConfig({'version': 1})", "logging.basicConfig(level='INFO')"])
+def test_debugging_shows_each_kind_once_whatever_the_program_does_to_logging(debug, setup):
+    code = f"import logging.config\nfrom gpudash.model import failures\n{setup}\n"
+    _, shown = run(code + "failures.note('x', KeyError()), failures.note('x', IndexError())", debug)
+    assert (shown.count("KeyError"), shown.count("IndexError")) == (1, 1)
+    assert ("cannot write" in shown) == ("/" in debug)
 
 
 def test_it_reaches_the_gpudash_logger():

@@ -2,8 +2,8 @@ import sys
 
 import pytest
 
-from gpudash.sampling import pacer
-from gpudash.sampling.pacer import Pacer
+from gpudash.model import pacer
+from gpudash.model.pacer import Pacer
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,7 @@
+import copy
+import dataclasses
 import gzip
+import importlib
 import json
 
 import pytest
@@ -6,6 +9,8 @@ import pytest
 import gpudash
 from gpudash.demo.source import RECORDING
 from gpudash.histories import parts
+from gpudash.histories.records import frame_of
+from gpudash.histories.store import HistoryStore
 from gpudash.model.result import to_json
 from tests.support import ROOT
 
@@ -47,3 +52,25 @@ def test_a_damaged_part_costs_only_itself_and_is_reported(tmp_path):
     assert history.note == "Some values were left out, as damaged or from a later gpudash: findings."
     with pytest.raises(gpudash.FileFormatError, match="'findings' is damaged"):
         gpudash.findings(source=path)
+
+
+def test_a_damaged_part_replaces_the_last_value_and_is_replaced_by_the_next():
+    history = HistoryStore(lambda: 0.0)
+    for value in (1, "many"):
+        history.absorb(frame_of({"time": 0, "parts": {"ooms/a": value}}))
+    with pytest.raises(gpudash.FileFormatError):
+        parts.get(history.parts(), "ooms/a")
+    history.absorb(frame_of({"time": 0, "parts": {"ooms/a": 2}}))
+    assert history.parts() == {"ooms/a": 2}
+
+
+def test_an_oom_report_can_be_copied():
+    made = {field.name: None for field in dataclasses.fields(gpudash.OomReport)}
+    report = gpudash.OomReport(**made | {"requested_bytes": 5, "missing": {}})
+    object.__setattr__(report, "_source", 123)
+    assert (copy.deepcopy(report).requested_bytes, copy.copy(report)._source) == (5, 123)
+
+
+@pytest.mark.parametrize(("module", "name"), [("accounts", "Breakdown"), ("accounts", "Holder"), ("feed", "Span")])
+def test_a_result_that_a_release_pickled_finds_its_class(module, name):
+    assert getattr(importlib.import_module(f"gpudash.model.{module}"), name) is getattr(gpudash.results, name)

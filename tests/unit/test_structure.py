@@ -51,5 +51,5 @@ def test_every_module_and_class_says_what_it_is():
 
 
 def test_no_two_classes_share_a_name():
-    counts = collections.Counter(node.name for _, node in CLASSES if not node.name.startswith("_"))
+    counts = collections.Counter(node.name.lstrip("_") for _, node in CLASSES)
     assert [name for name, count in counts.items() if count > 1] == []

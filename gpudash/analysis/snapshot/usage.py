@@ -16,7 +16,7 @@ from gpudash.model.result import Results
 
 _MOST_PINS, _MOST_PINS_PER_SEGMENT = 5, 3
 _MOST_OOMS = 20
-_LEAST_PINNED_SHARE = 0.1
+_LEAST_NOTABLE_SHARE = 0.1
 _NOT_IN_FILE = "a snapshot does not have it"
 
 
@@ -24,7 +24,7 @@ def _pins(found: DeviceAnalysis, layout: Layout) -> tuple[Pin, ...]:
     """The largest live blocks of the segments that strand most."""
     stranded, tiles, pins = layout.stranded * (layout.segments.pool == DEFAULT_POOL), layout.tiles, []
     for segment in np.argsort(-stranded, kind="stable")[:_MOST_PINS].tolist():
-        is_notable = stranded[segment] > _LEAST_PINNED_SHARE * stranded.max()
+        is_notable = stranded[segment] > _LEAST_NOTABLE_SHARE * stranded.max()
         live = tiles[(tiles.segment == segment) & (tiles.allocation != ABSENT) & is_notable]
         for row in np.argsort(-live.size, kind="stable")[:_MOST_PINS_PER_SEGMENT].tolist():
             stack = int(found.history.allocations.stack[live.allocation[row]])

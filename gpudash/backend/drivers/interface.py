@@ -36,7 +36,7 @@ class Inventory:
     """The newest CUDA that the driver can run."""
     problem: str | None = None
     no_gpu: bool = False
-    """Certainly none, as opposed to NVML being unable to say."""
+    """Certainly none, as opposed to the driver being unable to say."""
 
     @property
     def is_whole(self) -> bool:
@@ -76,6 +76,14 @@ class StreamProbe(Protocol):
 class Driver(Protocol):
     """A vendor's driver. No call starts the GPU runtime or makes a context, and any can raise `DriverError`."""
 
+    MONITOR: str
+    """What messages call the library that lists and monitors the GPUs."""
+    DEVICE_FILES: str
+    """How the paths begin that a process opens to use a GPU."""
+    MASK_VARIABLE: str
+    """The environment variable that hides GPUs from a process."""
+    ORDER_VARIABLE: str
+    """The one that decides their order."""
     SENSORS: Sensors
     """These and `processes` can hang, so they are called only on a `Worker`."""
 

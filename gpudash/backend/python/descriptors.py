@@ -1,4 +1,4 @@
-"""File descriptors that a script may close behind our back, as `os.closerange` does, and then reuse for its own files.
+"""Guards our sockets and files against a script that closes descriptors behind our back, as `os.closerange` does.
 
 Ours are moved to high numbers, which are the last to be reused, and are checked before they are used or closed.
 """

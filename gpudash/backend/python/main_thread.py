@@ -15,7 +15,7 @@ from gpudash.model import forks
 T = TypeVar("T")
 
 _LONGEST_PAUSE_SECONDS = 15.0  # it may have been stopped while it held a lock that the other thread needs
-_PATIENCE_SECONDS = 0.3
+_TIMEOUT_SECONDS = 0.3
 _ANSWER_SECONDS = 1.0
 
 
@@ -111,7 +111,7 @@ def paused() -> Iterator[None]:
     with _pause.turn:
         _pause.ask()
         try:
-            _pause.has_begun.wait(_PATIENCE_SECONDS)
+            _pause.has_begun.wait(_TIMEOUT_SECONDS)
             yield
         finally:
             _pause.may_go_on.set()

@@ -48,12 +48,12 @@ class Worker:
     def busy_seconds(self) -> float:
         return 0.0 if self._idle.is_set() else clock.now() - self._requested_at
 
-    def wait(self, patience_seconds: float) -> None:
+    def wait(self, timeout_seconds: float) -> None:
         """Waits for the running job to end.
 
-        Patience counts from the job's start, so nobody waits for a job that is already overdue.
+        The timeout counts from the job's start, so nobody waits for a job that is already overdue.
         """
-        self._idle.wait(max(0.0, patience_seconds - self.busy_seconds))
+        self._idle.wait(max(0.0, timeout_seconds - self.busy_seconds))
 
     def _serve(self) -> None:
         while True:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import time
 from collections.abc import Callable, Mapping
 from typing import ClassVar
 
@@ -10,8 +9,8 @@ from gpudash.backend.drivers.selected import driver
 from gpudash.backend.python import garbage_collection
 from gpudash.backend.torch import features, memory, torch_access
 from gpudash.backend.torch.allocation_history import HISTORY_IS_ON, allocation_history
-from gpudash.model import clock
 from gpudash.model.errors import first_line
+from gpudash.model.pacer import Pacer
 from gpudash.model.settings import Value
 from gpudash.model.units import MIB
 
@@ -33,7 +32,7 @@ _CARRIED_OVER = ("large_segment_size_mb", "roundup_power2_divisions", "max_non_s
 _USUAL_LARGE_SEGMENT_MIB = 20
 _PARSERS: dict[type, Callable[[str], Value]] = {bool: "True".__eq__, int: int, float: float}
 
-_SHARE_OF_A_CORE, _SHORTEST_PERIOD_SECONDS = 0.0005, 2.0
+_reads = Pacer(0.0005, shortest_seconds=2.0)
 
 
 class _LastRead:
@@ -41,7 +40,6 @@ class _LastRead:
 
     values: ClassVar[dict[str, Value | None]] = {}
     text = ""
-    fresh_until = 0.0
 
 
 def parse(text: str) -> dict[str, str]:
@@ -58,8 +56,7 @@ def from_environment() -> dict[str, str]:
 
 
 def _read_from_torch() -> None:
-    started = time.thread_time()
-    with garbage_collection.paused():
+    with _reads.measuring(), garbage_collection.paused():
         found = torch_access.memory_snapshot(with_history=False)["allocator_settings"]
     divisions = set(found["roundup_power2_divisions"].values())
     _LastRead.text = found["PYTORCH_CUDA_ALLOC_CONF"]
@@ -68,14 +65,11 @@ def _read_from_torch() -> None:
         max_split_size_mb=max(0, found["max_split_size"]) // MIB,
         roundup_power2_divisions=divisions.pop() if len(divisions) == 1 else None,
     )
-    _LastRead.fresh_until = clock.now() + max(
-        _SHORTEST_PERIOD_SECONDS, (time.thread_time() - started) / _SHARE_OF_A_CORE
-    )
 
 
 def expire() -> None:
     """Makes the next reading ask torch. Otherwise that is done only as often as polling can afford."""
-    _LastRead.fresh_until = 0.0
+    _reads.make_due()
 
 
 def refresh() -> None:
@@ -95,7 +89,7 @@ def read(name: str) -> Value | None:
     """
     if memory.why_no_blocks() or not torch_access.load().backends.cuda.is_built():
         return None
-    if clock.now() >= _LastRead.fresh_until and torch_access.cuda_started() and not allocation_history.why_no_polling():
+    if _reads.is_due and torch_access.cuda_started() and not allocation_history.why_no_polling():
         _read_from_torch()
     if _LastRead.values:
         return _LastRead.values[name]

@@ -143,14 +143,18 @@ def last_made() -> Undoable:
     return journal[-1]
 
 
-def preset(name: object) -> dict[str, Value]:
-    """Gives the values of a preset, or of "defaults"."""
-    if name == "defaults":
-        return {key: values.spec_of(key).default for key in SPECS}
-    if not isinstance(name, str) or name not in PRESETS:
+def check_preset(name: object) -> None:
+    if not isinstance(name, str) or name not in (*PRESETS, "defaults"):
         raise InvalidArgumentError(
             f"There is no preset {briefly(name)}. The presets are: {', '.join(PRESETS)}, defaults."
         )
+
+
+def preset(name: str) -> dict[str, Value]:
+    """Gives the values of a preset, or of "defaults"."""
+    check_preset(name)
+    if name == "defaults":
+        return {key: values.spec_of(key).default for key in SPECS}
     return PRESETS[name]
 
 

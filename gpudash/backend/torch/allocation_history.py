@@ -37,12 +37,12 @@ def check_entries(entries: object) -> int:
 class AllocationHistory:
     """Torch's memory history, shared between all who ask gpudash for it.
 
-    It records while anything holds it. The first holder sets the bound, since resizing scrambles the entries.
+    It records while anything holds it. The first owner sets the bound, since resizing scrambles the entries.
     """
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._holders: set[object] = set()
+        self._owners: set[object] = set()
         self._entries = DEFAULT_ENTRIES
         self._is_queued = False
         self._stop_on_main_thread = main_thread.PendingCall(self._stop_if_unheld)
@@ -51,6 +51,9 @@ class AllocationHistory:
     @property
     def is_ours(self) -> bool:
         return self._unwatch is not None
+
+    def is_held_by(self, owner: object) -> bool:
+        return owner in self._owners
 
     def is_users(self) -> bool:
         """Gives whether the program itself is recording.
@@ -72,28 +75,28 @@ class AllocationHistory:
         if self.is_users():
             return HistoryStatus(state="user", cost="The program itself is recording, and gpudash leaves that alone.")
         return HistoryStatus(
-            state="gpudash" if self.is_ours else "waiting" if self._holders else "off",
-            is_switched_on=switch in self._holders,
-            max_entries=self._entries if self._holders else None,
-            cost=cost_of(self._entries if self._holders else DEFAULT_ENTRIES),
+            state="gpudash" if self.is_ours else "waiting" if self._owners else "off",
+            is_switched_on=switch in self._owners,
+            max_entries=self._entries if self._owners else None,
+            cost=cost_of(self._entries if self._owners else DEFAULT_ENTRIES),
         )
 
-    def hold(self, holder: object, entries: int) -> None:
-        """Records allocations until `holder` lets go. It starts no CUDA: recording begins when the user starts it."""
+    def hold(self, owner: object, entries: int) -> None:
+        """Records allocations until `owner` lets go. It starts no CUDA: recording begins when the user starts it."""
         torch = torch_access.loaded()
         if torch and not torch.backends.cuda.is_built():
             raise UnavailableError(f"Allocations cannot be recorded: {torch_access.why_cuda_is_off()}.")
         if torch and (reason := memory.why_no_blocks()):
             raise UnavailableError(f"Allocations cannot be recorded: {reason}.")
         with self._lock:
-            if not self._holders:
+            if not self._owners:
                 self._entries = entries
-            self._holders.add(holder)
+            self._owners.add(owner)
         self.poll()
 
     def poll(self) -> None:
-        """Starts the recording for a holder that came before torch did. Call it now and then."""
-        if not self._holders or self.is_ours:
+        """Starts the recording for an owner that came before torch did. Call it now and then."""
+        if not self._owners or self.is_ours:
             return
         if torch_access.cuda_started():
             self._start()
@@ -102,23 +105,23 @@ class AllocationHistory:
 
     def _start(self) -> None:
         with self._lock:
-            if not self._holders or self.is_ours:
+            if not self._owners or self.is_ours:
                 return
             if memory.why_no_blocks() or torch_access.memory_history_is_on():
-                self._holders.clear()
+                self._owners.clear()
                 return
             torch_access.start_memory_history(self._entries)
             self._unwatch = torch_access.before_memory_history_changes(self._stop)
 
-    def release(self, holder: object) -> None:
+    def release(self, owner: object) -> None:
         with self._lock:
-            self._holders.discard(holder)
+            self._owners.discard(owner)
             self._stop_if_unheld()
-            if self.is_ours and not self._holders:  # beside a custom pool, this thread may not
+            if self.is_ours and not self._owners:  # beside a custom pool, this thread may not
                 self._stop_on_main_thread.queue()
 
     def _stop_if_unheld(self) -> None:
-        if not self._holders and not (self.is_ours and custom_pools.why_unsafe()):
+        if not self._owners and not (self.is_ours and custom_pools.why_unsafe()):
             self._stop()
 
     def _stop(self) -> None:
@@ -127,7 +130,7 @@ class AllocationHistory:
         It also runs when the user starts or stops one, so that theirs begins clean and is never ours to end.
         """
         with self._lock:
-            self._holders.clear()
+            self._owners.clear()
             unwatch, self._unwatch = self._unwatch, None
             if unwatch:
                 unwatch()

@@ -8,13 +8,7 @@ from gpudash.backend.torch import allocator
 from gpudash.backend.torch.allocation_history import DEFAULT_ENTRIES, allocation_history, check_entries
 from gpudash.commands.callers import Caller
 from gpudash.commands.handlers.registry import handle
-from gpudash.commands.table import (
-    Command,
-    EmptyCache,
-    GetBlockMap,
-    RecordAllocations,
-    TakeSnapshot,
-)
+from gpudash.commands.table import Command, EmptyCache, GetBlockMap, RecordAllocations, TakeSnapshot
 from gpudash.model.errors import ReadOnlyError, UnavailableError
 from gpudash.model.snapshot import HistoryStatus
 from gpudash.model.units import format_bytes
@@ -23,7 +17,10 @@ from gpudash.sampling import lifecycle
 
 
 def refuse_if_it_would_add_an_entry(command: Command[Any]) -> None:
-    """Each snapshot adds an entry to a history that the program records, which a read-only sender may not cause."""
+    """Refuses a read-only command while the program records its own history.
+
+    Each snapshot adds an entry to a history that the program records, which a read-only sender may not cause.
+    """
     if command.read_only and allocation_history.is_users():
         raise ReadOnlyError(f"This is read-only, but {allocation_history.why_no_polling()}.")
 

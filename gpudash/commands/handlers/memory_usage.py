@@ -6,20 +6,13 @@ from gpudash.backend.torch.allocation_history import allocation_history
 from gpudash.commands.callers import Caller
 from gpudash.commands.handlers.allocator import refuse_if_it_would_add_an_entry
 from gpudash.commands.handlers.registry import handle
-from gpudash.commands.table import (
-    FindHolders,
-    GetBreakdown,
-    GetLastOom,
-    GetOomSnapshot,
-    PolledBreakdown,
-    Release,
-)
+from gpudash.commands.table import FindHolders, GetBreakdown, GetLastOom, GetOomSnapshot, PolledBreakdown, Release
 from gpudash.model.errors import SamplerNotRunningError, UnavailableError
 from gpudash.model.memory_usage import Holder, OomDiagnosis
+from gpudash.model.pacer import Pacer
 from gpudash.model.result import Results
 from gpudash.sampling import lifecycle
 from gpudash.sampling.breakdown import take_breakdown
-from gpudash.sampling.pacer import Pacer
 
 _breakdowns = Pacer(0.005, shortest_seconds=2.0)
 

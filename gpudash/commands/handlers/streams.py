@@ -1,4 +1,4 @@
-"""Handles the commands of the Streams tab."""
+"""Handles the commands that turn the sampling of streams on and off, and refresh their memory."""
 
 from gpudash.commands.callers import Caller
 from gpudash.commands.handlers.registry import handle

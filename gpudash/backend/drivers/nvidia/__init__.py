@@ -12,7 +12,15 @@ from gpudash.backend.drivers.nvidia.sensors import SENSORS, processes
 from gpudash.backend.drivers.nvidia.stream_queries import stream_probe
 from gpudash.backend.drivers.nvidia.visibility import predict_order
 
+MONITOR = "NVML"
+DEVICE_FILES = "/dev/nvidia"
+MASK_VARIABLE, ORDER_VARIABLE = "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"
+
 __all__ = [
+    "DEVICE_FILES",
+    "MASK_VARIABLE",
+    "MONITOR",
+    "ORDER_VARIABLE",
     "SENSORS",
     "capture_status",
     "has_started",

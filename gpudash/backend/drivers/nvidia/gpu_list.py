@@ -11,8 +11,8 @@ from gpudash.model import clock
 _NOT_ANSWERING = "NVML is not answering"
 _RESCAN_SECONDS = 30.0
 _RETRY_SECONDS = 5.0
-_CARD_PATIENCE_SECONDS = 2.0
-_SCAN_PATIENCE_SECONDS = 5.0  # without persistence mode, NVML takes seconds to start
+_CARD_TIMEOUT_SECONDS = 2.0
+_SCAN_TIMEOUT_SECONDS = 5.0  # without persistence mode, NVML takes seconds to start
 
 
 def _describe(index: int, handle: Any, parent: Card | None = None) -> Card:
@@ -93,7 +93,7 @@ class _Scanner:
             for slot in self._slots:
                 slot.worker.request()
             for slot in self._slots:
-                slot.worker.wait(_CARD_PATIENCE_SECONDS)
+                slot.worker.wait(_CARD_TIMEOUT_SECONDS)
             cards = tuple(card for slot in self._slots for card in slot.cards)
             problem = None if cards else "the NVIDIA driver found no GPU"
             self._latest = Inventory(cards, *_versions(), problem, no_gpu=not cards)
@@ -109,14 +109,14 @@ class _Scanner:
             self._worker.request()
         if self._latest:
             return self._latest
-        overdue = self._worker.busy_seconds >= _SCAN_PATIENCE_SECONDS
+        overdue = self._worker.busy_seconds >= _SCAN_TIMEOUT_SECONDS
         return Inventory(problem=f"{_NOT_ANSWERING}; the driver may be hung" if overdue else None)
 
     def get(self) -> Inventory:
         """The latest list, after a bounded wait for NVML if there is no GPU on it yet."""
         if not self.peek().cards:
             self._worker.request()
-            self._worker.wait(_SCAN_PATIENCE_SECONDS)
+            self._worker.wait(_SCAN_TIMEOUT_SECONDS)
         return self.peek()
 
 

@@ -28,7 +28,7 @@ class _CudaStreamProbe:
         self._capture_status = ctypes.c_int()
 
     def _enter_context(self) -> None:
-        """Each time, because torch's calls on this thread can make another context current."""
+        """Makes our context current. That is needed each time, since torch's calls on this thread can change it."""
         check(library().cuCtxSetCurrent(self._context))
         if not getattr(_thread, "is_relaxed", False):
             check(library().cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(RELAXED_CAPTURE_MODE))))

@@ -9,7 +9,7 @@ import { stackView } from "./stack.js";
 
 /** @import {Context, Panel, Result} from "../../core/types" */
 
-const PATIENCE_MS = 3000;
+const TIMEOUT_MS = 3000;
 
 /**
  * @param {Result | undefined} status
@@ -102,7 +102,7 @@ export function liveBlocks({ assets, store, link, view }) {
       const [state, canAsk] = [store.parts.get("block_map"), link.accepts("block_map")];
       const waited = performance.now() - askedAt;
       if (canAsk && !isAsking && !view.isPaused && waited >= 850 * (state?.period_seconds ?? 1)) void ask();
-      const isStuck = isAsking && waited > PATIENCE_MS;
+      const isStuck = isAsking && waited > TIMEOUT_MS;
       const live = isStuck ? "Waiting for the process, or for the cell to end." : freshness(state, store.now);
       setText(status, canAsk ? (view.isPaused ? "Paused." : live) : latest && "As last read.");
       refresh.hidden = !canAsk || !state?.can_refresh || !(state.why_not || state.period_seconds > 1);

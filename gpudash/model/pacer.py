@@ -36,11 +36,16 @@ class Pacer:
 
     @contextlib.contextmanager
     def measuring(self) -> Iterator[None]:
-        """Counts the block as one run, whether or not it was due."""
+        """Counts the block as one run, whether or not it was due, and even if it fails."""
         started, module_count = self._timer(), len(sys.modules)
-        yield
-        # A run that imported modules says nothing about what the next will cost.
-        cost = self._timer() - started if len(sys.modules) == module_count else 0.0
-        self.period_seconds = max(self._shortest_seconds, cost / self._share)
-        now = clock.now()
-        self._waits_end = min(max(self._waits_end, now), now + self._burst_seconds) + self.period_seconds
+        try:
+            yield
+        finally:
+            # A run that imported modules says nothing about what the next will cost.
+            cost = self._timer() - started if len(sys.modules) == module_count else 0.0
+            self.period_seconds = max(self._shortest_seconds, cost / self._share)
+            now = clock.now()
+            self._waits_end = min(max(self._waits_end, now), now + self._burst_seconds) + self.period_seconds
+
+    def make_due(self) -> None:
+        self._waits_end = 0.0
