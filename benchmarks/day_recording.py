@@ -4,6 +4,7 @@ The day is made up, at the sampler's rates, with every figure that moves in trai
 """
 
 import gzip
+import json
 import random
 import tempfile
 import time
@@ -14,6 +15,7 @@ from gpudash.api.connecting import open_recording
 from gpudash.commands.table import Seek
 from gpudash.demo.source import RECORDING
 from gpudash.histories.store import HistoryStore
+from gpudash.model.result import to_json
 from gpudash.recording.recorder import RecordingEncoder
 from gpudash.widgets.wire import pack
 
@@ -22,7 +24,7 @@ noise = random.Random(0)
 
 
 def write_day(path):
-    parts = dict(open_recording(RECORDING).update_since(None).parts)
+    parts = json.loads(to_json(open_recording(RECORDING).update_since(None).parts))
     key, now = parts["devices"][0]["key"], 1.8e9
     history, encoder = HistoryStore(lambda: now), RecordingEncoder()
     for name, part in parts.items():
