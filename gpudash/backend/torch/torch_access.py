@@ -1,6 +1,7 @@
-"""Reaches torch without importing it or starting CUDA.
+"""The way in to torch: whether it is imported and has started CUDA, and the calls that gpudash makes of it.
 
-The private torch names that we use are here, in `dynamo` and `tensors`, and in the tables of settings and of facts.
+`loaded` never imports it, and `load` does. The private torch names that we use are here, in `dynamo` and `tensors`, and
+in the tables of settings and of facts.
 """
 
 import contextlib
