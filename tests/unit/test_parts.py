@@ -65,8 +65,8 @@ def test_a_damaged_part_replaces_the_last_value_and_is_replaced_by_the_next():
 
 
 def test_an_oom_report_can_be_copied():
-    made = {field.name: None for field in dataclasses.fields(gpudash.OomReport)}
-    report = gpudash.OomReport(**made | {"requested_bytes": 5, "missing": {}})
+    made = {field.name: None for field in dataclasses.fields(gpudash.results.OomReport)}
+    report = gpudash.results.OomReport(**made | {"requested_bytes": 5, "missing": {}})
     object.__setattr__(report, "_source", 123)
     assert (copy.deepcopy(report).requested_bytes, copy.copy(report)._source) == (5, 123)
 
