@@ -31,6 +31,13 @@ def _listed(step: changes.Step, note: str = "") -> Results[SettingChange]:
     return Results(step, note or (None if step else "Nothing changed."))
 
 
+def changes_between(before: Values, after: Values, pending_until: Mapping[str, str]) -> Results[SettingChange]:
+    """Lists what differs, with a note of what the changes that are still pending wait for."""
+    step = changes.between(before, after)
+    notes = dict.fromkeys(f"Pending until {pending_until[each.key]}." for each in step if each.key in pending_until)
+    return _listed(step, " ".join(notes))
+
+
 class DirectEditor:
     """Writes to torch at once, on the calling thread. It imports torch, and needs no sampler."""
 
@@ -89,14 +96,9 @@ class QueuedEditor:
         self._queue.request(given, confirmed=confirmed)
         if failure := next(filter(None, map(self._queue.failure_of, given)), None):
             raise UnavailableError(failure)
-        return self._changes_since(before)
+        return changes_between(before, self._queue.expected(), self._queue.pending_until())
 
     def undo(self) -> Results[SettingChange]:
         before = self._queue.expected()
         self._queue.undo()
-        return self._changes_since(before)
-
-    def _changes_since(self, before: Values) -> Results[SettingChange]:
-        step, until = changes.between(before, self._queue.expected()), self._queue.pending_until()
-        notes = dict.fromkeys(f"Pending until {until[each.key]}." for each in step if each.key in until)
-        return _listed(step, " ".join(notes))
+        return changes_between(before, self._queue.expected(), self._queue.pending_until())

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gpudash.backend.settings import changes
 from gpudash.backend.settings.table import SPECS
+from gpudash.commands.settings_editors import changes_between
 from gpudash.commands.table import SetSettings, UndoSettings
 from gpudash.histories import parts
 from gpudash.model.errors import UnavailableError
@@ -25,6 +25,5 @@ def settings_changed(
     for key in command.values if isinstance(command, SetSettings) else ():
         if key in now and (failure := now[key].failure):
             raise UnavailableError(failure)
-    step = changes.between(_expected(before), _expected(after))
-    notes = dict.fromkeys(f"Pending until {until}." for each in step if (until := now[each.key].pending_until))
-    return Results(step, " ".join(notes) or (None if step else "Nothing changed."))
+    pending_until = {key: each.pending_until for key, each in now.items() if each.pending_until}
+    return changes_between(_expected(before), _expected(after), pending_until)
