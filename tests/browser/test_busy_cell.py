@@ -11,9 +11,12 @@ from tests.support import eventually, installed, on_simulator
 
 SHOW = "import gpudash\ndashboard = gpudash.show()\n"
 MOVES = "new Set(trace.y).size > 3"
+# A closure, because IPython empties the cells' namespace at exit, while updates are still being sent.
 DROP_UPDATES = """
-send, dropped = dashboard._channel._send, []
-dashboard._channel._send = lambda *message: send(*message) if len(dropped) >= 6 else dropped.append(message)
+def drop_updates(channel, count):
+    send, dropped = channel._send, []
+    channel._send = lambda *message: send(*message) if len(dropped) >= count else dropped.append(message)
+drop_updates(dashboard._channel, 6)
 """
 
 
