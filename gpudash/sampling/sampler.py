@@ -114,7 +114,7 @@ class Sampler:
         process = f"pid {os.getpid()}"
         self.history.put("origin", Origin(state="live", description=f"This kernel, {process}", process=process))
         self._find_devices()
-        self.settings_queue.poll()
+        custom_pools.run_checked(self.settings_queue.poll)
         self.captures.publish()
         self.ooms.start()
         self._thread.start()
@@ -163,11 +163,14 @@ class Sampler:
         next sample is due.
         """
         with self._sampling, failures.swallowed("taking a last sample"):
-            self._find_devices()
-            self.ooms.report()
-            self._sample_in_full(self.history.clock(), self._used)
-            self.settings_queue.poll()
-            self.publish_spans()
+            custom_pools.run_checked(self._sample_everything)
+
+    def _sample_everything(self) -> None:
+        self._find_devices()
+        self.ooms.report()
+        self._sample_in_full(self.history.clock(), self._used)
+        self.settings_queue.poll()
+        self.publish_spans()
 
     def publish_spans(self) -> None:
         self.spans.publish([device.key for device in self._used])
@@ -188,7 +191,7 @@ class Sampler:
 
     def _run(self, task: _Task, now: float) -> None:
         try:
-            task.run(now)
+            custom_pools.run_checked(lambda: task.run(now))
             self._failures.pop(task.name, None)
         except Exception as error:  # one task must not end the others
             failures.note(f"reading {task.name}", error)

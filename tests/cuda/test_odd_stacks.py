@@ -11,9 +11,11 @@ import pytest
 
 import gpudash
 from gpudash.backend.drivers.nvidia import cuda_driver
+from gpudash.backend.settings import values
 from gpudash.backend.torch import features, torch_access
 from gpudash.commands.handlers import HANDLED
 from gpudash.demo.source import DemoReplaySource
+from gpudash.model import failures
 from gpudash.model.threads import Thread, running
 from gpudash.sources.local import LocalSource
 from tests.clock import advance
@@ -107,6 +109,27 @@ def test_a_thread_that_gets_the_id_of_a_pools_maker_is_not_taken_for_it():
     on_another_thread(lambda: pools.append(torch.cuda.MemPool(python_allocator())))
     on_another_thread(lambda: reasons.append(gpudash.memory().missing["allocated_bytes"]))
     assert "could then deadlock" in reasons[0]
+
+
+@pytest.mark.simulator
+def test_a_pool_that_is_made_halfway_through_a_reading_is_no_failure(monkeypatch):
+    import torch
+
+    kept, describe = [block(1)], values.describe
+    gpudash.start()
+    advance(3)
+
+    def make_a_pool_first(*args):
+        if len(kept) == 1:
+            kept.append(torch.cuda.MemPool(python_allocator()))
+        return describe(*args)
+
+    monkeypatch.setattr(values, "describe", make_a_pool_first)
+    torch.backends.cudnn.benchmark = True
+    advance(5)
+    eventually(lambda: "could then deadlock" in part("setting/allocator.memory_fraction").missing.get("value", ""))
+    assert part("setting/cudnn.benchmark").value is True
+    assert not failures.counts
 
 
 def test_a_plain_pool_costs_no_figure():

@@ -89,6 +89,19 @@ class CustomPools:
                 raise UnavailableError(f"The allocator cannot be read: {reason}.")
             return function(*args, **kwargs)
 
+    def run_checked(self, task: Callable[[], object]) -> None:
+        """Runs a task that asks `why_unsafe` before its calls, and runs it again if a new pool outdated the answer.
+
+        Holding the lock for the whole task instead could deadlock with the task's own locks.
+        """
+        makers = len(self._makers)
+        try:
+            task()
+        except UnavailableError:
+            if len(self._makers) == makers:
+                raise
+            task()
+
     def _after_fork(self) -> None:
         self._lock = threading.RLock()
 
