@@ -79,9 +79,12 @@ torch._C._cuda_attach_out_of_memory_observer = lambda observer: observers.append
 kept = torch.ones(8, device="cuda")
 gpu_list._RESCAN_SECONDS = 1e9  # while a new list of GPUs replaces the old, both are alive
 
-def after_rounds(count):
-    for _ in range(count):
-        gpudash.show().close()
+def after_rounds(count, last_open_seconds=0):
+    for left in reversed(range(count)):
+        shown = gpudash.show()
+        time.sleep(0 if left else last_open_seconds)
+        shown.close()
+        del shown
         clear_output()
     time.sleep(1)
     gc.collect()
@@ -98,10 +101,12 @@ def our_objects():
     return collections.Counter(type(each) for each in gc.get_objects() if "gpudash" in str(type(each).__module__))
 
 before = after_rounds(0)
-after_rounds(3)
+# The process keeps one reader for each GPU, from the first time that any dashboard lasts long enough to ask the driver.
+[gpudash.telemetry(each) for each in gpudash.devices()]
+after_rounds(3, last_open_seconds=2.5)
 objects = our_objects()
 tracemalloc.start()
-after = after_rounds(200)
+after = after_rounds(200, last_open_seconds=2.5)
 assert after == before, {key: (before[key], now) for key, now in after.items() if now != before[key]}
 assert not our_objects() - objects, our_objects() - objects
 for _ in range(30):  # ipykernel keeps a pipe for each ended thread, for up to ten seconds
