@@ -110,7 +110,8 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-dev: $(PACKAGING) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	@# Most of these modules are never imported, so compiling them all would be wasted time.
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
 	@# Every Jupyter server would take over a second to import it, to check URLs in its own event schemas.
 	$(BIN)/python -m pip uninstall --quiet --yes rfc3987-syntax
 	touch $@ .venv/installed
