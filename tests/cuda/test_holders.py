@@ -15,6 +15,12 @@ from tests.support import MIB, eventually, is_older
 main = sys.modules["__main__"]
 
 
+@pytest.fixture(autouse=True)
+def _unhurried_search(monkeypatch):
+    """A search gives up after a few seconds. How busy the machine is must not decide a test."""
+    monkeypatch.setattr("gpudash.holdings.scan._LONGEST_SECONDS", 200)
+
+
 def listed():
     """By name. They must add up."""
     import torch
@@ -236,8 +242,14 @@ def test_without_snapshots_it_goes_by_storages_and_counters():
     assert (parts["tensors"].size_bytes, parts["cached, pinned"].basis) == (12 * MIB, "unknown")
 
 
-def test_other_threads_searches_and_debuggers_come_to_no_harm(monkeypatch):
-    monkeypatch.setattr("gpudash.holdings.scan._LONGEST_SECONDS", 200)  # how busy the machine is must not decide
+def test_a_search_that_runs_out_of_time_says_so_and_still_adds_up(monkeypatch):
+    monkeypatch.setattr("gpudash.holdings.scan._LONGEST_SECONDS", 0)
+    main.tensor = block(12)
+    assert mib_by_name() == {"unattributed": 12}
+    assert gpudash.holders().note == "The search stopped after 0 s, so some names are missing."
+
+
+def test_other_threads_searches_and_debuggers_come_to_no_harm():
     errors, done, pair = [], threading.Event(), (block(12), 1)
 
     def build_tuples():
