@@ -57,6 +57,11 @@ def eventually(probe, seconds=20):
     return answer
 
 
+def last_sampled(curve):
+    """A busy machine can stall the sampler, and a curve that is sampled once a second then ends in a gap."""
+    return next((value for value in reversed(curve.maximum) if value is not None), None)
+
+
 def installed(*requirements):
     """A folder for PYTHONPATH with just those packages. It is kept between runs."""
     folder = Path(sys.prefix, "other-versions", re.sub(r"[^\w.]+", "-", " ".join(requirements)))

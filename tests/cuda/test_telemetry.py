@@ -10,7 +10,7 @@ import gpudash
 from gpudash.backend.drivers.nvidia import gpu_list
 from tests.clock import advance
 from tests.cuda.helpers import block, calls_to, cuda_has_started, let_every_job_run, part
-from tests.support import MIB, eventually, installed
+from tests.support import MIB, eventually, installed, last_sampled
 
 
 def allocator_rows(device=0):
@@ -141,7 +141,7 @@ def test_where_nvml_has_no_total_cuda_gives_the_capacity_once_it_has_started():
     block(1)
     assert (gpudash.telemetry().total_bytes, gpudash.telemetry().used_bytes) == (8192 * MIB, None)
     advance(3)
-    assert gpudash.history().curves["total_bytes"].maximum[-1] == 8192 * MIB
+    assert last_sampled(gpudash.history().curves["total_bytes"]) == 8192 * MIB
 
 
 @pytest.mark.simulator(CUDASIM_DEVICES=1)

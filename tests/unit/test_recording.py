@@ -19,7 +19,7 @@ from gpudash.recording import recording_file
 from gpudash.recording.recording_file import RecordCompressor
 from gpudash.sampling import lifecycle
 from gpudash.sources.replay import frames_of
-from tests.support import MIB, ROOT, eventually, on_simulator
+from tests.support import MIB, ROOT, eventually, last_sampled, on_simulator
 
 HEADER = {"format": "gpudash-recording", "version": 1}
 FRAME = {"kind": "frame", "time": 5, "samples": {"x": [5, 1]}, "marks": [], "parts": {}}
@@ -58,8 +58,8 @@ def test_a_killed_process_leaves_a_recording_that_opens(tmp_path):
 
     def allocated():
         try:
-            has_both = gpudash.history(0, source=path).curves["used_bytes"]
-            return has_both and gpudash.history(source=path).curves["allocated_bytes"].maximum[-1]
+            has_both = last_sampled(gpudash.history(0, source=path).curves["used_bytes"]) is not None
+            return has_both and last_sampled(gpudash.history(source=path).curves["allocated_bytes"])
         except (gpudash.GpudashError, KeyError):
             return None
 
@@ -70,7 +70,7 @@ def test_a_killed_process_leaves_a_recording_that_opens(tmp_path):
             job.kill()
     assert allocated() == 20 * MIB
     assert gpudash.history(source=path).device.index == 1
-    assert gpudash.history(0, source=path).curves["used_bytes"].maximum[-1] == 0
+    assert last_sampled(gpudash.history(0, source=path).curves["used_bytes"]) == 0
 
 
 @pytest.mark.parametrize(
