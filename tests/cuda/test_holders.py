@@ -182,7 +182,8 @@ def test_a_running_loop_is_held_still_so_that_the_search_adds_nothing_to_its_pea
 
     found = []
     searcher = threading.Thread(target=lambda: found.extend(gpudash.holders(0) for _ in range(3)))
-    kept = block(100)
+    for _ in range(2):  # reaches the loop's own peak, since the searches may hold it before its first step
+        kept = block(100)
     searcher.start()
     while searcher.is_alive():
         kept = block(100)
