@@ -109,13 +109,21 @@ class Trace:
         found.note = None if found else self._analysis.why_no_kernels or if_none
         return found
 
-    def gpus(self) -> Results[GpuActivity]:
+    def gpus(self, *, at: tuple[float, float] | None = None) -> Results[GpuActivity]:
         """Sums up each GPU.
+
+        Args:
+            at: A start and an end, in seconds. By default the figures are of the whole trace, and the verdict leaves
+                out slow first steps.
 
         Returns:
             How busy each was, how much of its copying and communication overlapped with compute, and its limit.
+
+        Raises:
+            InvalidArgumentError: `at` is no range, or is outside the trace.
         """
-        return self._listed(self._analysis.gpus)
+        found = self._analysis.gpus if at is None else self._analysis.gpus_within(self._range(at))
+        return self._listed(found, "No GPU worked then.")
 
     def streams(self, device: object = None) -> Results[StreamActivity]:
         """Sums up each stream.
@@ -161,7 +169,10 @@ class Trace:
         """
         if type(count) is not int or not 1 <= count <= _MOST_GAPS:
             raise InvalidArgumentError(f"count takes a whole number from 1 to {_MOST_GAPS:,}, not {briefly(count)}.")
-        return self._listed(self._analysis.gaps(self._index(device), count), "The GPU was never idle.")
+        found = self._listed(self._analysis.gaps(self._index(device), count), "The GPU was never idle.")
+        if (total := self._analysis.gap_count(self._index(device))) > len(found):
+            found.note = f"These are the {len(found):,} longest of {total:,}."
+        return found
 
     def syncs(self) -> Results[HostSync]:
         """Finds where the host waited for a GPU.
@@ -268,7 +279,7 @@ class Trace:
 
     def _printed(self) -> list[tuple[str, Any]]:
         """Headings, each with a result."""
-        found: list[tuple[str, Any]] = [(gpu.verdict, gpu) for gpu in self.gpus()]
+        found: list[tuple[str, Any]] = [(gpu.verdict, gpu) for gpu in self._analysis.steady_gpus]
         for name, rows in self._sections().items() if found else ():
             more = f"… and more in .{name}()" if len(rows) > _PRINTED_ROWS else rows.note
             found.append((name.replace("_", " ").capitalize(), Results(rows[:_PRINTED_ROWS], more)))

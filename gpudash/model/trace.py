@@ -46,6 +46,7 @@ class GpuActivity(_FineTimes, Result):
             otherwise.
         copy_overlap_share: Of the time with a copy running, the share with a compute kernel running too.
         host_wait_share: Idle because the next work had not been launched yet.
+        warm_up_seconds: When the slow first steps ended, or 0 if there were none. `limit` and `verdict` leave them out.
     """
 
     _hidden = ("verdict",)
@@ -63,6 +64,7 @@ class GpuActivity(_FineTimes, Result):
     copy_overlap_share: float | None
     communication_overlap_share: float | None
     host_wait_share: float | None
+    warm_up_seconds: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -1,4 +1,5 @@
 import gzip
+import itertools
 import json
 
 import pandas as pd
@@ -8,11 +9,11 @@ from hypothesis import strategies as st
 
 import gpudash
 from gpudash.analysis.trace import chrome
-from gpudash.analysis.trace.naming import short_name
+from gpudash.analysis.trace.naming import is_communication, short_name
 from gpudash.analysis.trace.page_data import TracePageData
 from gpudash.analysis.trace.parse import parse
 from gpudash.analysis.trace.trace_analysis import TraceAnalysis
-from tests.snapshots import MARKUP, real_files, saved, training
+from tests.snapshots import MARKUP, RECORDINGS, real_files, saved, training
 from tests.traces import ADD, crowded, gpu, host, launched, step, written
 from tests.unit.test_snapshot_files import inspect
 
@@ -172,7 +173,101 @@ def test_a_dense_stretch_is_merged_and_keeps_its_busy_time():
         ("void cudnn::detail::dgrad_engine<float, 512>(int)", "dgrad_engine"),
         ("void cutlass::Kernel<cutlass_80_tensorop_s1688gemm>(Params)", "cutlass_80_tensorop_s1688gemm"),
         ("triton_poi_fused_add_0", "triton_poi_fused_add_0"),
+        ("std::enable_if<(N>0)&&ns::c<T>::ok, void>::type ns::norm_kernel<T, 8>(T*, int)", "norm_kernel"),
+        (
+            "void at::native::elementwise_kernel_manual_unroll<128, 4, at::native::MulFunctor<float>>(int)",
+            "Mul (elementwise)",
+        ),
     ],
 )
 def test_kernels_get_readable_names(full, short):
     assert short_name(full) == short
+
+
+@pytest.mark.parametrize(
+    ("name", "communicates"),
+    [
+        ("void deep_ep::internode::dispatch<true, 8>(int4*, float*)", True),
+        ("void deep_ep::internode::combine<true, 2, __nv_bfloat16>(int4*)", True),
+        ("nvshmemi_proxy_rma_entrypoint(void*)", True),
+        ("rccl_main_kernel(ncclDevComm*)", True),
+        ("void vllm::cross_device_reduce_1stage<__half, 2>(vllm::RankData*)", True),
+        ("void deep_ep::internode::get_dispatch_layout<256, 32>(long const*)", False),
+        ("void moe::dispatch_tokens<float>(nvshmem_team_t)", False),
+    ],
+)
+def test_communication_is_told_from_compute(name, communicates):
+    assert is_communication(name) == communicates
+
+
+# As Kineto lays it out, with a name, a note and an argument that it has not escaped.
+UNESCAPED = r"""{
+  "schemaVersion": 1,
+  "note": "a "quoted" word",
+  "traceEvents": [
+  {
+    "ph": "X", "cat": "user_annotation", "name": "{"mode": "eval"}(3): run", "pid": 9, "tid": 1,
+    "ts": 100, "dur": 50,
+    "args": {
+      "External id": 1, "Call stack": "C:\users\x.py(3)", "Concrete Inputs": [inf]
+    }
+  },
+  {
+    "ph": "X", "cat": "kernel", "name": "k<"a">", "pid": 0, "tid": 7,
+    "ts": 110, "dur": 20,
+    "args": {
+      "device": 0, "stream": 7, "occupancy": nan
+    }
+  }
+  ]
+}"""
+
+
+def test_what_the_profiler_left_unescaped_is_mended_with_a_warning(tmp_path):
+    (tmp_path / "trace.json").write_text(UNESCAPED)
+    trace = gpudash.load_trace(tmp_path / "trace.json")
+    assert [(each.full_name, micro(each.total_seconds)) for each in trace.kernels()] == [('k<"a">', 20)]
+    assert "invalid JSON in 5 places" in str(trace)
+
+
+def test_a_trace_from_a_build_without_kineto_has_only_the_cpu(tmp_path):
+    event = {"name": "aten::add", "ph": "X", "ts": 1, "dur": 100, "tid": 1, "pid": "CPU functions"}
+    (tmp_path / "trace.json").write_text(json.dumps([event | {"ts": 0}, event | {"ts": 200}]))
+    trace = gpudash.load_trace(tmp_path / "trace.json")
+    assert ("without Kineto" in trace.verdict, micro(trace.duration_seconds)) == (True, 300)
+
+
+@pytest.mark.parametrize(("category", "reason"), [("cuda_profiler_range", "hardware counters"), ("xpu_runtime", "XPU")])
+def test_a_trace_of_another_kind_does_not_blame_cupti(category, reason):
+    assert reason in opened([host("cuda_runtime", "cudaLaunchKernel", 1, 2), host(category, "k", 3, 4)]).verdict
+
+
+def steps_taking(*lengths):
+    """The GPU works for the last 900 µs of each."""
+    starts = itertools.accumulate(lengths, initial=10)
+    pairs = list(zip(starts, lengths, strict=False))
+    marks = [host("user_annotation", f"ProfilerStep#{at}", at, length) for at, length in pairs]
+    works = [
+        each for at, length in pairs for each in launched("a", at + length - 910, gpu("k", at + length - 900, 900))
+    ]
+    return opened([*launched("a", 10, gpu("k", 20, 5)), *marks, *works])
+
+
+def test_the_verdict_is_about_the_steady_steps():
+    trace = steps_taking(50_000, 1000, 1000, 1000)
+    [activity] = trace.gpus()
+    assert (activity.limit, micro(activity.warm_up_seconds)) == ("gpu", 50_000)
+    assert "The first step took 50 ms" in trace.verdict
+    assert trace.gpus(at=(0, 0.05))[0].limit == "launching"
+    assert "warm-up" not in steps_taking(1500, 1000, 1000, 1000).verdict
+
+
+@pytest.mark.skipif(not RECORDINGS.is_dir(), reason="the real traces are absent")
+def test_a_real_trace_with_a_slow_first_step_is_limited_by_its_gpu():
+    verdict = gpudash.load_trace(RECORDINGS / "traces/2021_resnet50_multistream.json.gz").verdict
+    assert "The GPU was the limit: it was busy 89%" in verdict
+    assert "for 5 steady steps" in verdict
+
+
+def test_a_list_of_gaps_says_where_it_was_cut():
+    assert opened(crowded(50)).gaps().note == "These are the 15 longest of 49."

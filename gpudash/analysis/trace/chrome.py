@@ -1,10 +1,12 @@
 """The events of a Chrome trace, with only the fields that we use. Errors are clauses."""
 
+import json
 import re
 from typing import Any
 
 import msgspec
 
+from gpudash.analysis.trace.mending import mended
 from gpudash.model.errors import FileFormatError
 
 _BARE_LIST = re.compile(rb'\s*\[.{0,4096}?"ph"\s*:', re.DOTALL)
@@ -41,20 +43,32 @@ class ChromeTrace(msgspec.Struct):
 
     events: list[ChromeEvent | None] = msgspec.field(name="traceEvents")
     device_properties: Any = msgspec.field(default=None, name="deviceProperties")
+    mended_places: int = msgspec.field(default=0, name="gpudash mended")
 
 
 def from_text(text: bytes) -> ChromeTrace | None:
     """Decodes a trace straight from its text, several times faster than `json`.
 
-    It gives `None` for anything but a flawless trace, which `from_value` then judges.
+    It gives `None` for anything but a trace that is flawless or can be mended, and `from_value` then judges that.
     """
     try:
         if _BARE_LIST.match(text):
             found = ChromeTrace(msgspec.json.decode(text, type=list[ChromeEvent | None]))
             return found if any(event and event.ph for event in found.events) else None
         return msgspec.json.decode(text, type=ChromeTrace) if b'"traceEvents"' in text else None
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except msgspec.ValidationError:
         return None
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return _from_mended(text)
+
+
+def _from_mended(text: bytes) -> ChromeTrace | None:
+    fixed, count = mended(text.decode(errors="replace"))
+    try:
+        found = from_value(json.loads(fixed, strict=False)) if count else None
+    except json.JSONDecodeError:
+        return None
+    return found and msgspec.structs.replace(found, mended_places=count)
 
 
 def from_value(value: object) -> ChromeTrace | None:

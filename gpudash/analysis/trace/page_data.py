@@ -10,11 +10,11 @@ from gpudash.analysis import packing
 from gpudash.analysis.packing import Ints
 from gpudash.analysis.trace.naming import short_name
 from gpudash.analysis.trace.tables import NONE, Kind
-from gpudash.analysis.trace.trace_analysis import GAPS, TraceAnalysis
+from gpudash.analysis.trace.trace_analysis import TraceAnalysis
 
 COLUMNS = 4096
 _MOST_UNMERGED = 20_000
-_MOST_THREADS, _MOST_TABLE_ROWS = 8, 200
+_MOST_THREADS, _MOST_TABLE_ROWS, _MOST_GAPS = 8, 200, 45
 
 
 @dataclass
@@ -65,6 +65,11 @@ class TracePageData:
         rows = np.flatnonzero(self.analysis.host.is_outermost_operator | (host.kind == Kind.WAIT))
         threads, counts = np.unique(host.lane[rows], return_counts=True)
         return rows[np.isin(host.lane[rows], threads[np.argsort(-counts)[:_MOST_THREADS]])]
+
+    def _hidden_threads(self) -> list[str]:
+        host = self._tables.host
+        count = len(np.unique(host.lane[self.analysis.host.is_outermost_operator | (host.kind == Kind.WAIT)]))
+        return [f"The timeline has the {_MOST_THREADS} busiest of {count:,} threads."] if count > _MOST_THREADS else []
 
     @functools.cached_property
     def lanes(self) -> list[str]:
@@ -118,7 +123,7 @@ class TracePageData:
         lists = {
             "streams": analysis.streams(None),
             "kernels": analysis.kernels(None),
-            "gaps": analysis.gaps(None, GAPS),
+            "gaps": analysis.gaps(None, _MOST_GAPS),
             "syncs": analysis.syncs(),
             "copies": analysis.pageable_copies(None),
         }
@@ -126,12 +131,12 @@ class TracePageData:
         return packing.pack(
             {
                 "name": analysis.name,
-                "notes": analysis.warnings,
+                "notes": [*analysis.warnings, *self._hidden_threads()],
                 "duration": duration,
                 "lanes": self.lanes,
-                "gpus": analysis.gpus,
+                "gpus": analysis.steady_gpus,
                 **{name: rows[:_MOST_TABLE_ROWS] for name, rows in tables.items()},
-                "totals": {name: len(rows) for name, rows in tables.items()},
+                "totals": {name: len(rows) for name, rows in tables.items()} | {"gaps": analysis.gap_count(None)},
                 "window": self._window(0, duration, len(self._bars.start) if whole else _MOST_UNMERGED),
             }
         )

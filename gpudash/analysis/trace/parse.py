@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from gpudash.analysis.packing import Ints
 from gpudash.analysis.trace.chrome import NO_ARGS, ChromeEvent, ChromeTrace
+from gpudash.analysis.trace.naming import is_communication
 from gpudash.analysis.trace.tables import NONE, GpuWork, HostWork, Kind, TraceTables
 from gpudash.model.errors import FileFormatError, briefly
 
@@ -31,12 +32,20 @@ _HOST_KINDS = {
     "user_annotation": Kind.ANNOTATION,
     "python_function": Kind.FUNCTION,
 }
-_COLLECTIVE = re.compile(
-    # Inductor names a kernel after the operators around it, collectives too.
-    r"(?:void )?[nr]ccl|msccl"
-    r"|(?!triton_(?:poi|red|per|tem)_).{0,80}?(?:nvshmem|all_?reduce|all_?gather|reduce_?scatter)",
-    re.IGNORECASE,
-)
+_LEGACY = "legacy"
+"""Stands for the category of the legacy profiler's operators, which have none."""
+_WHY_NO_KERNELS = {
+    _LEGACY: "it was written without Kineto, by the legacy profiler, which does not trace the GPU",
+    "cuda_profiler_range": (
+        "CUPTI was collecting hardware counters, and in that mode it does not time kernels. Profile without "
+        "profiler_metrics"
+    ),
+    **dict.fromkeys(("xpu_runtime", "xpu_driver"), "it is of an Intel XPU, and not of CUDA"),
+    **dict.fromkeys(("mtia_runtime", "mtia_ccp_events"), "it is of an MTIA, and not of CUDA"),
+    "hpu_op": "it is of an Intel Gaudi, and not of CUDA",
+    **dict.fromkeys(("privateuse1_runtime", "privateuse1_driver"), "it is of another kind of device than CUDA's"),
+}
+"""By a category of event that shows it."""
 _WAIT = re.compile(
     r"(?:cuda|cu|hip)(?:[A-Z][a-z]+Synchronize|Memcpy(?:2D|[DH]to[DH]|WithStream)?|Free(?:Host)?|MemFree)(?:_\w+)?"
 )
@@ -114,24 +123,40 @@ def _gpu_names(properties: object) -> dict[str, str]:
     }
 
 
-def _sorted_out(trace: ChromeTrace) -> tuple[list[ChromeEvent], list[ChromeEvent], list[ChromeEvent]]:
-    """The GPU's events, the host's, and those that mark the profiler's own window."""
+def _by_category(trace: ChromeTrace) -> dict[str | None, list[ChromeEvent]]:
+    """Sorts out the events that have a duration. All the GPU's categories share one list, and so do the host's."""
     if len(trace.events) > MAX_EVENTS:
         raise FileFormatError(f"it has {len(trace.events):,} events, and the limit is {MAX_EVENTS:,}")
-    gpu: list[ChromeEvent] = []
-    host: list[ChromeEvent] = []
-    places: dict[str | None, list[ChromeEvent]] = defaultdict(list)
-    places.update({**dict.fromkeys(_GPU_KINDS, gpu), **dict.fromkeys(_HOST_KINDS, host)})
+    lists: dict[str | None, list[ChromeEvent]] = defaultdict(list)
+    for categories in (_GPU_KINDS, _HOST_KINDS):
+        shared: list[ChromeEvent] = []
+        lists.update((category, shared) for category in categories)
     for event in trace.events:
         if event and event.ph == "X":
-            places[event.cat].append(event)
-    if not (gpu or host or places["Trace"]) and any(places.values()):
+            lists[event.cat].append(event)
+    for event in lists[None]:
+        if str(event.pid).lower() == "cpu functions":
+            event.cat = "cpu_op"
+            lists["cpu_op"].append(event)
+            lists[_LEGACY] = [event]
+    if not any(lists[each] for each in ("kernel", "cpu_op", "Trace", *_WHY_NO_KERNELS)) and any(lists.values()):
         raise FileFormatError("it is a Chrome trace, but none of its events is of a kind that torch.profiler writes")
-    return gpu, host, places["Trace"]
+    return lists
+
+
+def _warning(lost: int, mended: int) -> str | None:
+    warnings = [
+        lost and f"{lost:,} events have lost their time, and are left out.",
+        mended
+        and f"The profiler wrote invalid JSON in {mended:,} {'place' if mended == 1 else 'places'}, such as a name "
+        "with quotes in it. Names were mended, and other such text was left out.",
+    ]
+    return " ".join(each for each in warnings if each) or None
 
 
 def parse(trace: ChromeTrace) -> TraceTables:
-    gpu, host, window = _sorted_out(trace)
+    lists = _by_category(trace)
+    gpu, host, window = lists["kernel"], lists["cpu_op"], lists["Trace"]
     events, on_gpu, on_host = gpu + host, slice(len(gpu)), slice(len(gpu), len(gpu) + len(host))
     micros, lasts = _microseconds(events + window)
     is_timed = micros != 0  # CUPTI gives 0 to an activity whose time it has lost
@@ -151,7 +176,7 @@ def parse(trace: ChromeTrace) -> TraceTables:
     names = [(text or "(no name)")[:_LONGEST_NAME].encode(errors="replace").decode() for text in numbers]
     kinds = _GPU_KINDS | _HOST_KINDS
     kind = np.array([kinds[event.cat or ""] for event in events], np.int64)
-    _refine(kind, name, names, Kind.KERNEL, Kind.COLLECTIVE, _COLLECTIVE.match)
+    _refine(kind, name, names, Kind.KERNEL, Kind.COLLECTIVE, is_communication)
     _refine(kind, name, names, Kind.CALL, Kind.WAIT, _WAIT.fullmatch)
     _refine(kind, name, names, Kind.OPERATOR, Kind.ANNOTATION, _OLD_ANNOTATION.match)
     args = [event.args or NO_ARGS for event in events]
@@ -176,11 +201,11 @@ def parse(trace: ChromeTrace) -> TraceTables:
     host_work.kind[launch[blocks & (launch != NONE)]] = Kind.WAIT
     orphans = np.where((launch == NONE) & (external != correlation)[on_gpu], external[on_gpu], NONE)
     launch = np.maximum(launch, _rows_with(orphans, operators))
-    places = list(map(_stream_of, gpu))
-    streams = sorted({place for place, is_lost in zip(places, lost.tolist(), strict=False) if not is_lost})
+    keys = list(map(_stream_of, gpu))
+    streams = sorted({key for key, is_lost in zip(keys, lost.tolist(), strict=False) if not is_lost})
     if len(streams) > MAX_STREAMS:
         raise FileFormatError(f"it has {len(streams):,} streams, and the limit is {MAX_STREAMS:,}")
-    lane = _numbered(places, {place: number for number, place in enumerate(streams)})
+    lane = _numbered(keys, {key: number for number, key in enumerate(streams)})
     rows = np.lexsort((start[on_gpu], lane))
     rows = rows[~lost[rows]]
     size = _ids(each.size for each in args[on_gpu])
@@ -188,9 +213,10 @@ def parse(trace: ChromeTrace) -> TraceTables:
         gpu=GpuWork(start[rows], end[rows], kind[rows], name[rows], lane[rows], launch[rows], size[rows]),
         host=host_work,
         names=names,
-        streams=[list(place) for place in streams],
+        streams=[list(key) for key in streams],
         threads=[f"{tid!s:.40}" for _, tid in threads],
         gpu_names=_gpu_names(trace.device_properties),
         duration=int(end[~lost].max(initial=0)),
-        warning=f"{lost.sum():,} events have lost their time, and are left out." if lost.any() else None,
+        why_empty=next((reason for category, reason in _WHY_NO_KERNELS.items() if lists[category]), None),
+        warning=_warning(int(lost.sum()), trace.mended_places),
     )

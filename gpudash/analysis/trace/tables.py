@@ -66,7 +66,7 @@ class TraceTables:
     gpu_names: dict[str, str]
     duration: int
     why_empty: str | None = None
-    """What a live capture knows and its file does not."""
+    """Why there would be no kernels, if the file or a live capture tells."""
     warning: str | None = None
 
     def pack(self) -> bytes:

@@ -3,6 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +12,15 @@ from gpudash.analysis.packing import Ints, Mask
 from gpudash.analysis.trace.host import Host
 from gpudash.analysis.trace.intervals import Intervals, overlap, union
 from gpudash.analysis.trace.naming import short_name
+from gpudash.analysis.trace.steps import warm_up
 from gpudash.analysis.trace.tables import NONE, PER_SECOND, Kind, Spans, TraceTables
 from gpudash.analysis.trace.verdict import Shares, judge
 from gpudash.model.result import Results
 from gpudash.model.trace import Gap, GpuActivity, HostSync, Kernel, PageableCopy, StreamActivity, Work
+from gpudash.model.units import format_duration
+
+Range = tuple[int, int]
+"""A start and an end, in nanoseconds from the trace's start."""
 
 GAPS = 15
 """How many are listed unless more are asked for."""
@@ -86,8 +92,12 @@ class TraceAnalysis:
             return None
         host = self.tables.host
         calls = [self.tables.names[name] for name in np.unique(host.name[np.isin(host.kind, (Kind.CALL, Kind.WAIT))])]
-        if any("Launch" in call for call in calls):
-            reason = "some were launched, but CUPTI reported none. It may be too old for this GPU or driver"
+        launches = [call for call in calls if "Launch" in call]
+        if any(call.startswith(("cu", "hip")) for call in launches):
+            tracer = "CUPTI" if launches[0].startswith("cu") else "ROCm's tracer"
+            reason = f"some were launched, but {tracer} reported none. It may be too old for this GPU or driver"
+        elif launches:
+            reason = f"they were launched with {launches[0]:.60}, on another kind of device than CUDA's"
         else:
             reason = "the code launched none" if calls or self.devices else _NO_CUPTI
         return f"There are no kernels in this trace: {self.tables.why_empty or reason}."
@@ -97,13 +107,13 @@ class TraceAnalysis:
         return list(filter(None, [self.why_no_kernels, self.tables.warning]))
 
     @functools.cached_property
-    def _recorded_span(self) -> int:
-        """Gives the time from the first event to the last.
+    def _recorded(self) -> Range:
+        """The time from the first event to the last.
 
         The profiler's whole window can be mostly its own starting and stopping.
         """
         parts = [each for each in (self.tables.gpu, self.tables.host) if len(each.start)]
-        return max(1, int(max(each.end.max() for each in parts) - min(each.start.min() for each in parts)))
+        return int(min(each.start.min() for each in parts)), int(max(each.end.max() for each in parts))
 
     def _idle(self, device: int) -> tuple[Ints, Ints, Ints]:
         """Each gap's start and end, and the row that ends it."""
@@ -113,16 +123,52 @@ class TraceAnalysis:
 
     @functools.cached_property
     def gpus(self) -> Results[GpuActivity]:
-        return Results(map(self._activity, self.devices), self.why_no_kernels)
+        """Figures of the whole trace, with the verdict on its steady steps."""
+        found = (
+            replace(gpu, limit=steady.limit, verdict=steady.verdict, warm_up_seconds=steady.warm_up_seconds)
+            for gpu, steady in zip(self._whole_gpus, self.steady_gpus, strict=True)
+        )
+        return Results(found, self.why_no_kernels)
 
-    def _activity(self, device: int) -> GpuActivity:
-        rows = self._rows_of(device)
-        busy = self._union(rows)
+    @functools.cached_property
+    def _whole_gpus(self) -> list[GpuActivity]:
+        return self.gpus_within(self._recorded) if self.devices else []
+
+    @functools.cached_property
+    def steady_gpus(self) -> list[GpuActivity]:
+        """Figures and verdicts that leave out the warm-up, if there is one."""
+        whole = self._whole_gpus
+        if not whole or (warm := warm_up(self.tables)) is None:
+            return whole
+        steps = "step" if warm.steps == 1 else f"{warm.steps} steps"
+        remark = (
+            f"That is for {warm.steady_steps} steady steps. The first {steps} took "
+            f"{format_duration(warm.end / PER_SECOND)}, and {'is' if warm.steps == 1 else 'are'} "
+            "left out as warm-up."
+        )
+        steady = {
+            gpu.device: replace(gpu, verdict=f"{gpu.verdict} {remark}", warm_up_seconds=warm.end / PER_SECOND)
+            for gpu in self.gpus_within((warm.end, self._recorded[1]))
+        }
+        return [steady.get(gpu.device, gpu) for gpu in whole]
+
+    def gpus_within(self, within: Range) -> list[GpuActivity]:
+        """Sums up each GPU that worked between two times."""
+        is_inside = (self._gpu.end >= within[0]) & (self._gpu.start <= within[1])
+        inside = (rows[is_inside[rows]] for rows in map(self._rows_of, self.devices))
+        pairs = zip(self.devices, inside, strict=True)
+        return [self._activity(device, rows, within) for device, rows in pairs if len(rows)]
+
+    def _activity(self, device: int, rows: Ints, within: Range) -> GpuActivity:
+        def union_of(some: Ints) -> Intervals:
+            return union(self._gpu.start[some].clip(*within), self._gpu.end[some].clip(*within))
+
+        busy = union_of(rows)
         compute, copies, collectives = (
-            self._union(self._of_kind(rows, kind)) for kind in (Kind.KERNEL, Kind.COPY, Kind.COLLECTIVE)
+            union_of(self._of_kind(rows, kind)) for kind in (Kind.KERNEL, Kind.COPY, Kind.COLLECTIVE)
         )
         span = max(1, int(busy.end[-1] - busy.start[0]))
-        starts, ends, enders = self._idle(device)
+        starts, ends, enders = busy.end[:-1], busy.start[1:], rows[busy.first[1:]]
         launched = self.host.launched_by(self._gpu.launch[enders])
         late, unexplained = (
             int((launched.clip(starts, ends) - starts).sum()),
@@ -131,7 +177,8 @@ class TraceAnalysis:
         hidden_copies, hidden_collectives = overlap(copies, compute), overlap(collectives, compute)
         alone = (collectives.total - hidden_collectives, copies.total - hidden_copies)
         spent = (busy.total, late, unexplained, *alone, compute.total)
-        shares = Shares._make([*(each / span for each in spent), span / self._recorded_span])
+        recorded = min(within[1], self._recorded[1]) - max(within[0], self._recorded[0])
+        shares = Shares._make([*(each / span for each in spent), span / max(1, recorded)])
         limit, verdict = judge(shares)
         name = self.tables.gpu_names.get(str(device))
         reasons = {
@@ -196,6 +243,9 @@ class TraceAnalysis:
                 full_name=full_name,
                 **_place(self._gpu, group.longest),
             )
+
+    def gap_count(self, device: int | None) -> int:
+        return sum(len(self._idle(index)[0]) for index in (self.devices if device is None else [device]))
 
     def gaps(self, device: int | None, count: int) -> Iterator[Gap]:
         longest = []
