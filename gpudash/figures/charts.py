@@ -168,7 +168,18 @@ TIMELINE: Spec = {
     # The first is repeated for each call site.
     "data": [
         _STEPS | {"stackgroup": "sites", "line": {"width": 0, "shape": "hv"}},
+        # A peak can be narrower than a pixel. A band then shows nothing of it, and a line does.
+        _STEPS | {"name": "Total", "line": {"color": COLORS["driver"], "width": 1, "shape": "hv", "simplify": False}},
         _STEPS | {"name": "Reserved", "line": {"color": COLORS["reserved"], "width": 1.4, "shape": "hv"}},
+        {
+            "type": "scatter",
+            "name": "Peak",
+            "mode": "markers+text",
+            "marker": {"color": COLORS["trouble"], "symbol": "diamond", "size": 8},
+            "textposition": "middle left",
+            "hoverinfo": "skip",
+            "cliponaxis": False,
+        },
         _marks("annotation", "Annotation", COLORS["driver"], "triangle-down"),
         _marks("oom", "Out of memory", COLORS["trouble"], "x"),
     ],

@@ -32,18 +32,23 @@ def timeline(found: DeviceAnalysis, first: int, last: int, search: str) -> "Figu
     history, leaders = found.history, bands.leading_sites(found)
     moments = bands.telling_moments(found, first, last, _COLUMNS, search)
     places, (divisor, suffix) = history.ticks[moments] / history.ticks_per_unit, _unit(history.reserved.max())
-    band, reserved, *marks = TIMELINE["data"]
+    band, total, reserved, peak, *marks = TIMELINE["data"]
 
     def line(spec: Spec, sizes: Any) -> Spec:
         return spec | {"x": places, "y": sizes / divisor, "text": list(map(format_bytes, sizes))}
 
     names = [*(found.sites.all[site].label for site in leaders), "other call sites"]
     colors = [*SITE_COLORS[: len(leaders)], SITE_COLORS[-1]]
-    layers = zip(bands.levels(found, leaders, moments, search), names, colors, strict=True)
+    levels = bands.levels(found, leaders, moments, search)
+    layers = zip(levels, names, colors, strict=True)
     traces = [
         line(band, sizes) | {"name": escape(name), "fillcolor": color} for sizes, name, color in layers if sizes.any()
     ]
-    traces.append(line(reserved, history.reserved[moments]))
+    traces += [line(reserved, history.reserved[moments]), line(total, sums := levels.sum(axis=0))]
+    top = int(sums.argmax())
+    side = "middle left" if 2 * places[top] > places[0] + places[-1] else "middle right"
+    label = {"text": [f" {format_bytes(sums[top])} "], "textposition": side}
+    traces.append(peak | {"x": [places[top]], "y": [sums[top] / divisor]} | label)
     events = [event for event in found.events() if places[0] <= event.at <= places[-1]]
     for spec in marks:
         shown = [event for event in events if event.kind == spec["meta"]["marks"]]

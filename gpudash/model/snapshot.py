@@ -73,6 +73,7 @@ class Pool(Row):
     releasable_bytes: int
     idle_private_bytes: int
     fragmentation_share: float
+    pending_free_bytes: int = 0
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 import gpudash
-from tests.snapshots import MARKUP, TORCH, entry, frames, freed, opened, segment, timed, training
+from tests.snapshots import MARKUP, START_US, TORCH, entry, frames, freed, opened, segment, timed, training
 from tests.support import MIB
 
 
@@ -150,3 +150,27 @@ def test_thinning_keeps_a_late_peak_of_one_entry():
 def test_a_bad_argument_names_what_would_do(arguments, words):
     with pytest.raises(gpudash.GpudashError, match=words):
         opened(training()).call_sites(**arguments)
+
+
+def test_files_of_one_name_are_told_apart():
+    encoder, decoder = (frames("forward", file=f"/home/user/{part}/model.py") for part in ("encoder", "decoder"))
+    alone, both = opened([segment(0, (10, encoder))]), opened([segment(0, (10, encoder), (20, decoder))])
+    assert [each.site for each in alone.call_sites()] == ["model.py:7 forward"]
+    assert [each.site for each in both.call_sites()] == ["decoder/model.py:7 forward", "encoder/model.py:7 forward"]
+    assert [(each.site, each.change_bytes) for each in both.diff(alone)] == [("decoder/model.py:7 forward", 20 * MIB)]
+
+
+def test_a_pool_has_its_pending_frees():
+    raw = segment(0, 10, -30)
+    raw["blocks"][0]["state"] = "active_pending_free"
+    [pool] = opened([raw]).pools()
+    assert (pool.free_bytes, pool.pending_free_bytes, pool.releasable_bytes) == (30 * MIB, 10 * MIB, 40 * MIB)
+
+
+def test_the_timeline_has_a_line_that_reaches_a_peak_of_no_duration():
+    trace = [entry("alloc", 0, 10), entry("alloc", 10, 90), *freed(10, 90), *freed(0, 10)]
+    times = [START_US, *[START_US + 10**6] * 3, *[START_US + 2 * 10**6] * 2]
+    entries = [each | {"time_us": time} for each, time in zip(trace, times, strict=True)]
+    figure = opened({"segments": [segment(0, -100)], "device_traces": [entries]}).plot_timeline()
+    traces = {each.name: each for each in figure.data}
+    assert (max(traces["Total"].y), traces["Peak"].x, traces["Peak"].y) == (100, (1,), (100,))

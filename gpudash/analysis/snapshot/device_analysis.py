@@ -49,6 +49,7 @@ def _figures(layout: Layout, rows: Ints) -> dict[str, Any]:
         "segments": len(rows),
         "reserved_bytes": reserved,
         "free_bytes": int(layout.free[rows].sum()),
+        "pending_free_bytes": int(layout.pending_free[rows].sum()),
         "largest_free_block_bytes": int(layout.largest_free[rows].max(initial=0)),
         "releasable_bytes": int(layout.releasable[rows].sum()),
         "idle_private_bytes": int(layout.idle_private[rows].sum()),
@@ -58,6 +59,9 @@ def _figures(layout: Layout, rows: Ints) -> dict[str, Any]:
 
 def growth(before: Held, after: Held) -> Results[Growth]:
     rows = []
+    # A label can differ between two snapshots, if only one has a file's namesake.
+    renamed = {site.frame: site for site in after if site.frame}
+    before = {renamed.get(site.frame, site) if site.frame else site: held for site, held in before.items()}
     for site in after | before:
         (old, old_count), (new, new_count) = before.get(site, (0, 0)), after.get(site, (0, 0))
         if (old, old_count) != (new, new_count):
@@ -104,7 +108,6 @@ class DeviceAnalysis:
         return SnapshotSummary(
             device=history.device,
             allocated_bytes=int(held.block_size[held.released > end].sum()),
-            pending_free_bytes=int(held.block_size[held.released <= end].sum()),
             requested_bytes=int(held.size.sum()),
             entries=len(history.recorded),
             ooms=int((history.recorded.action == Action.OOM).sum()),

@@ -30,6 +30,7 @@ class Layout:
     tiles: Tiles
     free: Ints
     """By segment, as are the rest."""
+    pending_free: Ints
     largest_free: Ints
     releasable: Ints
     idle_private: Ints
@@ -103,12 +104,14 @@ def layout_at(allocations: Allocations, extents: Extents, moment: int) -> Layout
     largest = np.zeros(len(segments), np.int64)
     np.maximum.at(largest, gaps.segment, gaps.size)
     # Emptying the cache first waits for the streams that pending blocks wait for.
-    emptied = _whole(segments, _gaps(segments, used[allocations.released[used.allocation] > moment]))
+    is_pending = allocations.released[used.allocation] <= moment
+    emptied = _whole(segments, _gaps(segments, used[~is_pending]))
     tiles = used.followed_by(gaps)
     return Layout(
         segments=segments,
         tiles=tiles[np.argsort(tiles.address, kind="stable")],
         free=free,
+        pending_free=np.bincount(used.segment, used.size * is_pending, len(segments)).astype(np.int64),
         largest_free=largest,
         releasable=emptied * (segments.pool == DEFAULT_POOL),
         idle_private=emptied * (segments.pool != DEFAULT_POOL),

@@ -17,7 +17,12 @@ _MOST_ROWS = 200
 
 
 def _rows(results: Results[Any]) -> dict[str, Any]:
-    return {"items": [row.to_dict() for row in results[:_MOST_ROWS]], "note": results.note}
+    """Of a long list it keeps both ends, since what shrank the most comes last."""
+    rows, notes = list(results), [results.note]
+    if len(rows) > _MOST_ROWS:
+        notes.append(f"{len(rows) - _MOST_ROWS:,} smaller changes are left out.")
+        rows[_MOST_ROWS * 3 // 4 : -_MOST_ROWS // 4] = []
+    return {"items": [row.to_dict() for row in rows], "note": " ".join(filter(None, notes)) or None}
 
 
 def _device(found: DeviceAnalysis, stack_ids: packing.Ints, growth: Results[Growth] | None) -> dict[str, Any]:
@@ -76,8 +81,8 @@ def _end_to_end(lists: list[list[int]]) -> dict[str, packing.Ints]:
     return {"items": items, "ends": np.cumsum(list(map(len, lists)))}
 
 
-def pack(contents: Contents, earlier: Contents | None = None) -> bytes:
-    """Packs a snapshot for a page, with the growth since `earlier` if that is given."""
+def pack(contents: Contents, other: Contents | None = None, *, other_is_later: bool = False) -> bytes:
+    """Packs a snapshot for a page, with the growth from the earlier to the later if there is another."""
     is_used = np.zeros(len(contents.tables.stack_ends), bool)  # the stacks of frees are not shown
     is_used[NO_STACK] = True
     for found in contents.devices.values():
@@ -85,12 +90,16 @@ def pack(contents: Contents, earlier: Contents | None = None) -> bytes:
     stack_ids = np.cumsum(is_used) - 1
 
     def growth(index: int) -> Results[Growth] | None:
-        return device_analysis.growth(earlier.held_at_end(index), contents.held_at_end(index)) if earlier else None
+        if other is None:
+            return None
+        earlier, later = (contents, other) if other_is_later else (other, contents)
+        return device_analysis.growth(earlier.held_at_end(index), later.held_at_end(index))
 
     return packing.pack(
         {
             "name": contents.name,
-            "earlier": earlier and earlier.name,
+            "other": other and other.name,
+            "otherIsLater": other_is_later,
             "warnings": contents.warnings,
             "devices": [_device(found, stack_ids, growth(index)) for index, found in contents.devices.items()],
             "mainDevice": contents.main_device if contents.devices else None,

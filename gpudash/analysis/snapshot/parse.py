@@ -209,7 +209,7 @@ def _top_level(raw: object) -> dict[str, Any]:
             return {"segments": raw}
         case dict() if "segments" in raw or "device_traces" in raw:
             return raw
-    raise FileFormatError(f"it holds a {type(raw).__name__} with neither segments nor device traces")
+    raise FileFormatError(f"what it holds, of type {type(raw).__name__}, has neither segments nor device traces")
 
 
 def parse(

@@ -3,7 +3,8 @@
 import enum
 import itertools
 import re
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from gpudash.model.snapshot import Frame
 
 NO_STACK_LABEL = "(no stack: backward, or before recording)"
 _LABEL_CHARACTERS = 120
+_MOST_FOLDERS = 8
 
 
 class Owner(enum.IntEnum):
@@ -53,13 +55,26 @@ def owner_of(frame: Frame) -> Owner:
     return next((owner for pattern, owner in patterns if pattern.search(path)), Owner.USER)
 
 
-def label_of(frame: Frame, cells: Mapping[str, str]) -> str:
-    """Gives the short text by which a frame is shown. `cells` has the names of notebook cells, by file."""
+def _short_paths(frames: Iterable[Frame]) -> dict[str, str]:
+    """Gives each file its name, after as many of its folders as tell it apart from its namesakes."""
+    paths = {
+        frame.filename: tuple(path_of(frame).split("/")) for frame in frames if not _LIBRARY.search(path_of(frame))
+    }
+    depths = range(1, _MOST_FOLDERS + 2)
+    sharing = Counter((depth, parts[-depth:]) for parts in set(paths.values()) for depth in depths)
+    return {
+        file: "/".join(parts[-next((each for each in depths if sharing[each, parts[-each:]] == 1), len(parts)) :])
+        for file, parts in paths.items()
+    }
+
+
+def label_of(frame: Frame, names: Mapping[str, str]) -> str:
+    """Gives the short text by which a frame is shown. `names` has the short names of cells and files."""
     if owner_of(frame) == Owner.NATIVE:
         node = _BACKWARD_NODE.search(frame.name)
         return f"backward: {node[1]}" if node else "C++"
     *outside, in_package = _LIBRARY.split(path_of(frame))
-    file = in_package if outside else cells.get(frame.filename) or in_package.rpartition("/")[2]
+    file = in_package if outside else names.get(frame.filename) or in_package.rpartition("/")[2]
     return f"{file[-_LABEL_CHARACTERS:]}:{frame.line} {frame.name[:_LABEL_CHARACTERS]}"
 
 
@@ -75,9 +90,9 @@ class Sites:
 
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
-        cells = dict(tables.cells)
+        names = _short_paths(tables.frames) | dict(tables.cells)
         self.owners = list(map(owner_of, tables.frames))
-        self.labels = [label_of(frame, cells) for frame in tables.frames]
+        self.labels = [label_of(frame, names) for frame in tables.frames]
         """By frame."""
         found: dict[Site, int] = {}
         sites = map(self._site, range(len(tables.stack_ends)))
