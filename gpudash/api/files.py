@@ -1,6 +1,5 @@
 """Opens snapshots and traces. Nothing here imports torch or the sampler."""
 
-from pathlib import Path
 from typing import Any
 
 from gpudash.analysis.snapshot.contents import Contents
@@ -9,6 +8,7 @@ from gpudash.api import snapshot, trace
 from gpudash.api.paths import PathLike, checked_path
 from gpudash.api.snapshot import Snapshot
 from gpudash.api.trace import Trace
+from gpudash.files.inputs import InputFile
 from gpudash.files.loader import Loaded, ReaderProcess
 from gpudash.model.errors import FileFormatError
 from gpudash.recording import recording_file
@@ -20,11 +20,12 @@ _WHAT_IT_IS = {
 }
 
 
-def read(file: Path, wanted: str | None = None) -> Loaded:
-    if recording_file.is_recording(file):
+def read(opened: InputFile, wanted: str | None = None) -> Loaded:
+    file = opened.path
+    if recording_file.is_recording(opened):
         found = Loaded("recording", b"")
     else:
-        with ReaderProcess(file) as reader:
+        with ReaderProcess(opened) as reader:
             found = reader.result()
     if found.kind == "recording" or wanted not in (None, found.kind):
         raise FileFormatError(f"{file} is not a {wanted or 'snapshot or a trace'}: it is {_WHAT_IT_IS[found.kind]}.")
@@ -35,10 +36,9 @@ def from_packed(kind: str, packed: bytes, name: str) -> Snapshot | Trace:
     return trace.from_packed(packed, name) if kind == "trace" else snapshot.from_packed(packed, name)
 
 
-def load(path: PathLike) -> Snapshot | Trace:
+def load(opened: InputFile) -> Snapshot | Trace:
     """Opens whichever of the two the file holds."""
-    file = checked_path(path)
-    return from_packed(*read(file), file.name)
+    return from_packed(*read(opened), opened.path.name)
 
 
 def load_snapshot(path: PathLike | dict[str, Any] | list[Any]) -> Snapshot:
@@ -61,7 +61,7 @@ def load_snapshot(path: PathLike | dict[str, Any] | list[Any]) -> Snapshot:
         except FileFormatError as error:
             raise FileFormatError(f"That is not a snapshot: {error}.") from None
     file = checked_path(path)
-    return snapshot.from_packed(read(file, "snapshot").packed, file.name)
+    return snapshot.from_packed(read(InputFile(file), "snapshot").packed, file.name)
 
 
 def load_trace(path: PathLike) -> Trace:
@@ -78,4 +78,4 @@ def load_trace(path: PathLike) -> Trace:
         FileFormatError: The file holds something else, is damaged or is too large.
     """
     file = checked_path(path)
-    return trace.from_packed(read(file, "trace").packed, file.name)
+    return trace.from_packed(read(InputFile(file), "trace").packed, file.name)

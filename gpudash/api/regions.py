@@ -85,5 +85,8 @@ def spans(device: object = None, *, source: PathLike | int | None = None) -> Res
         FileAccessError: The recording is missing or cannot be read.
         FileFormatError: The file is no recording, or is damaged.
     """
-    found = [each for each in history(device, source=source).marks if isinstance(each, Span)]
-    return Results(found, None if found else "No cell or gpudash.mark() region has ended since the sampler started.")
+    kept = history(device, source=source)
+    found = [each for each in kept.marks if isinstance(each, Span)]
+    return Results(
+        found, kept.note if found else "No cell or gpudash.mark() region has ended since the sampler started."
+    )

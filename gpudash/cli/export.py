@@ -17,8 +17,8 @@ def export(file: Path, out: Path, *, overwrite: bool) -> str | None:
     flaws = [recorded.flaw]
 
     def rows() -> Iterator[csv_export.Row]:
-        for chapter in recorded.chapters:
-            frames, flaw = chapter.read()
+        for chapter in range(recorded.chapter_count):
+            frames, flaw = recorded.frames(chapter)
             flaws.append(None if flaw == recording_file.NOT_CLOSED else flaw)
             for frame in frames:
                 unsorted = [*csv_export.sample_rows(frame.samples), *csv_export.mark_rows(frame.marks)]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from gpudash.files.inputs import InputFile
 from gpudash.files.loader import ReaderProcess
 from gpudash.model.errors import InvalidArgumentError, file_error
 from gpudash.model.result import to_plain
@@ -13,14 +14,15 @@ from gpudash.recording import recording_file
 
 
 def inspect(file: Path, *, as_json: bool, html: Path | None, since: Path | None, overwrite: bool) -> None:
-    if recording_file.is_recording(file):
+    opened = InputFile(file)
+    if recording_file.is_recording(opened):
         if html or since:
             raise InvalidArgumentError("--html and --since are not for recordings. Open one with `gpudash serve`.")
-        _print_recording(file, as_json=as_json)
+        _print_recording(opened, as_json=as_json)
         return
     if html and html.is_file():  # refused now, and not after the long part
         _check_replaceable(html, inputs=[file, since], overwrite=overwrite)
-    with ReaderProcess(file, is_brief=True) as reader:
+    with ReaderProcess(opened, is_brief=True) as reader:
         # These take a sixth of the time, so they are done while the file is being read.
         from gpudash.api.files import load_snapshot  # noqa: PLC0415
         from gpudash.api.snapshot import from_packed  # noqa: PLC0415
@@ -63,12 +65,11 @@ def _print_trace(packed: bytes, name: str, *, as_json: bool, html: Path | None, 
     click.echo(json.dumps({"kind": "trace", **trace.to_dict()}, indent=2) if as_json else repr(trace))
 
 
-def _print_recording(file: Path, *, as_json: bool) -> None:
-    from gpudash.api.memory_usage import last_oom  # noqa: PLC0415
-    from gpudash.histories import timelines  # noqa: PLC0415 - a snapshot has no use for NVML's bindings
+def _print_recording(opened: InputFile, *, as_json: bool) -> None:
+    from gpudash.histories import parts, timelines  # noqa: PLC0415 - a snapshot has no use for NVML's bindings
     from gpudash.sources.replay import ReplaySource  # noqa: PLC0415
 
-    recorded = recording_file.read(file)
+    recorded = recording_file.read(opened)
     update = ReplaySource(recorded).update_since(None)
     found = timelines.of_recorded_devices(update)
     description = update.parts["origin"].description
@@ -84,7 +85,7 @@ def _print_recording(file: Path, *, as_json: bool) -> None:
     }
     report = {"kind": "recording", "description": description, "start": recorded.start, "end": recorded.end}
     report |= {"devices": devices, "marks": to_plain(update.marks), "flaw": recorded.flaw}
-    oom = last_oom(source=file) if "oom" in update.parts else None
+    oom = parts.get(update.parts, "oom")
     report["last_oom"] = to_plain(oom)
     heading = f"{printable(description)}, {recorded.end - recorded.start:,.0f} s long"
     endings = [f"The process ended with {printable(mark.text)}" for mark in update.marks if mark.kind == "crash"]

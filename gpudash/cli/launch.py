@@ -16,7 +16,8 @@ from typing import NoReturn
 import click
 
 from gpudash.cli.watched import VARIABLE, Options, inherited_options, tagged
-from gpudash.model.errors import ExistingFileError, FileAccessError, MissingFileError, file_error
+from gpudash.files.inputs import InputFile
+from gpudash.model.errors import ExistingFileError, FileAccessError, GpudashError, MissingFileError, file_error
 from gpudash.recording import file_locks
 from gpudash.recording.recording_file import is_recording
 from gpudash.remote import metrics_server
@@ -64,11 +65,18 @@ def _is_the_script(command: Sequence[str]) -> bool:
     return bool(is_python) and not any(map(_LAUNCHER_MODULES.fullmatch, command[1:5]))
 
 
+def _is_recording(path: Path) -> bool:
+    try:
+        return is_recording(InputFile(path))
+    except GpudashError:
+        return False
+
+
 def _may_be_replaced(old: Path) -> bool:
     """A recording, even a damaged one, or something that holds nothing. A forgotten name must not cost the script."""
     if not old.exists():  # a link that leads nowhere
         return True
-    return old.is_file() and (old.suffix == ".gpudash" or is_recording(old) or not old.stat().st_size)
+    return old.is_file() and (old.suffix == ".gpudash" or _is_recording(old) or not old.stat().st_size)
 
 
 def _clear_the_way(path: Path, *, overwrite: bool) -> None:
@@ -97,6 +105,7 @@ def _clear_the_way(path: Path, *, overwrite: bool) -> None:
 def run(words: Sequence[str], options: Options, *, overwrite: bool) -> NoReturn:
     command = _resolve(words)
     sockets.folder()
+    sockets.pass_on_folder()
     if options.metrics_port:
         metrics_server.check_installed()  # before the job starts
     if options.record:

@@ -1,5 +1,6 @@
 """The `gpudash` command. Each subcommand imports what it needs only when it runs."""
 
+import io
 import sys
 from pathlib import Path
 from typing import Any
@@ -119,6 +120,8 @@ def _fail(message: str, status: int) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal in Latin-1 lacks some of the characters that we print
+        sys.stdout.reconfigure(errors="replace")
     try:
         commands(sys.argv[1:] or ["--help"], prog_name="gpudash", standalone_mode=False)
     except click.ClickException as error:

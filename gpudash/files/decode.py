@@ -4,11 +4,11 @@ import gzip
 import io
 import json
 import pickle
-import re
 import zlib
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from gpudash.files import formats
 from gpudash.model.errors import FileFormatError
 from gpudash.model.units import GIB, MIB
 
@@ -21,16 +21,6 @@ TOO_DEEP = "it is nested about a thousand levels deep or more, and a snapshot or
 _RATIO_FROM_BYTES = 64 * MIB
 _BUFFER_BYTES = MIB
 _GZIP = b"\x1f\x8b"
-_PICKLE = re.compile(rb"\x80[\x02-\x05]|\([dl]|[}\]]q|c[\w.]+\n[\w.]+\n")
-_FOREIGN = {
-    b"PK\x03\x04": "a zip archive, as torch.save writes. Save snapshots with torch.cuda.memory._dump_snapshot",
-    b"version https://git-lfs": "a Git LFS pointer. Fetch the file with `git lfs pull`",
-    b"<": "HTML or XML",
-    b"BZh": "packed with bzip2. Unpack it first",
-    b"\xfd7zXZ": "packed with xz. Unpack it first",
-    b"\x28\xb5\x2f\xfd": "packed with zstd. Unpack it first",
-    _GZIP: "gzipped twice. Unpack it once",
-}
 
 Shortcut = Callable[[bytes], object]
 """Reads some JSON faster, and gives `None` for the rest."""
@@ -91,14 +81,15 @@ def _load(stream: io.BufferedReader, shortcut: Shortcut) -> object:
     head = stream.peek()[:4096]
     if not head:
         raise FileFormatError("it is empty")
-    if _PICKLE.match(head):
+    if name := formats.foreign(head):
+        raise FileFormatError(f"it is {name}")
+    if formats.is_pickle(head):
         value = _DataOnly(stream).load()
         stream.peek()  # reaching its end makes gzip check the checksum
         return value
     if head.decode(json.detect_encoding(head), "ignore").lstrip()[:1] in "{[":
         return _load_json(stream, shortcut)
-    what = next((f"it is {name}" for magic, name in _FOREIGN.items() if head.startswith(magic)), None)
-    raise FileFormatError(what or "it is neither a pickle nor JSON, and not a gpudash recording")
+    raise FileFormatError("it is neither a pickle nor JSON, and not a gpudash recording")
 
 
 def decode(file: io.BufferedIOBase, on_read: Callable[[int, int], None], shortcut: Shortcut = lambda _: None) -> object:

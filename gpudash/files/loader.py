@@ -15,6 +15,7 @@ from typing import NamedTuple
 from typing_extensions import Self
 
 from gpudash.files.decode import MAX_BYTES, TOO_DEEP
+from gpudash.files.inputs import InputFile
 from gpudash.files.progress import progress_bar
 from gpudash.model import child_python
 from gpudash.model.errors import FileFormatError, UnavailableError, file_error
@@ -45,15 +46,15 @@ class ReaderProcess:
     a `with` block.
     """
 
-    def __init__(self, path: Path, *, is_brief: bool = False) -> None:
-        self.path = path
+    def __init__(self, opened: InputFile, *, is_brief: bool = False) -> None:
+        path = self.path = opened.path
         environment = child_python.environment() | {"OPENBLAS_NUM_THREADS": "1"}
         command = [*child_python.command("gpudash.files.reader", "main"), *["--brief"] * is_brief]
         try:
-            with path.open("rb") as file:
-                if os.fstat(file.fileno()).st_size > MAX_BYTES:
-                    raise _refusal(path, f"it is larger than {MAX_BYTES // GIB} GiB, which is the limit")
-                self._reader = subprocess.Popen(command, stdin=file, stdout=PIPE, stderr=STDOUT, env=environment)
+            file = opened.rewound()
+            if os.fstat(file.fileno()).st_size > MAX_BYTES:
+                raise _refusal(path, f"it is larger than {MAX_BYTES // GIB} GiB, which is the limit")
+            self._reader = subprocess.Popen(command, stdin=file, stdout=PIPE, stderr=STDOUT, env=environment)
         except OSError as error:
             raise file_error("read", path, error) from None
 

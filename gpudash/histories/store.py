@@ -14,9 +14,7 @@ from gpudash.histories.parts import superseded_by
 from gpudash.histories.records import FrameRecord
 from gpudash.histories.series import Series
 from gpudash.model import clock as monotonic
-from gpudash.model.updates import PARTS_ONLY, Cursor, Mark, Update
-
-_MARKS_PER_KIND = 1000
+from gpudash.model.updates import MARKS_PER_KIND, PARTS_ONLY, Cursor, Mark, Update
 
 
 def steady_clock() -> Callable[[], float]:
@@ -28,15 +26,17 @@ def steady_clock() -> Callable[[], float]:
 class HistoryStore:
     """All that is known of one process: series over time, marks, and parts, which are present values."""
 
-    def __init__(self, clock: Callable[[], float]) -> None:
+    def __init__(self, clock: Callable[[], float], source_id: str | None = None) -> None:
         self.clock = clock
-        self._timeline = os.urandom(4).hex()
+        self.source_id = source_id or os.urandom(4).hex()
+        """Tells whose history this is. A recording has a new history for each moment, and keeps this."""
+        self._timeline = f"{self.source_id}.{os.urandom(3).hex()}"
         self._lock = threading.Lock()
         self._revision = 0
         self._series: defaultdict[str, Series] = defaultdict(Series)
         self._parts: dict[str, tuple[int, Any]] = {}
         # By kind, so that a flood of one cannot push out an OOM.
-        self._marks: defaultdict[str, deque[tuple[int, Mark]]] = defaultdict(lambda: deque(maxlen=_MARKS_PER_KIND))
+        self._marks: defaultdict[str, deque[tuple[int, Mark]]] = defaultdict(lambda: deque(maxlen=MARKS_PER_KIND))
 
     def add(self, name: str, when: float, value: float | None) -> None:
         with self._lock:

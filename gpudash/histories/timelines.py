@@ -1,10 +1,12 @@
 """Picks one GPU's series out of a whole history, for `gpudash.history()`."""
 
+from collections import Counter
+
 from gpudash.backend import devices
 from gpudash.histories import parts
 from gpudash.model.gpu import Device
 from gpudash.model.timeline import Timeline, curve_of
-from gpudash.model.updates import Update
+from gpudash.model.updates import MARKS_PER_KIND, Update
 
 
 def of_device(update: Update, device: Device) -> Timeline:
@@ -21,7 +23,9 @@ def of_device(update: Update, device: Device) -> Timeline:
     missing = {} if "allocated_bytes" in curves else {"allocated_bytes": reason}
     names = {handle: listed.get(handle, f"stream {handle:#x}") for handle in lanes}
     notice = update.parts.get("source_notice")
-    note = notice.text if notice else None
+    full = [kind for kind, count in Counter(mark.kind for mark in update.marks).items() if count >= MARKS_PER_KIND]
+    cuts = (f"Only the last {MARKS_PER_KIND:,} {kind} marks are kept, over all GPUs." for kind in full)
+    note = " ".join([*([notice.text] if notice else []), *cuts]) or None
     return Timeline(
         device=device, curves=curves, lanes=lanes, stream_names=names, marks=marks, note=note, missing=missing
     )

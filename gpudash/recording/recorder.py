@@ -19,7 +19,7 @@ from gpudash.model.errors import ExistingFileError, file_error
 from gpudash.model.updates import Cursor, Notice
 from gpudash.model.version import __version__
 from gpudash.recording import file_locks
-from gpudash.recording.recording_file import RecordCompressor
+from gpudash.recording.writing import RecordCompressor
 from gpudash.sampling import lifecycle
 
 _FRAME_SECONDS = 1.0

@@ -1,86 +1,140 @@
-"""The recording format: gzipped JSON lines, flushed record by record. See docs/recording-format.md."""
+"""Opens a recording of any length, and reads from its file only the stretch that is wanted."""
 
 import base64
+import bisect
+import functools
+import re
 import zlib
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from array import array
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
+import msgspec
+
+from gpudash.files import formats
+from gpudash.files.inputs import InputFile
 from gpudash.histories import records
 from gpudash.histories.records import FrameRecord
 from gpudash.model.errors import FileFormatError, briefly, file_error
-from gpudash.model.result import to_json
-from gpudash.model.updates import Update
+from gpudash.model.updates import TIERS, Mark
+from gpudash.recording.members import Members, TooLargeError
+from gpudash.recording.writing import FORMAT, VERSION
 
-FORMAT = "gpudash-recording"
-VERSION = 1
-
-_GZIP = zlib.MAX_WBITS | 16
-_READ_BYTES = 1 << 14
-_MAX_MEMBER_BYTES = 256 << 20  # a minute of eight GPUs unpacks to about 2 MiB
-_MAX_UNPACKED_BYTES = 16 << 30  # and a day of one GPU to about 200 MiB
-_DAMAGE = (zlib.error, *records.MALFORMED)
 NOT_CLOSED = "it was not closed: the process was killed or is still recording"
+_DAMAGE = (zlib.error, *records.MALFORMED)
+_OOM_SNAPSHOT = re.compile(rb'\{"kind": ?"oom_snapshot", ?"time": ?(\d+(?:\.\d+)?),')
+_SUMMARIES_CACHED = TIERS[-1].kept_seconds // 60 + 200  # a day of them, so that the scrubber moves quickly
 
 
-class RecordCompressor:
-    """Turns records into bytes to append. Each piece can be read back without any that follow it."""
+class _Outline(msgspec.Struct):
+    """The fields of a record that can be read without parsing its series."""
 
-    def __init__(self) -> None:
-        self._member = zlib.compressobj(wbits=_GZIP)
-
-    def _record(self, record: Mapping[str, Any]) -> bytes:
-        return self._member.compress(to_json(record) + b"\n") + self._member.flush(zlib.Z_SYNC_FLUSH)
-
-    def _end_member(self) -> bytes:
-        finished, self._member = self._member, zlib.compressobj(wbits=_GZIP)
-        return finished.flush()
-
-    def header(self, about: Mapping[str, object]) -> bytes:
-        return self._record({"format": FORMAT, "version": VERSION, **about})
-
-    def summary(self, update: Update) -> bytes:
-        """Starts a member. `update` is since the last summary."""
-        record = {"kind": "summary", "time": update.now, "buckets": update.buckets, "marks": update.marks}
-        return self._end_member() + self._record(record)
-
-    def frame(self, update: Update, parts: Mapping[str, Any]) -> bytes:
-        record = {"kind": "frame", "time": update.now, "samples": update.samples, "marks": update.marks, "parts": parts}
-        return self._record(record)
-
-    def oom_snapshot(self, time: float, gzipped: bytes) -> bytes:
-        """Encodes an OOM's snapshot in a gzip member of its own.
-
-        A reader can then set it aside without parsing frames.
-        """
-        record = {"kind": "oom_snapshot", "time": time, "pickle": base64.b64encode(gzipped).decode()}
-        return self._end_member() + self._record(record) + self._end_member()
-
-    def end(self, time: float) -> bytes:
-        return self._record({"kind": "end", "time": time}) + self._end_member()
+    kind: Any = None
+    time: float = 0.0
+    marks: list[Any] = msgspec.field(default_factory=list)
 
 
-def _lines(text: bytes) -> list[bytes]:
-    return text.split(b"\n")[:-1]  # what follows the last newline is a record cut short
+def _damaged(error: Exception) -> str:
+    return f"part of the file is damaged ({error})"
 
 
-@dataclass(frozen=True)
-class Chapter:
-    """One stretch of a recording.
+class Recording:
+    """A recording that has been opened. It has chapters, each a summary of what came before and a minute of frames.
 
-    A summary of what came before, and about a minute of frames, which stay packed until they are wanted.
+    Attributes:
+        flaw: Why the recording stops where it does, unless it was closed properly.
+        oom_members: The member that has each OOM's snapshot, by the OOM's time.
     """
 
-    summary: FrameRecord | None
-    members: list[bytes]
+    def __init__(self, opened: InputFile) -> None:
+        self.name = opened.path.name
+        self._path, self._members = opened.path, Members(opened)
+        self.header = self._header()
+        self.oom_members: dict[float, int] = {}
+        # By chapter. The first is the header's, and has no summary.
+        self._first_members, self._times, self._has_marks = array("q", [0]), array("d", [0.0]), bytearray(1)
+        for number in range(1, len(self._members)):
+            self._index(number)
+        self._first_members.append(len(self._members))
+        self.summary = functools.lru_cache(_SUMMARIES_CACHED)(self._summary)
+        last_frames, self.flaw = self.frames(self.chapter_count - 1)
+        while not last_frames and self.chapter_count > 1:
+            self._times.pop()
+            last_frames, _ = self.frames(self.chapter_count - 1)
+        if not last_frames:
+            raise FileFormatError(f"{self._path} has no samples: {self.flaw or 'none were recorded'}.")
+        self.end = last_frames[-1].time
+        first_frames = next(filter(None, (self.frames(chapter)[0] for chapter in range(self.chapter_count))))
+        self.start = min(first_frames[0].time, self.end)
 
-    def read(self) -> tuple[list[FrameRecord], str | None]:
-        """Gives the frames, and why the recording would stop short if it ended here: `NOT_CLOSED`, or damage."""
+    def _header(self) -> dict[str, Any]:
+        try:
+            header = records.parse(self._members.first_line(0) or b"{}")
+        except _DAMAGE:
+            header = {}
+        if header.get("format") != FORMAT:
+            raise FileFormatError(f"{self._path} is not a gpudash recording: its header is damaged.")
+        if (version := header.get("version")) != VERSION:
+            raise FileFormatError(
+                f"{self._path} has format version {briefly(version)}, and this gpudash reads {VERSION}. "
+                "Upgrade gpudash."
+            )
+        return header
+
+    def _index(self, number: int) -> None:
+        try:
+            if oom := _OOM_SNAPSHOT.match(next(self._members.pieces(number), b"")):
+                self.oom_members[float(oom[1])] = number
+                return
+            outline = msgspec.json.decode(self._members.first_line(number), type=_Outline)
+        except (msgspec.DecodeError, *_DAMAGE):
+            return  # it joins the chapter before, and reading that reports it
+        if outline.kind == "summary":
+            self._first_members.append(number)
+            self._times.append(max(outline.time, self._times[-1]))
+            self._has_marks.append(bool(outline.marks))
+
+    @property
+    def chapter_count(self) -> int:
+        return len(self._times)
+
+    def chapter_at(self, moment: float) -> int:
+        return max(0, bisect.bisect_right(self._times, moment) - 1)
+
+    def time_of(self, chapter: int) -> float:
+        return self._times[chapter]
+
+    def _members_of(self, chapter: int) -> list[int]:
+        return sorted({*range(*self._first_members[chapter : chapter + 2])}.difference(self.oom_members.values()))
+
+    def _pieces(self, number: int) -> Iterator[bytes]:
+        try:
+            yield from self._members.pieces(number)
+        except TooLargeError:
+            raise _too_large(self._path) from None
+        except OSError as error:
+            raise file_error("read", self._path, error) from None
+
+    def _lines(self, number: int) -> Iterator[bytes]:
+        """Gives a member's whole lines once its checksum has been checked. What follows the last is cut short."""
+        text = bytearray()
+        try:
+            for piece in self._pieces(number):
+                text += piece
+        except zlib.error as error:
+            if "header check" in str(error):  # the member itself was whole, and garbage follows it
+                yield from bytes(text).split(b"\n")[:-1]
+            raise
+        yield from bytes(text).split(b"\n")[:-1]
+
+    def frames(self, chapter: int) -> tuple[list[FrameRecord], str | None]:
+        """Gives a chapter's frames, and the recording's flaw if it ended there: `NOT_CLOSED`, or damage."""
         frames, flaw = [], NOT_CLOSED
         try:
-            for member in self.members:
-                for record in map(records.parse, _lines(zlib.decompressobj(_GZIP).decompress(member))):
+            for number in self._members_of(chapter):
+                for record in map(records.parse, self._lines(number)):
                     if record.get("kind") == "frame":  # other kinds are left for later versions to add
                         frames.append(records.frame_of(record))
                     elif record.get("kind") == "end":
@@ -89,125 +143,59 @@ class Chapter:
             flaw = _damaged(error)
         return frames, flaw
 
-
-def _damaged(error: Exception) -> str:
-    return f"the rest of the file is damaged ({error})"
-
-
-@dataclass(frozen=True)
-class Recording:
-    """A recording that has been opened: its header, and its chapters still packed."""
-
-    name: str
-    header: dict[str, Any]
-    chapters: list[Chapter]
-    start: float
-    end: float
-    flaw: str | None
-    """Why the recording stops where it does, unless it was closed properly."""
-    oom_members: dict[float, bytes]
-    """By the OOM's time."""
-
-    def oom_snapshot(self, time: object) -> bytes | None:
-        """Gives the snapshot of the OOM at that time as a gzipped pickle, which is no more to be trusted than any
-        other.
-        """
-        member = self.oom_members.get(time) if isinstance(time, float | int) else None
+    def _summary(self, chapter: int, widths: frozenset[int]) -> FrameRecord | str:
+        """Gives a chapter's summary with only the buckets of those widths, or what is damaged in it."""
         try:
-            return member and base64.b64decode(records.parse(zlib.decompressobj(_GZIP).decompress(member))["pickle"])
+            first, *_ = self._lines(self._first_members[chapter])
+            whole = records.frame_of(records.parse(first))
+            for number in self._members_of(chapter)[1:]:  # one of them may be a summary that was too damaged to index
+                sum(1 for _ in self._lines(number))
+        except _DAMAGE as error:
+            return _damaged(error)
+        kept = {name: {width: tiers[width] for width in tiers.keys() & widths} for name, tiers in whole.buckets.items()}
+        return replace(whole, buckets=kept)
+
+    def marks(self, chapter: int) -> list[Mark]:
+        """Gives the marks in a chapter's summary, which takes far less time than reading all of it."""
+        if not self._has_marks[chapter]:
+            return []
+        try:
+            outline = msgspec.json.decode(self._members.first_line(self._first_members[chapter]), type=_Outline)
+            return records.frame_of({"time": outline.time, "marks": outline.marks}).marks
+        except (msgspec.DecodeError, OSError, *_DAMAGE):
+            return []
+
+    def oom_snapshot(self, time: float | None) -> bytes | None:
+        """Gives the snapshot of the OOM at that time, as a gzipped pickle. It must be read with the usual limits."""
+        if time is None or time not in self.oom_members:
+            return None
+        try:
+            [line] = self._lines(self.oom_members[time])
+            return base64.b64decode(records.parse(line)["pickle"])
         except (KeyError, *_DAMAGE) as error:
             raise FileFormatError(f"The OOM's snapshot in {self.name} is damaged ({error}).") from None
 
 
-class _TooLargeError(Exception):
-    """A file unpacks to more than any recording does."""
+def _too_large(path: Path) -> FileFormatError:
+    return FileFormatError(f"{path} unpacks to far more than any recording does.")
 
 
-def _members(file: BinaryIO) -> Iterator[tuple[bytes, bytes | None]]:
-    """Each member, packed, with its first line. The last is given as far as it was written."""
-    total = 0
-    member, packed, text = zlib.decompressobj(_GZIP), bytearray(), bytearray()
-    while piece := member.unused_data or file.read(_READ_BYTES):
-        if member.eof:
-            member, packed, text, total = zlib.decompressobj(_GZIP), bytearray(), bytearray(), total + len(text)
-        text += member.decompress(piece)
-        packed += piece[: len(piece) - len(member.unused_data)]
-        if len(text) > _MAX_MEMBER_BYTES or total + len(text) > _MAX_UNPACKED_BYTES:
-            raise _TooLargeError
-        if member.eof:
-            yield bytes(packed), _first_line(text)
-    if not member.eof:
-        yield bytes(packed), _first_line(text)
+def is_recording(opened: InputFile) -> bool:
+    """Gives whether a file starts as a recording does."""
+    first_line = opened.head.decode(opened.encoding, "ignore").partition("\n")[0]
+    return first_line.startswith("{") and f'"{FORMAT}"' in first_line
 
 
-def _first_line(text: bytearray) -> bytes | None:
-    return bytes(text[:end]) if (end := text.find(b"\n")) >= 0 else None
-
-
-def _opening(members: Iterator[tuple[bytes, bytes | None]], path: Path) -> tuple[dict[str, Any], Chapter]:
+def read(file: Path | InputFile) -> Recording:
+    """Opens a recording, which ends at its last whole record."""
+    opened = file if isinstance(file, InputFile) else InputFile(file)
+    if not is_recording(opened):
+        what = formats.foreign(opened.head)
+        cause = f"it is {what}" if what else "it does not start with a recording's header"
+        raise FileFormatError(f"{opened.path} is not a gpudash recording: {cause}.")
     try:
-        packed, line = next(members, (b"", None))
-        header = records.parse(line or b"{}")
-    except _DAMAGE:
-        header = {}
-    if header.get("format") != FORMAT:
-        raise FileFormatError(f"{path} is not a gpudash recording: it does not start with a recording's header.")
-    if (version := header.get("version")) != VERSION:
-        raise FileFormatError(
-            f"{path} has format version {briefly(version)}, and this gpudash reads {VERSION}. Upgrade gpudash."
-        )
-    return header, Chapter(None, [packed])
-
-
-def _read(file: BinaryIO, path: Path) -> Recording:
-    members, damage = _members(file), None
-    header, opening = _opening(members, path)
-    chapters, oom_members = [opening], {}
-    try:
-        for packed, line in members:
-            first = records.parse(line) if line else {}
-            if first.get("kind") == "oom_snapshot":
-                oom_members[records.frame_of(first).time] = packed
-                continue
-            if first.get("kind") == "summary":
-                chapters.append(Chapter(records.frame_of(first), []))
-            chapters[-1].members.append(packed)
-    except _DAMAGE as error:
-        damage = _damaged(error)
-    last_frames, flaw = chapters[-1].read()
-    flaw = damage or flaw
-    while not last_frames and len(chapters) > 1:
-        chapters.pop()
-        last_frames, _ = chapters[-1].read()
-    if not last_frames:
-        raise FileFormatError(f"{path} has no samples: {flaw or 'none were recorded'}.")
-    start = next(frames[0].time for chapter in chapters if (frames := chapter.read()[0]))
-    return Recording(
-        path.name, header, chapters, min(start, last_frames[-1].time), last_frames[-1].time, flaw, oom_members
-    )
-
-
-def is_recording(path: Path) -> bool:
-    """Gives whether a file starts as a recording does.
-
-    Whatever keeps it from being read is left for its reader to report.
-    """
-    try:
-        if not path.is_file():  # looking would use up a pipe's first bytes
-            return False
-        with path.open("rb") as file:
-            head = zlib.decompressobj(_GZIP).decompress(file.read(_READ_BYTES), _READ_BYTES)
-    except (OSError, zlib.error):
-        return False
-    return head.startswith(b"{") and f'"{FORMAT}"'.encode() in head.partition(b"\n")[0]
-
-
-def read(path: Path) -> Recording:
-    """Reads a recording up to its last whole record."""
-    try:
-        with path.open("rb") as file:
-            return _read(file, path)
-    except _TooLargeError:
-        raise FileFormatError(f"{path} unpacks to far more than any recording does.") from None
+        return Recording(opened)
+    except TooLargeError:
+        raise _too_large(opened.path) from None
     except OSError as error:
-        raise file_error("read", path, error) from None
+        raise file_error("read", opened.path, error) from None

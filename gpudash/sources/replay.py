@@ -1,14 +1,13 @@
 """A recording as a source."""
 
-import bisect
 import tempfile
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
 from gpudash.commands.table import Command, GetLastOom, GetOomSnapshot, Seek
+from gpudash.files.inputs import InputFile
 from gpudash.files.loader import ReaderProcess
 from gpudash.histories import parts as part_types
 from gpudash.histories.records import FrameRecord
@@ -19,8 +18,8 @@ from gpudash.recording.recording_file import NOT_CLOSED, Recording
 
 
 def frames_of(recording: Recording) -> Iterator[FrameRecord]:
-    for chapter in recording.chapters:
-        yield from chapter.read()[0]
+    for chapter in range(recording.chapter_count):
+        yield from recording.frames(chapter)[0]
 
 
 def recorded_on(parts: Mapping[str, Any], when: float) -> str:
@@ -31,28 +30,30 @@ def recorded_on(parts: Mapping[str, Any], when: float) -> str:
     return ", ".join([*(dict.fromkeys(names) or ["no GPU"]), *versions, day])
 
 
-def _without_expired_tiers(summary: FrameRecord, moment: float) -> FrameRecord:
-    """Drops from a summary the tiers that would only be trimmed again."""
-    widths = {tier.bucket_seconds for tier in TIERS if summary.time > moment - tier.kept_seconds - DETAIL_SECONDS}
-    kept = {name: {width: tiers[width] for width in tiers.keys() & widths} for name, tiers in summary.buckets.items()}
-    return replace(summary, buckets=kept)
+def _absorb_summaries(history: HistoryStore, recording: Recording, moment: float) -> str | None:
+    """Adds the buckets that a live history would still have had, and all earlier marks. Gives any damage."""
+    damage = None
+    for chapter in range(1, recording.chapter_at(moment) + 1):
+        time = recording.time_of(chapter)
+        widths = frozenset(tier.bucket_seconds for tier in TIERS if time > moment - tier.kept_seconds - DETAIL_SECONDS)
+        if not widths:
+            history.absorb(FrameRecord(time, {}, {}, recording.marks(chapter), {}))
+        elif isinstance(summary := recording.summary(chapter, widths), str):
+            damage = summary
+        else:
+            history.absorb(summary)
+    return damage
 
 
-def history_at(recording: Recording, moment: float) -> HistoryStore:
+def history_at(recording: Recording, moment: float, source_id: str | None = None) -> HistoryStore:
     """What the sampler's history held then: summaries for the distant past, and frames for the last minutes."""
-    history, chapters = HistoryStore(lambda: moment), recording.chapters
-    starts = [chapter.summary.time if chapter.summary else 0.0 for chapter in chapters]
-    first = max(0, bisect.bisect_right(starts, moment - DETAIL_SECONDS) - 1)
-    flaw = recording.flaw
+    history = HistoryStore(lambda: moment, source_id)
     seen_nearby: dict[str, Any] = {}
-    last = bisect.bisect_right(starts, moment)
     # All summaries come first. Frames that begin in mid-bucket would otherwise close it with half its samples.
-    for chapter in chapters[:last]:
-        if chapter.summary:
-            history.absorb(_without_expired_tiers(chapter.summary, moment))
-    for chapter in chapters[first:last]:
-        frames, damage = chapter.read()
-        flaw = flaw or (None if damage == NOT_CLOSED else damage)
+    damage = _absorb_summaries(history, recording, moment)
+    for chapter in range(recording.chapter_at(moment - DETAIL_SECONDS), recording.chapter_at(moment) + 1):
+        frames, flaw = recording.frames(chapter)
+        damage = damage or (None if flaw == NOT_CLOSED else flaw)
         for frame in frames:
             seen_nearby |= frame.parts
             if frame.time <= moment:
@@ -69,7 +70,9 @@ def history_at(recording: Recording, moment: float) -> HistoryStore:
         ),
     )
     history.put("span", {"start": recording.start, "end": recording.end})
-    remarks = [f"This recording ends at its last whole record, because {flaw}."] if flaw else []
+    remarks = [f"This recording ends at its last whole record, because {recording.flaw}."] if recording.flaw else []
+    if damage and damage != recording.flaw:
+        remarks.append(f"Some of it is left out, because {damage}.")
     if moment - recording.start > TIERS[-1].kept_seconds:
         remarks.append("It is longer than the 24 hours that are shown up to the chosen moment.")
     remarks += filter(None, [part_types.damage_remark(history.parts())])
@@ -103,14 +106,14 @@ class ReplaySource:
             raise InvalidArgumentError(
                 f"The recording runs from Unix time {start} to {end}, so {briefly(moment)} is not in it."
             )
-        self._history = history_at(self._recording, moment)
+        self._history = history_at(self._recording, moment, self._history.source_id)
 
-    def _oom_snapshot(self, time: object) -> bytes:
+    def _oom_snapshot(self, time: float | None) -> bytes:
         if not (gzipped := self._recording.oom_snapshot(time)):
             raise UnavailableError("The recording has no snapshot of that OOM.")
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "the OOM's snapshot")).write_bytes(gzipped)
-            with ReaderProcess(path) as reader:
+            with ReaderProcess(InputFile(path)) as reader:
                 return reader.quiet_result().packed
 
     def close(self) -> None:

@@ -1,6 +1,7 @@
 """Where published processes listen: a Unix socket each, in a folder that only this user can enter."""
 
 import contextlib
+import functools
 import os
 import socket
 import stat
@@ -21,6 +22,18 @@ SEND_FLAGS = getattr(socket, "MSG_NOSIGNAL", 0)
 _VARIABLE = "GPUDASH_RUNTIME_DIR"
 
 
+@functools.cache
+def _absolute(path: str) -> Path:
+    """Resolves a path once, so that a script that changes its working folder keeps its sockets where they were."""
+    return Path(path).expanduser().absolute()
+
+
+def pass_on_folder() -> None:
+    """Makes a relative folder mean the same in the processes that this one starts, wherever they run."""
+    if given := os.environ.get(_VARIABLE):
+        os.environ[_VARIABLE] = str(_absolute(given))
+
+
 def folder() -> Path:
     """Gives the private folder for the sockets.
 
@@ -28,7 +41,7 @@ def folder() -> Path:
     """
     if sys.platform == "win32":
         raise UnavailableError("Watching other processes needs Unix sockets, which Python lacks on Windows.")
-    path = Path(os.environ.get(_VARIABLE) or f"/tmp/gpudash-{os.geteuid()}").absolute()
+    path = _absolute(os.environ.get(_VARIABLE) or f"/tmp/gpudash-{os.geteuid()}")
     advice = f"Set {_VARIABLE} to a private folder, for the job and for its viewers."
     try:
         path.mkdir(mode=0o700, exist_ok=True)

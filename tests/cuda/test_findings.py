@@ -3,6 +3,8 @@ import os
 import pytest
 
 import gpudash
+from gpudash.model.updates import MARKS_PER_KIND, Span
+from gpudash.sampling import lifecycle
 from tests.clock import advance, skipping
 from tests.cuda.helpers import block, let_every_job_run, part
 from tests.support import MIB, eventually
@@ -76,3 +78,14 @@ def test_regions_have_their_change_and_peak_and_a_hot_loop_is_merged():
     assert (spans[0].peak_bytes, torch.cuda.max_memory_allocated()) == (300 * MIB, 300 * MIB)
     assert sum(each.count for each in spans[3:]) == 2000
     assert len(spans) < 100
+
+
+def test_spans_say_when_the_oldest_have_been_dropped():
+    gpudash.start()
+    history = lifecycle.require().history
+    for number in range(MARKS_PER_KIND + 1):
+        now = history.clock()
+        history.mark(Span(time=now, kind="region", text=str(number), start_time=now, duration_seconds=0))
+        if number == 5:
+            assert gpudash.spans().note is None
+    assert "Only the last 1,000 region marks" in gpudash.spans().note

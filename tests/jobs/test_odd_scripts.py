@@ -8,6 +8,7 @@ import venv
 import pytest
 
 import gpudash
+from gpudash.files.inputs import InputFile
 from gpudash.recording import recording_file
 from tests.browser.servers import free_port
 from tests.jobs.running import RUN, finish
@@ -162,7 +163,7 @@ def test_each_program_of_a_process_that_calls_exec_is_recorded(tmp_path):
     (tmp_path / "script.py").write_text(EXECUTES_ITSELF)
     for _ in range(2):
         assert finish(tmp_path, *RUN, "--record", "run.gpudash", "--overwrite", "script.py") == (0, "", "")
-        assert [recording_file.is_recording(path) for path in tmp_path.glob("run.*")] == [True] * 4
+        assert [recording_file.is_recording(InputFile(path)) for path in tmp_path.glob("run.*")] == [True] * 4
 
 
 def test_python_is_the_one_that_the_shell_would_run(tmp_path):

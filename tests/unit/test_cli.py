@@ -1,10 +1,13 @@
+import gzip
 import json
+import os
 import socket
 import subprocess
 import sys
 
 import pytest
 
+from gpudash.demo.source import RECORDING
 from tests.support import MIB, on_simulator
 
 
@@ -48,3 +51,12 @@ def test_a_failure_is_one_line_and_a_non_zero_status(tmp_path):
             failed = run(*arguments)
             assert (failed.returncode > 0, failed.stdout, failed.stderr.count("\n")) == (True, "", 1)
             assert cause in failed.stderr
+
+
+def test_a_piped_recording_is_printed_on_a_terminal_in_latin_1():
+    content = gzip.decompress(RECORDING.read_bytes()).replace(b'"name":"', '"name":"→'.encode())
+    command = [sys.executable, "-m", "gpudash", "inspect", "/dev/stdin"]
+    done = subprocess.run(
+        command, input=content, env=os.environ | {"PYTHONIOENCODING": "latin-1"}, capture_output=True, check=False
+    )
+    assert (done.returncode, done.stderr, b"recorded on ?" in done.stdout) == (0, b"", True)

@@ -16,7 +16,7 @@ from gpudash.api.sampling import write_csv
 from gpudash.demo.source import RECORDING
 from gpudash.model.updates import Mark, Update
 from gpudash.recording import recording_file
-from gpudash.recording.recording_file import RecordCompressor
+from gpudash.recording.writing import RecordCompressor
 from gpudash.sampling import lifecycle
 from gpudash.sources.replay import frames_of
 from tests.support import MIB, ROOT, eventually, last_sampled, on_simulator

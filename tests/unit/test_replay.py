@@ -1,4 +1,5 @@
 import csv
+import gzip
 import subprocess
 import sys
 
@@ -9,9 +10,11 @@ from gpudash.demo import playback
 from gpudash.histories.store import HistoryStore
 from gpudash.model.gpu import Device
 from gpudash.model.timeline import curve_of
-from gpudash.model.updates import Mark
+from gpudash.model.updates import Mark, Update
 from gpudash.recording import recording_file
 from gpudash.recording.recorder import RecordingEncoder
+from gpudash.recording.writing import RecordCompressor
+from gpudash.sources.replay import ReplaySource
 from tests.support import ROOT
 
 START, SECONDS, SPIKE_AT = 1_700_000_000.5, 7200, 1021
@@ -80,3 +83,25 @@ def test_a_loop_keeps_its_gpu_from_one_lap_to_the_next(monkeypatch, clock):
         clock.now += 0.1
         loop.advance()
         assert len(loop.history.parts()["devices"]) == 1
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress], ids=["gunzipped", "gzipped again"])
+def test_a_recording_that_was_unpacked_gives_the_same_history(recorded, tmp_path, pack):
+    (copy := tmp_path / "run.gpudash").write_bytes(pack(gzip.decompress(recorded[0].read_bytes())))
+    assert gpudash.history(source=copy).to_dict() == gpudash.history(source=recorded[0]).to_dict()
+
+
+def test_a_recording_of_days_is_read_only_as_far_back_as_a_history_reaches(tmp_path):
+    compressor, hours = RecordCompressor(), 24 * 20
+    pieces, device = [compressor.header({})], Device(index=0, nvml_index=0, name="GPU", uuid="GPU-a", key="a")
+    for hour in range(hours):
+        now = round(START) + 3600 * hour
+        marks = [Mark(time=now, kind="oom", text="early")] * (hour == 3)
+        buckets = {"a/allocated_bytes": {60: [now - 120, hour, hour, hour]}}
+        update = Update("t", 0, 0, now, {}, {"a/allocated_bytes": [now, hour]}, buckets, marks)
+        pieces += [compressor.summary(update), compressor.frame(update, {"devices": [device]})]
+    (path := tmp_path / "long.gpudash").write_bytes(b"".join(pieces) + compressor.end(now))
+    recording = recording_file.read(path)
+    update = ReplaySource(recording).update_since(None)
+    assert recording.summary.cache_info().misses == 25
+    assert (update.samples["a/allocated_bytes"][-1], [mark.text for mark in update.marks]) == (hours - 1, ["early"])

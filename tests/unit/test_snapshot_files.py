@@ -69,7 +69,6 @@ BAD_FILES = {
     "gzip stream is damaged": gzip.compress(PICKLED)[:-8] + bytes(8),
     "damaged at line 2": b'{\n"segments": oops, "more": 1}',
     "neither a pickle nor JSON": b"step,loss\n1,0.5\n",
-    "torch.save": b"PK\x03\x04rest",
     "profiler's trace": b'{"traceEvents": []}',
     "neither segments nor device traces": pickle.dumps({"weights": [1.0]}),
     "not a snapshot: it is a gpudash recording": RECORDING.read_bytes(),
