@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from gpudash.backend import devices, identity, processes
@@ -152,6 +153,13 @@ def read(device: Device) -> Telemetry:
             reader.worker.request()
             reader.worker.wait(_TIMEOUT_SECONDS)
     return latest(device, 2 * _TIMEOUT_SECONDS)
+
+
+def read_all(found: Sequence[Device]) -> list[Telemetry]:
+    """Reads several GPUs at once, so that slow ones cost one wait."""
+    for device in found:
+        request(device)
+    return list(map(read, found))
 
 
 def fields_answered_since(device: Device, moment: float) -> list[str]:

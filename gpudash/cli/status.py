@@ -12,7 +12,7 @@ from gpudash.backend.drivers.selected import driver
 from gpudash.backend.system.survey import survey
 from gpudash.backend.torch import torch_access
 from gpudash.model.errors import GpudashError, warnings_ignored
-from gpudash.model.gpu import Device, Telemetry
+from gpudash.model.gpu import Device, Telemetry, device_label
 from gpudash.model.job import Job
 from gpudash.model.result import table, to_plain
 from gpudash.model.system import System
@@ -64,9 +64,7 @@ def _why_cuda_does_not_start() -> str | None:
 def gather(*, with_system: bool) -> StatusReport:
     inventory = driver.inventory()
     found = devices.join(inventory)
-    for device in found:  # all at once, so that slow GPUs cost one wait
-        telemetry.request(device)
-    gpus = [(device, telemetry.read(device)) for device in found]
+    gpus = list(zip(found, telemetry.read_all(found), strict=True))
     installed = diagnosis.installed_torch()
     versions = {"gpudash": __version__, "python": platform.python_version(), **installed}
     versions |= {"driver": inventory.driver_version, "driver_cuda": inventory.cuda_version}
@@ -88,16 +86,10 @@ def as_json(report: StatusReport) -> str:
     return json.dumps(to_plain(whole | {"system": report.system}), indent=2)
 
 
-def _label(device: Device) -> str:
-    if device.index is None:
-        return f"GPU {device.nvml_index} (hidden)"
-    return f"cuda:{device.index}" + "?" * device.index_provisional
-
-
 def _gpu_row(device: Device, reading: Telemetry) -> list[str]:
     shown = reading.shown_fields()
     return [
-        _label(device),
+        device_label(device) + " (hidden)" * (device.index is None),
         format_field("name", device.name),
         shown["utilization_percent"],
         f"{shown['used_bytes']} / {shown['total_bytes']}",
@@ -116,9 +108,9 @@ def _overview(report: StatusReport) -> str:
     for device, reading in report.gpus:
         for process in reading.processes or ():
             shown = process.shown_fields()
-            processes.append([_label(device), *(shown[name] for name in ("pid", "user", "name", "used_bytes"))])
+            processes.append([device_label(device), *(shown[name] for name in ("pid", "user", "name", "used_bytes"))])
         for result in (device, reading, *(reading.processes or ())):
-            remarks |= dict.fromkeys(f"{_label(device)}: {reason}." for reason in result.missing.values())
+            remarks |= dict.fromkeys(f"{device_label(device)}: {reason}." for reason in result.missing.values())
     sections = [
         printable(versions),
         gpus and table(gpus, ["GPU", "Name", "Busy", "Memory", "Power", "Temp", "Slowed by"]),

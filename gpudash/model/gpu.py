@@ -131,3 +131,12 @@ class Stream(Result):
     reserved_bytes: int | None
     cached_bytes: int | None = None
     memory_age_seconds: float | None
+
+
+def device_label(device: Device) -> str:
+    """Names a GPU by CUDA's index, and also by nvidia-smi's where the two differ. `format.js` does the same."""
+    physical = f"GPU {device.nvml_index}" + " slice" * bool(device.mig_parent_uuid)
+    if device.index is None:
+        return physical
+    label = f"cuda:{device.index}" + "?" * device.index_provisional
+    return label if device.nvml_index in (None, device.index) else f"{label} ({physical})"

@@ -1,3 +1,4 @@
+import importlib.metadata
 import json
 import os
 import threading
@@ -73,3 +74,16 @@ def test_a_page_gets_the_main_threads_state_without_disturbing_compiled_code():
     facts = {fact["key"]: fact["value"] for section in answers[0]["system"]["sections"] for fact in section["facts"]}
     assert (facts["thread.grad_enabled"], len(graphs)) == (False, 2)
     assert not [name for name in torch._dynamo.utils.counters["graph_break"] if "gpudash" in name]
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"), [("", None), ("lost", "lost"), ("throttled", "slowed by"), ("hung", "NVML")]
+)
+@pytest.mark.simulator
+def test_the_report_names_each_gpu_and_its_fault_before_cuda_starts(fault, words):
+    gpudash.devices()
+    os.environ["CUDASIM_NVML"] = fault
+    system = gpudash.system()
+    assert ("Simulated GPU" in system["driver.gpu0"], cuda_has_started()) == (True, False)
+    assert [words in each for each in system.warnings][:1] == [True] * bool(words)
+    assert system["ipywidgets.version"] == importlib.metadata.version("ipywidgets")

@@ -7,7 +7,7 @@ from gpudash.backend.drivers.selected import driver
 from gpudash.backend.python import main_thread
 from gpudash.backend.settings import values
 from gpudash.backend.settings.spec import Values
-from gpudash.backend.system import environment, table
+from gpudash.backend.system import environment, gpu_health, table
 from gpudash.backend.system.table import FactSpec, Needs, SectionSpec
 from gpudash.backend.torch import torch_access
 from gpudash.model import failures
@@ -122,6 +122,8 @@ def survey() -> System:
     on_main_thread, per_thread = answer or (_section(table.THREAD, "the main thread is inside a long native call"), {})
     sections = (
         _with_version_warnings(_section(table.VERSIONS)),
+        gpu_health.section(),
+        _section(table.PACKAGES),
         _section_by_gpu(table.GPUS, count),
         *([_section_by_gpu(table.peers(count), count)] if count else []),
         _section_by_gpu(table.CUDNN, count),

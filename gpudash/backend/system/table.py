@@ -1,6 +1,7 @@
 """Every fact about the software and the GPUs, as data. The key's ending gives the unit."""
 
 import enum
+import importlib.metadata
 import operator
 import platform
 import re
@@ -12,6 +13,18 @@ from gpudash.backend.settings.per_gpu import cufft_plans
 from gpudash.backend.system import libraries
 from gpudash.backend.torch import features, memory, torch_access
 from gpudash.model.version import __version__
+
+_PACKAGES = (
+    "ipython",
+    "ipykernel",
+    "ipywidgets",
+    "anywidget",
+    "plotly",
+    "jupyterlab",
+    "notebook",
+    "voila",
+    "nvidia-ml-py",
+)
 
 
 class Needs(enum.Enum):
@@ -54,6 +67,16 @@ def _call(path: str) -> Callable[[Any], Any]:
 
 def _dotted(path: str) -> Callable[[Any], str]:
     return lambda torch: ".".join(map(str, _call(path)(torch)))
+
+
+def _installed_version(package: str) -> Callable[[Any], str]:
+    def read(_: object) -> str:
+        try:
+            return importlib.metadata.version(package)
+        except importlib.metadata.PackageNotFoundError:
+            return "not installed"
+
+    return read
 
 
 def _from_nvml(field: str) -> Callable[[Any], str]:
@@ -161,6 +184,15 @@ VERSIONS = SectionSpec(
     ),
 )
 
+PACKAGES = SectionSpec(
+    "Jupyter and widgets",
+    tuple(
+        FactSpec(f"{name.replace('-', '_')}.version", name, _installed_version(name), Needs.NOTHING)
+        for name in _PACKAGES
+    ),
+    "These are in this process's environment. A Jupyter server that runs in another may have other versions.",
+)
+
 ALLOCATORS = SectionSpec(
     "Allocators and generators",
     (
@@ -200,7 +232,7 @@ THREAD = SectionSpec(
         FactSpec("thread.default_device", "Default device", lambda _: torch_access.default_device()),
         FactSpec("thread.cpu_threads", "CPU threads", _call("get_num_threads")),
     ),
-    "Each thread has its own. These are of the one that runs cells, at the moment of asking.",
+    "Each thread has its own. These are the main thread's, at the moment of asking.",
 )
 
 BACKENDS = SectionSpec(
