@@ -1,9 +1,10 @@
 """What a dashboard shows and sends commands to, and the base of the sources that add to another."""
 
+from dataclasses import replace
 from typing import Protocol
 
 from gpudash.commands.table import Command, R
-from gpudash.model.updates import Cursor, Update
+from gpudash.model.updates import PARTS_ONLY, Cursor, Update
 
 
 class Source(Protocol):
@@ -33,3 +34,17 @@ class SourceWrapper:
 
     def close(self) -> None:
         self.inner.close()
+
+
+class AddedPart:
+    """A part that a source adds to another's updates. It is sent only to a reader that may not have it."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._sent: tuple[Cursor | None, object] = (None, None)
+
+    def added_to(self, update: Update, cursor: Cursor | None, value: object) -> Update:
+        is_known = update.after > 0 and self._sent == (cursor, value)
+        if cursor is not PARTS_ONLY:
+            self._sent = (update.cursor, value)
+        return update if is_known else replace(update, parts={**update.parts, self._name: value})

@@ -34,6 +34,14 @@ class Command(msgspec.Struct, Generic[R], tag_field="do", kw_only=True, omit_def
 
     read_only: bool = False
     """Set by a read-only page or job. The command must then not even add an entry to the program's memory history."""
+    source_id: str | None = None
+    """Set by a page, to the source that it was showing. If another has been opened since, the command is refused."""
+
+
+class NoteViewer(Command[None], tag="viewing"):
+    """Says that a page is still open, so that what a page started keeps running."""
+
+    is_read_only = works_without_gpu = True
 
 
 # Streams
@@ -262,18 +270,35 @@ class OpenJob(Command[None], tag="open"):
     pid: int | None = None
 
 
+class DismissJob(Command[None], tag="dismiss"):
+    """Has a `JobPicker` forget a job that has ended, with its snapshots."""
+
+    is_read_only = True
+    pid: int
+
+
 class GetSnapshotPage(Command[bytes | None], tag="scene"):
-    """Has a `SnapshotViewer` send the page data of its last snapshot again."""
+    """Has a `SnapshotViewer` send a snapshot's page data: by default the last one's, compared with its neighbour."""
 
     is_read_only = is_slow = True
+    name: str | None = None
+    against: str | None = None
+
+
+class RemoveSnapshot(Command[None], tag="remove_snapshot"):
+    """Has a `SnapshotViewer` forget a snapshot."""
+
+    is_read_only = True
+    name: str
 
 
 class SaveSnapshot(Command[bytes], tag="save_snapshot"):
-    """Has a `SnapshotViewer` give its last snapshot as a file."""
+    """Has a `SnapshotViewer` give a snapshot as a file."""
 
     is_read_only = is_slow = True
     name: str
     format: Literal["pickle", "html"]
+    against: str | None = None
 
 
 class GetTracePage(Command[bytes], tag="trace_scene"):

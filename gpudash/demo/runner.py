@@ -26,13 +26,17 @@ class WorkloadRunner:
         self._stop.clear()
         self._report("starting")
         self._thread = threads.Thread("gpudash-demo", functools.partial(self._run, index), is_listed=True)
-        lifecycle.hold(self, on_stop=self.close)
+        costs = lifecycle.hold(self, on_stop=self.close).costs
+        costs.note_start()
+        costs.stoppers[self.stop] = "the demo"
         self._thread.start()
 
-    def stop(self) -> None:
-        if self._thread and self._thread.is_alive():
+    def stop(self) -> bool:
+        """Gives whether it was running."""
+        if was_running := bool(self._thread and self._thread.is_alive() and not self._stop.is_set()):
             self._report("stopping")
             self._stop.set()
+        return was_running
 
     def close(self) -> None:
         self.stop()

@@ -15,7 +15,7 @@ from gpudash.recording import recording_file
 from gpudash.sampling import lifecycle
 
 RECORDING = Path(__file__).with_name("demo.gpudash")
-_LIVE_DURING_REPLAY = ("setting", "notices", "software", "torch_import_error")
+_LIVE_DURING_REPLAY = ("setting", "notices", "costs", "software", "torch_import_error")
 
 
 class DemoWorkloadSource(SourceWrapper):
@@ -35,7 +35,8 @@ class DemoWorkloadSource(SourceWrapper):
             case StartDemo():
                 return self._start(command.device)
             case StopDemo():
-                return self._runner.stop()
+                self._runner.stop()
+                return None
         return self.inner.run(command)
 
     def _start(self, name: DeviceName) -> None:

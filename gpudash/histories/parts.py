@@ -59,6 +59,7 @@ TYPES: dict[str, Any] = {
     "allocation_history": HistoryStatus,
     "allocation_history_costs": list[tuple[int, str]],
     "block_map": BlockMapStatus,
+    "costs": tuple[str, ...],
     "crash_notice": Notice,
     "demo": DemoStatus,
     "devices": list[Device],
@@ -74,10 +75,12 @@ TYPES: dict[str, Any] = {
     "setting": Setting,
     "setting_actions": SettingActions,
     "software": dict[str, str | None],
+    "source_notice": Notice | None,
     "stream_sampling": bool,
     "streams": StreamList,
     "telemetry": Telemetry,
     "torch_import_error": str,
+    "unviewed_notice": Notice | None,
 }
 """By the part's name up to its first slash, as in `memory/<device key>`."""
 

@@ -51,7 +51,7 @@ def cublas_workspaces(user_code_is_running: Callable[[], bool]) -> int:
     def release() -> None:
         if user_code_is_running():
             raise UnavailableError(
-                "Code is running, and may be using the workspaces. Release them between cells, or from that code."
+                "Code is running, and may be using the workspaces. Release them when it has ended, or from that code."
             )
         with gate as clear:
             if not clear or _has_graphs():

@@ -22,6 +22,9 @@ SLOW_TICK_SECONDS = 2 * TICK_SECONDS
 """The same for a page during a long cell."""
 DETAIL_SECONDS = 5 * 60
 """How long a history keeps every sample. After that it has only buckets."""
+MARKS_PER_KIND = 1000
+UNVIEWED_SECONDS = 10 * 60
+"""What a page has started, such as recording history, ends when no page has been open for this long."""
 TIERS = (Tier(5, 60 * 60), Tier(60, 24 * 60 * 60))
 
 
@@ -120,6 +123,10 @@ class Update:
     @property
     def cursor(self) -> Cursor:
         return Cursor(self.timeline, self.upto)
+
+    @property
+    def source_id(self) -> str:
+        return self.timeline.partition(".")[0]
 
     def with_commands(self, edit: Callable[[tuple[str, ...]], Iterable[str]]) -> "Update":
         """Edits the list of commands that a running process accepts, if this update has its origin."""

@@ -35,7 +35,9 @@ def follow_cells(sampler: Sampler) -> None:
         sampler.settings_queue.poll()
 
     sampler.settings_queue.user_code_is_running = cells.are_running
-    sampler.captures.has_cells = not os.environ.get("SERVER_SOFTWARE", "").startswith("voila")
+    sampler.captures.has_cells = sampler.settings_queue.has_cells = not os.environ.get(
+        "SERVER_SOFTWARE", ""
+    ).startswith("voila")
     sampler.on_stop.append(lambda: cells.unsubscribe(sampler))
     cells.subscribe(sampler, on_begin=on_begin, on_end=on_end)
 

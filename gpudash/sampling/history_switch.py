@@ -7,7 +7,7 @@ _BOUNDS_ON_OFFER = (10_000, DEFAULT_ENTRIES, 1_000_000)
 
 
 class HistorySwitch:
-    """The "Record history" switch that all pages share. While it is on, it is one of the recording's holders."""
+    """The "Record history" switch that all pages share. While it is on, it is one of the recording's owners."""
 
     def __init__(self, history: HistoryStore) -> None:
         self._history = history
@@ -15,6 +15,13 @@ class HistorySwitch:
 
     def publish(self) -> None:
         self._history.put("allocation_history", allocation_history.status(switch=self))
+
+    def turn_off(self) -> bool:
+        """Gives whether it was on."""
+        if was_on := allocation_history.is_held_by(self):
+            allocation_history.release(self)
+            self.publish()
+        return was_on
 
     def close(self) -> None:
         allocation_history.release(self)

@@ -2,22 +2,18 @@
 
 import abc
 import atexit
-import sys
-import textwrap
 import threading
-import traceback
 from collections.abc import Callable
 
 from typing_extensions import Self
 
-from gpudash.backend.python import worker
+from gpudash.backend.python import exits, worker
 from gpudash.model import failures, forks, threads
 from gpudash.model.errors import SamplerNotRunningError
 from gpudash.model.updates import Mark, Notice
 from gpudash.sampling.sampler import Sampler
 
 NOT_RUNNING = "the sampler is not running; call gpudash.start() or gpudash.show()"
-_CRASH_CHARACTERS = 400
 _REQUEST_SECONDS = 5.0
 
 _lock = threading.RLock()
@@ -145,12 +141,7 @@ def at_exit() -> None:
     A thread that is inside torch while Python shuts down can abort the process.
     """
     _exiting.set()
-    error = getattr(sys, "last_value", None)
-    if _sampler and error is not None and not hasattr(sys, "ps1"):  # a prompt, IPython's too, survives errors
-        first, *rest = "".join(traceback.format_exception_only(error)).strip().splitlines()
-        # A message that holds another process's traceback has its point at the end.
-        ends = [first, rest[-1]] if "Traceback (most recent call last):" in rest else [" ".join([first, *rest])]
-        text = " ".join(textwrap.shorten(end, _CRASH_CHARACTERS, placeholder="…") for end in ends)
+    if _sampler and (text := exits.failure()):
         _sampler.history.mark(Mark(time=_sampler.history.clock(), kind="crash", text=text))
         _sampler.history.put("crash_notice", Notice(level="warning", text=f"The process ended with {text}"))
     stop()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from gpudash.backend import devices, diagnosis
 from gpudash.backend.drivers.selected import driver
+from gpudash.backend.python import exits
 from gpudash.backend.torch import torch_access
 from gpudash.backend.torch.allocation_history import allocation_history
 from gpudash.backend.torch.capture_gate import gate
@@ -19,6 +20,7 @@ from gpudash.model.gpu import Device
 from gpudash.model.updates import Notice, Origin
 from gpudash.sampling.allocator import DEVICES_PER_SLOT, SLOT_SECONDS, AllocatorCollector
 from gpudash.sampling.block_map import BlockMapCache
+from gpudash.sampling.costs import CostCollector
 from gpudash.sampling.findings import FindingCollector
 from gpudash.sampling.history_switch import HistorySwitch
 from gpudash.sampling.kernel_capture import KernelCapture
@@ -68,6 +70,8 @@ class Sampler:
         self.settings_queue = SettingsQueue(self.history)
         self.block_map = BlockMapCache(self.history)
         self.history_switch = HistorySwitch(self.history)
+        self.costs = CostCollector(self.history)
+        self.costs.stoppers[self.history_switch.turn_off] = "recording history"
         self.captures = KernelCapture(self.history)
         self.ooms = OomCollector(self.history)
         self.spans = SpanCollector(self.history)
@@ -95,6 +99,7 @@ class Sampler:
             _Task("memory by stream", lambda _: self.streams.publish(self.devices, self._used), 2.0),
             _Task("the allocation history", lambda _: self.history_switch.publish(), 2.0),
             _Task("the kernel capture", lambda _: self.captures.poll(), 1.0),
+            _Task("what slows the program", lambda _: self.costs.poll(), 1.0),
             _Task("the last OOM", lambda _: self.ooms.report(), 0.5),
             _Task("cells and regions", lambda _: self.publish_spans(), 1.0),
             _Task("NVML", lambda _: telemetry.ask(self._used, self._unused), 1.0, due=0.1),
@@ -117,6 +122,7 @@ class Sampler:
         custom_pools.run_checked(self.settings_queue.poll)
         self.captures.publish()
         self.ooms.start()
+        exits.install()
         self._thread.start()
 
     def stop(self) -> None:
@@ -131,8 +137,10 @@ class Sampler:
         self.settings_queue.close()
         self.history_switch.close()
         self.ooms.close()
+        exits.uninstall()
         gate.uninstall()
         custom_pools.uninstall()
+        self.history.put("costs", ())
         end = self.history.clock()
         self.history.clock = lambda: end
         self.history.put("origin", Origin(state="ended", description=f"pid {os.getpid()}, until gpudash stopped"))
@@ -143,7 +151,7 @@ class Sampler:
         close_poll = started
         while True:
             with self._sampling:
-                self._run_jobs(slot - started)
+                self._run_tasks(slot - started)
             slot, sample = next(samples)
             while self.streams.looks_closely and close_poll < sample and self._sleep_until(close_poll):
                 self.streams.poll_closely()
@@ -175,7 +183,7 @@ class Sampler:
     def publish_spans(self) -> None:
         self.spans.publish([device.key for device in self._used])
 
-    def _run_jobs(self, slot: float) -> None:
+    def _run_tasks(self, slot: float) -> None:
         before, now = self._ran_at, self.history.clock()
         self._ran_at = now
         if now - before > _STALL_SECONDS:  # a call held the GIL, or the process was stopped

@@ -36,10 +36,9 @@ class _ChangeRequest:
     def needs_main_thread(self) -> bool:
         return any(SPECS[key].is_per_thread for key in self.targets)
 
-    @property
-    def until(self) -> str:
+    def until(self, *, has_cells: bool) -> str:
         if self.waits_for_step:
-            return "the next optimizer step or the end of the cell"
+            return "the next optimizer step" + " or the end of the cell" * has_cells
         return "the program's next line of Python" if self.needs_main_thread else "the end of the compile"
 
 
@@ -50,6 +49,7 @@ class SettingsQueue:
         self._history = history
         self.user_code_is_running: Callable[[], bool] = lambda: True
         """A script is always running. A notebook knows better and replaces this."""
+        self.has_cells = False
         self._lock, self._applying = threading.RLock(), threading.Lock()
         self._requests: list[_ChangeRequest] = []
         self._failures: dict[str, str] = {}
@@ -80,7 +80,9 @@ class SettingsQueue:
     def pending_until(self) -> dict[str, str]:
         """Gives, for each setting with a change that waits, what it waits for."""
         with self._lock:
-            return {key: request.until for request in self._requests for key in request.targets}
+            return {
+                key: request.until(has_cells=self.has_cells) for request in self._requests for key in request.targets
+            }
 
     def failure_of(self, key: str) -> str | None:
         return self._failures.get(key)

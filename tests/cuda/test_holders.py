@@ -229,7 +229,7 @@ def test_workspaces_are_released_only_on_the_main_thread_and_with_no_graph():
     del graph
     release()
     assert [
-        words in text for words, text in zip(("between cells", "graph is alive", "private pool"), refusals, strict=True)
+        words in text for words, text in zip(("is running", "graph is alive", "private pool"), refusals, strict=True)
     ] == [True] * 3
     torch.cuda.empty_cache()
     assert listed()["probable cuBLAS workspace"].size_bytes == gpudash.release_cublas_workspaces() > 0

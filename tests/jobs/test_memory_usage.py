@@ -31,7 +31,7 @@ def test_a_job_answers_for_its_memory(tmp_path):
         job.execute("try: torch.empty(1 << 40, device='cuda')\nexcept torch.OutOfMemoryError: pass")
         assert gpudash.last_oom(source=job.pid).snapshot().summary().allocated_bytes > 700 * MIB
         assert (gpudash.release_tracebacks(source=job.pid), gpudash.findings(source=job.pid)) == (0, [])
-        with pytest.raises(gpudash.UnavailableError, match="between cells"):
+        with pytest.raises(gpudash.UnavailableError, match="Code is running"):
             gpudash.release_cublas_workspaces(source=job.pid)
 
 

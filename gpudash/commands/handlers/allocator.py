@@ -47,6 +47,8 @@ def record_allocations(command: RecordAllocations, caller: Caller) -> HistorySta
     holder = caller if command.while_attached else lifecycle.require().history_switch
     if command.on:
         caller.import_torch_if_allowed()
+        if not command.while_attached:
+            lifecycle.require().costs.note_start()
         allocation_history.hold(
             holder, DEFAULT_ENTRIES if command.max_entries is None else check_entries(command.max_entries)
         )
@@ -54,6 +56,7 @@ def record_allocations(command: RecordAllocations, caller: Caller) -> HistorySta
         allocation_history.release(holder)
     if sampler := lifecycle.current():
         sampler.history_switch.publish()
+        sampler.costs.poll()
     return allocation_history.status()
 
 

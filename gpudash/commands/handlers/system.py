@@ -1,10 +1,16 @@
-"""Handles the commands of the System tab."""
+"""Handles the commands of the System tab, and those about the process as a whole."""
 
 from gpudash.backend.torch import torch_access
 from gpudash.commands.callers import Caller
 from gpudash.commands.handlers.registry import handle
-from gpudash.commands.table import GetSystem, StartCuda, SystemReport
+from gpudash.commands.table import GetSystem, NoteViewer, StartCuda, SystemReport
 from gpudash.model.errors import UnavailableError
+from gpudash.sampling import lifecycle
+
+
+@handle.register
+def note_viewer(_command: NoteViewer, _caller: Caller) -> None:
+    lifecycle.require().costs.note_viewer()
 
 
 @handle.register
