@@ -1,17 +1,24 @@
 """Puts together the source for a dashboard, and displays it."""
 
+import atexit
 import os
+from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpudash.api.connecting import open_recording
 from gpudash.api.paths import PathLike, checked_path, is_pid
 from gpudash.commands.source import Source
 from gpudash.demo.source import DemoReplaySource, DemoWorkloadSource
+from gpudash.files import stores
+from gpudash.files.inputs import InputFile
+from gpudash.files.stores import Store
 from gpudash.model.errors import InvalidArgumentError, briefly
 from gpudash.notebook.source import KernelSource
 from gpudash.recording import recording_file
 from gpudash.remote.job_picker import JobPicker
+from gpudash.sampling import lifecycle
 from gpudash.sources.read_only import ReadOnly
+from gpudash.sources.replay import ReplaySource
 from gpudash.sources.static import StaticSource
 from gpudash.widgets.dashboard import PANELS, SNAPSHOT_PANEL, TRACE_PANEL, Dashboard
 from gpudash.widgets.display import Dock
@@ -23,23 +30,43 @@ if TYPE_CHECKING:
     from gpudash.api.trace import Trace
 
 
-def _open(source: object, *, demo: bool, jobs: bool) -> Source:
+def _open(source: object, store: Store, *, demo: bool, jobs: bool) -> Source:
     if source is None:
         kernel = DemoReplaySource(DemoWorkloadSource(KernelSource()) if demo else KernelSource())
-        return JobPicker(home=kernel) if jobs else kernel
-    return JobPicker(pid=source) if is_pid(source) else open_recording(source)
+        return JobPicker(home=kernel, store=store) if jobs else kernel
+    if is_pid(source):
+        return JobPicker(pid=source, store=store)
+    return ReplaySource(recording_file.read(source if isinstance(source, InputFile) else checked_path(source)))
 
 
 def _is_snapshot_or_trace(source: object) -> bool:
-    if isinstance(source, str | os.PathLike):
-        return not recording_file.is_recording(checked_path(source))
+    if isinstance(source, InputFile):
+        return not recording_file.is_recording(source)
     return type(source).__name__ in ("Snapshot", "Trace")
+
+
+def _dashboard(opened: Source, store: Store, panels: Sequence[str], *, read_only: bool, dock: bool) -> Dashboard:
+    if read_only:
+        opened = ReadOnly(opened, "This dashboard was opened")
+    try:
+        return Dashboard(TraceViewer(SnapshotViewer(opened, store=store)), list(dict.fromkeys(panels)), dock=dock)
+    except BaseException:
+        opened.close()
+        raise
+
+
+def show_served(folder: str, *, read_only: bool) -> Dashboard:
+    """Displays the page of `gpudash serve`, which keeps ended jobs and snapshots in the server's folder."""
+    store = stores.FolderStore(Path(folder))
+    opened = _open(None, store, demo=True, jobs=True)
+    atexit.register(stores.forget, store, lifecycle.require().history.source_id)  # no later page can show this kernel
+    return _dashboard(opened, store, PANELS, read_only=read_only, dock=False)
 
 
 def _show_snapshot_or_trace(source: Any, panels: tuple[str, ...], *, dock: bool) -> Dashboard:
     from gpudash.api import files, snapshot, trace  # noqa: PLC0415 - watching alone needs no numpy
 
-    if isinstance(source, str | os.PathLike):
+    if isinstance(source, InputFile):
         source = files.load(source)
     is_trace = isinstance(source, trace.Trace)
     if set(panels) - {only := "streams" if is_trace else "memory"}:
@@ -89,13 +116,9 @@ def show(
         raise InvalidArgumentError("demo= and jobs= start from this process, so they cannot be combined with a source.")
     if dock:
         Dock.check_installed()
-    if _is_snapshot_or_trace(source):
-        return _show_snapshot_or_trace(source, panels, dock=dock)
-    opened = _open(source, demo=demo, jobs=jobs)
-    if read_only:
-        opened = ReadOnly(opened, "This dashboard was opened")
-    try:
-        return Dashboard(TraceViewer(SnapshotViewer(opened)), list(dict.fromkeys(panels or PANELS)), dock=dock)
-    except BaseException:
-        opened.close()
-        raise
+    given = InputFile(checked_path(source)) if isinstance(source, str | os.PathLike) else source
+    if _is_snapshot_or_trace(given):
+        return _show_snapshot_or_trace(given, panels, dock=dock)
+    store: Store = {}
+    opened = _open(given, store, demo=demo, jobs=jobs)
+    return _dashboard(opened, store, panels or PANELS, read_only=read_only, dock=dock)

@@ -35,7 +35,7 @@ def jobs() -> Results[Job]:
         job_list.scan()
         job_list.wait_for_all()
         found = job_list.jobs()
-        silent = ", ".join(str(pid) for pid, each in job_list.sources.items() if not each.job and not each.ending)
+        silent = ", ".join(map(str, job_list.silent_pids()))
     finally:
         job_list.close()
     if silent:

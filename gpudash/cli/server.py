@@ -5,14 +5,19 @@ import logging
 import os
 import re
 import secrets
+import shutil
+import signal
 import socket
+import sys
 import tempfile
 import threading
 import webbrowser
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import click
+import jinja2
 import nbformat
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_core.paths import jupyter_path
@@ -22,8 +27,11 @@ from traitlets.config import Config
 from voila.app import Voila
 
 from gpudash.api.files import read
+from gpudash.cli import pages
+from gpudash.files.inputs import InputFile
 from gpudash.model.errors import InvalidArgumentError, UnavailableError
 from gpudash.recording import recording_file
+from gpudash.sources import sockets
 
 _HOST = "127.0.0.1"
 _USUAL_PORTS = range(8866, 8916)
@@ -44,15 +52,21 @@ def _free_port(wanted: int | None) -> int:
 def _code(folder: Path, file: Path | None, *, read_only: bool) -> str:
     """What each page's kernel runs. A bad file fails here, and not on a page."""
     if file is None:
-        return f"import gpudash\ngpudash.show(jobs=True, demo=True, read_only={read_only})"
-    if recording_file.is_recording(file):
-        recording_file.read(file)
-        return f"import gpudash\ngpudash.show(source={str(file.resolve())!a}, read_only={read_only})"
-    tables = folder / "tables"  # read once, with a progress bar, however often the page is loaded
-    kind, packed = read(file)
-    tables.write_bytes(packed)
-    source = f"from_packed({kind!a}, pathlib.Path({str(tables)!a}).read_bytes(), {file.name!a})"
-    return f"import pathlib, gpudash\nfrom gpudash.api.files import from_packed\ngpudash.show(source={source})"
+        (kept := folder / "kept").mkdir()
+        return f"from gpudash.api.dashboard import show_served\nshow_served({str(kept)!a}, read_only={read_only})"
+    opened = InputFile(file)
+    if recording_file.is_recording(opened):
+        recording_file.read(opened)
+        if not file.is_file():  # a pipe can be read only once
+            with (file := folder / "piped.gpudash").open("wb") as copy:
+                shutil.copyfileobj(opened.rewound(), copy)
+        source = ascii(str(file.resolve()))
+    else:
+        kind, packed = read(opened)  # once, with a progress bar, however often the page is loaded
+        (tables := folder / "tables").write_bytes(packed)
+        source = f"gpudash.api.files.from_packed({kind!a}, pathlib.Path({str(tables)!a}).read_bytes(), {file.name!a})"
+    imports = "import pathlib, gpudash, gpudash.api.files, gpudash.cli.pages"
+    return f"{imports}\ngpudash.cli.pages.show_or_explain(lambda: gpudash.show(source={source}, read_only={read_only}))"
 
 
 def _write_notebook(folder: Path, code: str) -> Path:
@@ -72,6 +86,22 @@ class _ThisPythonOnly(KernelSpecManager):
     @default("kernel_dirs")
     def _no_folders(self) -> list[str]:
         return []
+
+
+class _VoilaWithOurPages(Voila):  # type: ignore[misc]
+    """Voila, with our own pages for signing in and for errors."""
+
+    def init_settings(self) -> dict[str, Any]:
+        settings: dict[str, Any] = super().init_settings()
+        for name in ("jinja2_env", "voila_jinja2_env"):
+            settings[name].loader = jinja2.ChoiceLoader([jinja2.DictLoader(pages.TEMPLATES), settings[name].loader])
+        return settings
+
+
+def _stop_on_hangup() -> None:
+    """Has a closed terminal end the server as Ctrl-C does, so that it removes its folders. `nohup` still works."""
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
+        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
 
 
 def _configuration(port: int, token: str, base_url: str, server_url: str) -> Config:
@@ -121,10 +151,12 @@ def serve(
     is_secret = os.environ.pop("GPUDASH_TOKEN", None) == token  # a proxy's log is no place for it
     shown = url.partition("?")[0] if is_secret else url
     logging.getLogger("tornado").setLevel(logging.ERROR)  # it warns of Jupyter's ping timeout on every page
+    sockets.pass_on_folder()
     with tempfile.TemporaryDirectory(prefix="gpudash-") as folder:
         code = _code(Path(folder), file and file.expanduser(), read_only=read_only)
-        server = Voila(config=_configuration(port, token, base_url, server_url))
+        server = _VoilaWithOurPages(config=_configuration(port, token, base_url, server_url))
         server.initialize([str(_write_notebook(Path(folder), code))])
+        _stop_on_hangup()
         # The loop starts once the port is open.
         IOLoop.current().add_callback(click.echo, f"gpudash is at {shown}\nPress Ctrl-C to stop.")
         if open_browser:

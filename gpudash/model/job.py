@@ -14,6 +14,10 @@ class Job(Result):
     Attributes:
         group: The same for all ranks of one run.
         gpus: The indices that nvidia-smi shows, or CUDA's where NVML does not list the GPU.
+        gpu_labels: The same GPUs as the job's own cards name them, such as "cuda:0 (GPU 1)".
+        is_answering: False if it has sent nothing for 5 s. Such a job, like one that has ended, has no present figures.
+        ending: How it ended, if it failed or was killed.
+        costs: What is slowing it on gpudash's account, such as "recording history".
         utilization_percent: The mean over those GPUs and the last 10 s.
         oddities: How this rank stands out from the others of its run.
         differing_settings: Its value of each setting on which the ranks disagree.
@@ -33,8 +37,12 @@ class Job(Result):
     throttle_reasons: tuple[str, ...] = ()
     oddities: tuple[str, ...] = ()
     differing_settings: Mapping[str, Value] = field(default_factory=dict, hash=False)
+    gpu_labels: tuple[str, ...] = ()
+    is_answering: bool = True
+    ending: str | None = None
+    costs: tuple[str, ...] = ()
 
     def shown_fields(self) -> dict[str, str]:
         shown = super().shown_fields()
         names = ("pid", "rank", "command", "gpus", "utilization_percent", "reserved_bytes", "oddities")
-        return {name: shown[name] for name in names}
+        return {name: shown[name] for name in names} | {"gpus": shown["gpu_labels"]} | {"costs": shown["costs"]}

@@ -7,7 +7,7 @@ import queue
 import threading
 from typing import Any, Protocol
 
-from gpudash.backend.python.ipython_access import current_shell
+from gpudash.backend.python.ipython_access import cells_run, current_shell
 from gpudash.model import clock, failures, forks, threads
 from gpudash.model.updates import SLOW_TICK_SECONDS, TICK_SECONDS
 from gpudash.notebook.cells import cells
@@ -25,6 +25,9 @@ class Endpoint(Protocol):
 
     def tick(self, *, deaf: bool) -> None:
         """Sends what is new. While `deaf`, messages from pages are waiting behind a cell."""
+
+    def end_cell(self) -> None:
+        """Is told, on the user's thread, that a cell has ended."""
 
 
 class UpdateSchedule:
@@ -45,6 +48,7 @@ class UpdateSender:
 
     def __init__(self) -> None:
         self._interceptor: ShellInterceptor | None = None
+        self._cells_run = -1
         self._reset()
 
     def _reset(self) -> None:
@@ -69,7 +73,7 @@ class UpdateSender:
                     "gpudash-sender", functools.partial(self._loop, self._inbox), is_listed=True
                 )
                 self._thread.start()
-                cells.subscribe(self)
+                cells.subscribe(self, on_end=self._end_cell)
                 self._interceptor = self._interceptor or ShellInterceptor(kernel)
                 if os.environ.get("GPUDASH_TAP") != "0":
                     self._interceptor.open(self._receiver_of, self._inbox.put)
@@ -96,6 +100,13 @@ class UpdateSender:
     def _receiver_of(self, comm_id: str) -> Receiver | None:
         endpoint = self._endpoints.get(comm_id)
         return endpoint.receive if endpoint else None
+
+    def _end_cell(self) -> None:
+        before, self._cells_run = self._cells_run, cells_run()
+        if before == self._cells_run:  # it was only a widget's message, which IPython also counts as an execution
+            return
+        for endpoint in list(self._endpoints.values()):
+            endpoint.end_cell()
 
     def _tick(self) -> None:
         deaf = not self.hears_during_cells and cells.are_running()

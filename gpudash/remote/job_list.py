@@ -1,20 +1,27 @@
 """This user's published processes, followed as they come and go."""
 
+import contextlib
 import statistics
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from gpudash.analysis import ranks
-from gpudash.histories.store import HistoryStore
+from gpudash.files import stores
+from gpudash.files.stores import Store
 from gpudash.model import clock
-from gpudash.model.gpu import Device, Memory, Telemetry
+from gpudash.model.gpu import Device, Memory, Telemetry, device_label
 from gpudash.model.job import Job
-from gpudash.model.settings import Value
-from gpudash.sources import sockets
+from gpudash.model.settings import Setting
+from gpudash.sources import saved_job, sockets
 from gpudash.sources.published import PublishedSource
+from gpudash.sources.saved_job import SavedJob
 
+JobSource = PublishedSource | SavedJob
+
+MOST_ENDED = 16
 _FIRST_FRAME_SECONDS = 3.0
+_SAVED = "job"
 
 
 def _total(values: Iterable[Any]) -> int | None:
@@ -28,7 +35,8 @@ def _memory(parts: dict[str, Any], gpu: Device) -> Memory:
     return replace(memory, oom_count=parts.get(f"ooms/{gpu.key}", memory.oom_count))
 
 
-def _measured(job: Job, history: HistoryStore) -> Job:
+def _measured(job: Job, source: JobSource) -> Job:
+    history = source.history
     parts = history.parts()
     used = [gpu for gpu in parts.get("devices", []) if _memory(parts, gpu).peak_reserved_bytes]
     memories = [_memory(parts, gpu) for gpu in used]
@@ -40,26 +48,47 @@ def _measured(job: Job, history: HistoryStore) -> Job:
     }
     figures["utilization_percent"] = round(statistics.fmean(loads)) if loads else None
     reason = "the driver or the allocator does not report it" if used else "it has not allocated on a GPU"
+    throttled = tuple(sorted({reason for reasons in throttles for reason in reasons}))
+    if is_gone := source.ending or not source.is_answering:
+        figures |= dict.fromkeys(("allocated_bytes", "reserved_bytes", "utilization_percent"))
+        reason = "it has ended" if source.ending else "it is not answering"
     return replace(
         job,
+        pid=source.pid,
+        ended=bool(source.ending),
+        ending=source.failure,
+        is_answering=source.is_answering,
+        costs=() if is_gone else parts.get("costs", ()),
+        gpu_labels=tuple(map(device_label, used)),
         gpus=tuple(gpu.index if gpu.nvml_index is None else gpu.nvml_index for gpu in used),
-        throttle_reasons=tuple(sorted({reason for reasons in throttles for reason in reasons})),
+        throttle_reasons=() if is_gone else throttled,
         missing={name: reason for name, value in figures.items() if value is None},
         **figures,
     )
 
 
-def _settings(history: HistoryStore) -> dict[str, Value]:
-    settings = (part for name, part in history.parts().items() if name.startswith("setting/"))
-    return {setting.key: setting.value for setting in settings if setting.value is not None}
+def _settings(source: JobSource) -> list[Setting]:
+    settings = (part for name, part in source.history.parts().items() if name.startswith("setting/"))
+    return list(settings)
 
 
 class JobList:
-    """This user's published processes. Attached to all of them, so that any can still be opened after it has died."""
+    """This user's published processes. It attaches to all of them, so that any can still be opened after it has died.
 
-    def __init__(self, *, briefly: bool = False) -> None:
+    `store` has the jobs' snapshots. If it outlasts this process, the jobs that have ended are saved there too.
+    """
+
+    def __init__(self, store: Store | None = None, *, briefly: bool = False) -> None:
         self._briefly = briefly
-        self.sources: dict[int, PublishedSource] = {}
+        self._store = {} if store is None else store
+        self._saved: dict[str, bool] = {}
+        """For each source's id, whether it had ended when it was saved."""
+        self.sources: dict[int, JobSource] = {}
+        for source_id, _, kind in (key.partition("_") for key in self._store):
+            if kind == _SAVED:
+                with contextlib.suppress(KeyError):  # another page has just dismissed it
+                    restored = SavedJob(source_id, self._store[f"{source_id}_{_SAVED}"])
+                    self.sources[restored.pid] = restored
 
     def scan(self) -> None:
         for pid in sockets.listed_pids():
@@ -67,29 +96,54 @@ class JobList:
             if (known is None or (known.ending and not known.is_unreadable)) and (connection := sockets.connect(pid)):
                 self.sources[pid] = PublishedSource(pid, connection, briefly=self._briefly)
 
-    def wait_for_all(self) -> None:
-        deadline = clock.now() + _FIRST_FRAME_SECONDS
+    def wait_for_all(self, seconds: float = _FIRST_FRAME_SECONDS) -> None:
+        deadline = clock.now() + seconds
         for source in self.sources.values():
-            source.wait_for_history(max(0.0, deadline - clock.now()))
+            if isinstance(source, PublishedSource):
+                source.wait_for_history(max(0.0, deadline - clock.now()))
 
-    def forget_ended(self, but: Iterable[int]) -> None:
-        """A rank that has ended stays while its run goes on or is kept, unless a restart has taken its place."""
-        kept = {*but, *(pid for pid, each in self.sources.items() if each.is_unreadable)}
-        wanted = [each.job for pid, each in self.sources.items() if each.job and (pid in kept or not each.ending)]
-        for pid, each in list(self.sources.items()):
-            if each.ending and pid not in kept:
-                group, rank = (each.job.group, each.job.rank) if each.job else (None, None)
-                ranks_of_its_run = {job.rank for job in wanted if group and job.group == group}
-                if not ranks_of_its_run or rank in ranks_of_its_run:
-                    del self.sources[pid]
+    def _has_snapshots(self, source: JobSource) -> bool:
+        return bool(stores.keys_of(self._store, source.history.source_id, "snapshot"))
+
+    def save(self) -> None:
+        """Saves each job that has ended, and each that has snapshots, in case it ends while no page is open."""
+        for source in self.sources.values() if isinstance(self._store, stores.FolderStore) else ():
+            source_id, has_ended = source.history.source_id, bool(source.ending)
+            is_due = source.job and self._saved.get(source_id) != has_ended
+            if is_due and isinstance(source, PublishedSource) and (has_ended or self._has_snapshots(source)):
+                self._saved[source_id] = has_ended
+                self._store[f"{source_id}_{_SAVED}"] = saved_job.to_bytes(source)
+
+    def forget(self, pid: int) -> None:
+        stores.forget(self._store, self.sources.pop(pid).history.source_id)
+
+    def forget_excess(self, but: int | None) -> None:
+        """Keeps to the bound on ended jobs. The first to go are those that ended well and have no snapshots."""
+        ended = [each for each in self.sources.values() if each.ending and not each.is_unreadable]
+        if len(ended) > MOST_ENDED:
+            ended.sort(
+                key=lambda each: (
+                    each.pid == but,
+                    self._has_snapshots(each),
+                    bool(each.failure or "oom" in each.history.parts()),
+                    each.history.clock(),
+                )
+            )
+            for each in ended[:-MOST_ENDED]:
+                self.forget(each.pid)
 
     def jobs(self) -> list[Job]:
-        found = {pid: (each.job, each) for pid, each in self.sources.items() if each.job}
-        measured = [
-            _measured(replace(job, pid=pid, ended=bool(each.ending)), each.history)
-            for pid, (job, each) in found.items()
-        ]
-        return ranks.compare(measured, {pid: _settings(each.history) for pid, (_, each) in found.items()})
+        found = [(each.job, each) for each in self.sources.values() if each.job]
+        settings = {each.pid: _settings(each) for _, each in found}
+        values = {
+            pid: {each.key: each.value for each in listed if each.value is not None} for pid, listed in settings.items()
+        }
+        defaults = {each.key: each.default for listed in settings.values() for each in listed}
+        return ranks.compare([_measured(job, each) for job, each in found], values, defaults)
+
+    def silent_pids(self) -> list[int]:
+        """Lists the processes that are published and have not said who they are."""
+        return [pid for pid, each in self.sources.items() if not each.job and not each.ending]
 
     def close(self) -> None:
         for source in self.sources.values():

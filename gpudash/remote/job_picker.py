@@ -1,19 +1,26 @@
 """A source that lists published processes, and shows the one that the page opens."""
 
+import contextlib
 import os
-from dataclasses import replace
 from typing import Any
 
-from gpudash.commands.source import Source
-from gpudash.commands.table import Command, OpenJob
+from gpudash.commands.source import AddedPart, Source
+from gpudash.commands.table import Command, DismissJob, NoteViewer, OpenJob
+from gpudash.files.stores import Store
 from gpudash.model import clock
-from gpudash.model.errors import GpudashError, UnknownJobError, briefly
-from gpudash.model.updates import Cursor, Update
-from gpudash.remote.job_list import JobList
+from gpudash.model.errors import GpudashError, UnavailableError, UnknownJobError, briefly
+from gpudash.model.job import Job
+from gpudash.model.updates import PARTS_ONLY, Cursor, Update
+from gpudash.remote.job_list import MOST_ENDED, JobList, JobSource
 from gpudash.sampling import lifecycle
-from gpudash.sources.published import PublishedSource, attach
+from gpudash.sources.published import attach
 
 _SCAN_SECONDS = 1.0
+
+
+def _unannounced(pid: int) -> Job:
+    """Gives the row for a job that was already stopped when the list first reached it."""
+    return Job(pid=pid, command="(it has not said)", is_answering=False, oddities=("is not answering",))
 
 
 class JobPicker:
@@ -22,13 +29,13 @@ class JobPicker:
     With a `home` source it lists every process. With only a pid it lists the ranks of that run.
     """
 
-    def __init__(self, *, home: Source | None = None, pid: int | None = None) -> None:
+    def __init__(self, *, home: Source | None = None, pid: int | None = None, store: Store | None = None) -> None:
         self._home = home
-        self._job_list = JobList()
-        self._opened: PublishedSource | None = None
+        self._job_list = JobList(store)
+        self._opened: JobSource | None = None
         self._listing: dict[str, Any] = {}
         self._listed_at = -_SCAN_SECONDS
-        self._last_cursor: Cursor | None = None
+        self._part = AddedPart("jobs")
         self._is_closed = False
         if pid is not None:
             self._opened = self._job_list.sources[pid] = attach(pid)
@@ -41,43 +48,70 @@ class JobPicker:
         return shown
 
     def _list(self) -> dict[str, Any]:
-        opened, note = self._opened, None
+        opened, note, job_list = self._opened, None, self._job_list
         try:
             lists_others = self._home or (opened and opened.job and opened.job.group)
             if lists_others and not self._is_closed:
-                self._job_list.scan()
+                job_list.scan()
+                job_list.save()
         except GpudashError as error:
             note = str(error)
-        latest = self._job_list.sources.get(opened.pid) if opened else None
+        if not self._listing:  # a served page decides from the first list which job to open
+            job_list.wait_for_all()
+        latest = job_list.sources.get(opened.pid) if opened else None
         if latest and latest.job:  # the same process may have stopped gpudash and published again
             opened = self._opened = latest
-        self._job_list.forget_ended(but=[opened.pid] if opened else [])
-        jobs = self._job_list.jobs()
+        job_list.forget_excess(but=opened.pid if opened else None)
+        jobs = job_list.jobs()
         if self._home:
+            jobs += [_unannounced(pid) for pid in job_list.silent_pids() if not job_list.sources[pid].is_answering]
             jobs = [job for job in jobs if job.pid != os.getpid()]
         elif opened and opened.job:
             jobs = [job for job in jobs if job.pid == opened.pid or (job.group and job.group == opened.job.group)]
-        return {"items": jobs, "note": note, "opened": opened and opened.pid, "has_home": self._home is not None}
+        about = {"opened": opened and opened.pid, "has_home": self._home is not None, "most_ended": MOST_ENDED}
+        return {"items": jobs, "note": note, **about}
 
     def update_since(self, cursor: Cursor | None) -> Update:
-        before = self._listing
-        if clock.now() - self._listed_at >= _SCAN_SECONDS:
-            self._listing, self._listed_at = self._list(), clock.now()
         update = self._shown.update_since(cursor)
-        is_known = self._listing == before and cursor == self._last_cursor and update.after > 0
-        self._last_cursor = update.cursor
-        return update if is_known else replace(update, parts={**update.parts, "jobs": self._listing})
+        # Listing saves the jobs that have ended, and a page that is told of an end may be reloaded at once.
+        tells_of_end = getattr(update.parts.get("origin"), "state", None) == "ended"
+        if cursor is not PARTS_ONLY and (tells_of_end or clock.now() - self._listed_at >= _SCAN_SECONDS):
+            self._listing, self._listed_at = self._list(), clock.now()
+        return self._part.added_to(update, cursor, self._listing)
 
     def run(self, command: Command[Any]) -> Any:
-        return self._open(command.pid) if isinstance(command, OpenJob) else self._shown.run(command)
+        match command:
+            case OpenJob(pid=pid):
+                return self._open(pid)
+            case DismissJob(pid=pid):
+                return self._dismiss(pid)
+            case NoteViewer():  # the list shows what each job is spending, so the page is watching them all
+                for source in filter(None, [self._home, *self._job_list.sources.values()]):
+                    with contextlib.suppress(GpudashError):
+                        source.run(command)
+                return None
+        shown = self._shown
+        if command.source_id not in (None, shown.update_since(PARTS_ONLY).source_id):
+            raise UnavailableError("Nothing was done: that was meant for a process that is no longer shown.")
+        return shown.run(command)
 
     def _open(self, pid: int | None) -> None:
-        if pid is None and self._home:
-            self._opened = None
-        elif pid is not None and (found := self._job_list.sources.get(pid)) and found.job:
-            self._opened = found
-        else:
+        found = None if pid is None else self._job_list.sources.get(pid)
+        if (pid is None and not self._home) or (pid is not None and not found):
             raise UnknownJobError(f"Process {briefly(pid)} is not on the list.")
+        if found and not found.job:
+            raise UnavailableError(f"Process {pid} is not answering. It may be stopped, or holding the GIL.")
+        self._opened, self._listed_at = found, -_SCAN_SECONDS
+
+    def _dismiss(self, pid: int) -> None:
+        found = self._job_list.sources.get(pid)
+        if not (found and found.ending):
+            raise UnknownJobError(f"Process {pid} is not among the jobs that have ended.")
+        if found is self._opened:
+            if not self._home:
+                raise UnavailableError("Open another rank before you dismiss this one.")
+            self._opened = None
+        self._job_list.forget(pid)
         self._listed_at = -_SCAN_SECONDS
 
     def _stop_listing(self) -> None:

@@ -6,6 +6,7 @@ One thread serves every viewer and never blocks on any. A viewer that does not r
 import base64
 import contextlib
 import logging
+import os
 import selectors
 import socket
 import threading
@@ -150,7 +151,7 @@ class Publisher:
 
     def _announce_job(self) -> None:
         job = identity.this_job(read_only=self.read_only)
-        line = _line({"kind": "job", "protocol": sockets.PROTOCOL, "commands": HANDLED, **vars(job)})
+        line = _line({"kind": "job", "protocol": sockets.PROTOCOL, "id": _process_id, "commands": HANDLED, **vars(job)})
         if line != self._job_line:
             self._job_line = line
             for viewer in self._viewers:
@@ -277,6 +278,8 @@ class Publisher:
 
 _lock = threading.Lock()
 _publisher: Publisher | None = None
+_process_id = os.urandom(4).hex()
+"""Unlike a pid, it is never reused, so a viewer can file what it keeps of this process under it."""
 
 
 def publish(*, read_only: bool) -> Publisher:
@@ -292,7 +295,7 @@ def publish(*, read_only: bool) -> Publisher:
 
 @forks.in_child
 def _forget_in_child() -> None:
-    global _lock, _publisher
+    global _lock, _publisher, _process_id
     if _publisher:
         _publisher.close_sockets()
-    _lock, _publisher = threading.Lock(), None
+    _lock, _publisher, _process_id = threading.Lock(), None, os.urandom(4).hex()

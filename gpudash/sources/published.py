@@ -4,6 +4,7 @@ import base64
 import contextlib
 import itertools
 import queue
+import re
 import socket
 import threading
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import msgspec
 
 from gpudash.commands import messages
-from gpudash.commands.table import Command, SetSettings, UndoSettings
+from gpudash.commands.table import Command, NoteViewer, SetSettings, UndoSettings
 from gpudash.histories import parts, records
 from gpudash.histories.records import FrameRecord
 from gpudash.histories.store import HistoryStore
@@ -29,7 +30,9 @@ _MAX_LINE_BYTES = 64 << 20
 _TIMEOUT_SECONDS = 5.0
 _SLOW_TIMEOUT_SECONDS = 600.0  # the first snapshot of a history with C++ stacks can take minutes
 _EXTRAPOLATED_SECONDS = 1.0  # how far the clock runs past the last frame, so that charts scroll evenly
+_UNAWAITED = -1
 _LABEL_CHARACTERS = 60
+_PROCESS_ID = re.compile(r"[0-9a-f]{8}")
 
 
 def _job_of(record: dict[str, Any]) -> Job:
@@ -53,7 +56,7 @@ class PublishedSource:
         """Why there will be no more frames."""
         self.is_unreadable = False
         """Whether it sent what we cannot read, so that attaching again would only cost it."""
-        self.history = HistoryStore(self._now)
+        self.history = HistoryStore(self._now, f"pid{pid}")
         self._connection = connection
         self._announced: Job | None = None
         self._commands: tuple[str, ...] = ()
@@ -65,8 +68,20 @@ class PublishedSource:
         self._command_ids = itertools.count()
         self._thread = threads.Thread(f"gpudash-attached-{pid}", self._listen)
         with contextlib.suppress(OSError):
-            connection.send(to_json({"id": -1, "do": "watch", "briefly": briefly}) + b"\n", sockets.SEND_FLAGS)
+            connection.send(to_json({"id": _UNAWAITED, "do": "watch", "briefly": briefly}) + b"\n", sockets.SEND_FLAGS)
         self._thread.start()
+
+    @property
+    def is_answering(self) -> bool:
+        return bool(self.ending) or clock.now() - self._last_frame[1] <= _TIMEOUT_SECONDS
+
+    @property
+    def failure(self) -> str | None:
+        """How it ended, unless that was well or it still runs."""
+        if not self.ending:
+            return None
+        crash = self.history.parts().get("crash_notice")
+        return crash.text if crash else None if self._stopped_by_itself else self.ending
 
     def wait_for_history(self, seconds: float = _TIMEOUT_SECONDS) -> None:
         self._settled.wait(seconds)
@@ -86,7 +101,10 @@ class PublishedSource:
             pass
         except records.MALFORMED as error:
             ending, self.is_unreadable = f"The process cannot be understood: {error}", True
-        self.ending = "The process has ended, or stopped gpudash" if self._stopped_by_itself else ending
+        if self._stopped_by_itself:
+            has_crashed = "crash_notice" in self.history.parts()
+            ending = "The process has ended" if has_crashed else "The process has ended, or stopped gpudash"
+        self.ending = ending
         if self.job:
             self._put_origin(self.job)
         self._settled.set()
@@ -97,6 +115,8 @@ class PublishedSource:
             case "job" if record.get("protocol") != sockets.PROTOCOL:
                 raise ValueError("it runs a version of gpudash with another protocol")
             case "job":
+                if self._announced is None and _PROCESS_ID.fullmatch(given := str(record.get("id"))):
+                    self.history = HistoryStore(self._now, given)
                 self._announced = _job_of(record)
                 self._commands = msgspec.convert(record.get("commands", _FIRST_COMMANDS), tuple[str, ...])
             case "rows":
@@ -105,7 +125,7 @@ class PublishedSource:
                 self._take_frame(records.frame_of(record), self._announced)
             case "piece":
                 self._replies.put(record | {"data": base64.b64decode(records.expect(record.get("data"), str, "data"))})
-            case "reply":
+            case "reply" if record.get("id") != _UNAWAITED:
                 self._replies.put(record)
 
     def _take_frame(self, frame: FrameRecord, job: Job) -> None:
@@ -132,16 +152,19 @@ class PublishedSource:
         if self.ending:
             level: Any = "info" if self._stopped_by_itself else "warning"
             notice = Notice(level=level, text=f"{self.ending}. This is its history up to then.")
-        elif clock.now() - self._last_frame[1] > _TIMEOUT_SECONDS:
+        elif not self.is_answering:
             notice = Notice(
                 level="warning", text="The process is not answering. It may be stopped, or holding the GIL."
             )
         elif remark := parts.damage_remark(self.history.parts()):
             notice = Notice(level="warning", text=remark)
         self.history.put("source_notice", notice)
+        self.history.put("is_silent", not self.is_answering)
         return self.history.update_since(cursor)
 
     def run(self, command: Command[Any]) -> Any:
+        if isinstance(command, NoteViewer):
+            return self._note_viewer()
         timeout = _SLOW_TIMEOUT_SECONDS if command.is_slow else _TIMEOUT_SECONDS / 2
         if not self._command_lock.acquire(timeout=timeout):
             raise UnavailableError("The process is still busy with an earlier request. Try again.")
@@ -159,6 +182,13 @@ class PublishedSource:
             return messages.decode_result(command, answer)
         finally:
             self._command_lock.release()
+
+    def _note_viewer(self) -> None:
+        """Tells a job that has something costly running that it is still watched. No reply is waited for."""
+        if self.is_answering and self.history.parts().get("costs"):
+            line = to_json(messages.encode_command(NoteViewer()) | {"id": _UNAWAITED}) + b"\n"
+            with contextlib.suppress(OSError):
+                self._connection.send(line, sockets.SEND_FLAGS | socket.MSG_DONTWAIT)
 
     def _answer_to(self, command_id: int, timeout: float) -> bytes:
         pieces = []

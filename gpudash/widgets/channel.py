@@ -2,10 +2,12 @@
 
 A page sends `{page, id, do, ...}`: `watch`, a lease that it renews while it is seen; `hide`; `leave`; or a command
 for the source. It is sent updates, each with the last id heard from every page and the slow commands still `working`.
+Updates say `deaf` while the kernel cannot read messages until its cell ends.
 A command's `outcome` comes with the first update after it, and its answer, if it has one, as a second buffer.
 A host can lose the outcome of a slow command, so for a while updates list it as `done`, and `repeat` sends it again.
 """
 
+import contextlib
 import threading
 import time
 from collections import deque
@@ -16,11 +18,15 @@ from typing import Any, NamedTuple
 from gpudash.commands import messages
 from gpudash.commands.client import Client
 from gpudash.commands.messages import Message
+from gpudash.commands.table import NoteViewer
 from gpudash.model import failures, threads
+from gpudash.model.errors import GpudashError
 from gpudash.model.updates import Cursor
 from gpudash.widgets.wire import pack
 
 LEASE_SECONDS = 10.0
+_NOTE_SECONDS = 30.0
+_OPEN_SECONDS = 180.0  # a hidden page speaks once a minute, and browsers slow its timers
 _MAX_PAGES = 32
 _MAX_PAGE_NAME = 32
 _MAX_WORKING = 8
@@ -34,6 +40,7 @@ class _Page:
     """What is known of one browser page."""
 
     last_id: int = 0
+    heard_at: float = 0.0
     lease_end: float | None = None
     """`None` while it is hidden."""
 
@@ -72,6 +79,8 @@ class Channel:
         self._cursors: deque[Cursor] = deque(maxlen=_REPEAT_TICKS)
         self._sent_as_of: float | None = None
         self._deaf_ticks = 0
+        self._is_deaf = False
+        self._next_note = 0.0
         self._first_page_expected_until = clock() + LEASE_SECONDS
 
     def backlog(self) -> bytes:
@@ -85,11 +94,12 @@ class Channel:
             case {"page": str(name), "id": int(message_id)} if len(name) <= _MAX_PAGE_NAME:
                 with self._lock:
                     self._handle(name, message_id, content)
+                    self._note_deafness(deaf=False)
 
     def _handle(self, name: str, message_id: int, message: Message) -> None:
         self._first_page_expected_until = 0.0
         page = self._pages[name] = self._pages.pop(name, _Page())
-        page.last_id = message_id
+        page.last_id, page.heard_at = message_id, self._clock()
         if len(self._pages) > _MAX_PAGES:
             del self._pages[next(iter(self._pages))]
         match message.get("do"):
@@ -142,11 +152,27 @@ class Channel:
         with self._lock:
             now = self._clock()
             self._done = {key: each for key, each in self._done.items() if each.kept_until > now}
+            self._note_viewer(now, deaf=deaf)
+            self._note_deafness(deaf=deaf)
             if deaf and self._may_be_seen(now):
                 self._deaf_ticks += 1
                 self._send_since(self._cursors[-1 if self._deaf_ticks % _REPEAT_EVERY_TICKS else 0], only_news=True)
             elif any((page.lease_end or 0.0) > now for page in self._pages.values()):
                 self._send_since(self._cursors[-1], only_news=True)
+
+    def _note_deafness(self, *, deaf: bool) -> None:
+        """Tells the pages at once, even those of a file, which are otherwise sent nothing."""
+        was_deaf, self._is_deaf = self._is_deaf, deaf
+        if deaf != was_deaf and self._pages:
+            self._send_since(self._cursors[-1])
+
+    def _note_viewer(self, now: float, *, deaf: bool) -> None:
+        """Tells the source now and then that a page is open, even a hidden one. A deaf kernel assumes that it is."""
+        is_open = any(deaf or now - page.heard_at < _OPEN_SECONDS for page in self._pages.values())
+        if is_open and now >= self._next_note:
+            self._next_note = now + _NOTE_SECONDS
+            with contextlib.suppress(GpudashError):  # a recording, or a process that has ended, has no use for it
+                self._client.send(NoteViewer())
 
     def _may_be_seen(self, now: float) -> bool:
         """Guesses whether any page is in view of a deaf kernel, where no lease can be renewed and a hidden page cannot
@@ -169,6 +195,7 @@ class Channel:
         content |= {"working": list(self._working)} if self._working else {}
         content |= {"done": list(self._done)} if self._done else {}
         content |= {"outcome": outcome} if outcome else {}
+        content |= {"deaf": True} if self._is_deaf else {}
         try:
             update = self._client.update_since(cursor)
             packed = pack(update)

@@ -11,10 +11,11 @@ import traitlets
 
 from gpudash.commands.client import Client
 from gpudash.commands.source import Source
+from gpudash.model.updates import PARTS_ONLY
 from gpudash.notebook.sender import sender
 from gpudash.widgets import wire
 from gpudash.widgets.channel import Channel
-from gpudash.widgets.display import Dock, EarlyDisplay
+from gpudash.widgets.display import Dock, EarlyDisplay, StillDisplay
 
 PANELS = ("overview", "memory", "streams", "settings", "system")
 SNAPSHOT_PANEL, TRACE_PANEL = "snapshot", "trace"
@@ -47,6 +48,7 @@ class Dashboard(anywidget.AnyWidget):
         has_own_frame = "google.colab" in sys.modules  # there no output can use the code that another has loaded
         carries_assets = has_own_frame or not (Dashboard._a_page_has_assets and sender.hears_during_cells)
         model_id = uuid.uuid4().hex  # anywidget does not tell the page's code which model it runs for
+        self._still = StillDisplay(lambda: source.update_since(PARTS_ONLY), model_id)
         super().__init__(
             model_id=model_id,
             _options={"panels": list(panels), "assetsId": wire.assets_id(), "modelId": model_id},
@@ -62,6 +64,7 @@ class Dashboard(anywidget.AnyWidget):
         sender.attach(self.model_id, self)
         self._dock = Dock(self) if dock else None
         self._early_display = EarlyDisplay(self, is_docked=dock)
+        self._still.display()
 
     def receive(self, content: Any) -> None:
         """Handles a message from a page. Only gpudash calls this."""
@@ -78,6 +81,10 @@ class Dashboard(anywidget.AnyWidget):
         if self._early_display and self._ticks <= _CONTAINER_CHECK_TICKS:
             self._early_display.yield_to_container()
         self._channel.tick(deaf=deaf)
+
+    def end_cell(self) -> None:
+        """Brings the summary that a saved notebook keeps up to date. Only gpudash calls this."""
+        self._still.refresh()
 
     def close(self) -> None:
         """Removes the dashboard from the page. The sampler ends too, unless something else needs it."""
@@ -99,5 +106,5 @@ class Dashboard(anywidget.AnyWidget):
         return "<gpudash dashboard, closed>" if self._source is None else "<gpudash dashboard: run the cell to see it>"
 
     def _ipython_display_(self) -> None:
-        if self._source is not None and self._early_display:
-            self._early_display.display_again()
+        if self._source is not None and self._early_display and self._early_display.display_again():
+            self._still.display()

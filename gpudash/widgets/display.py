@@ -1,15 +1,18 @@
 """Displays a widget the moment that it is made, yet only once in that cell, whatever the cell then does with it."""
 
 import importlib.util
+import os
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 from IPython.core.getipython import get_ipython
-from IPython.display import display
+from IPython.display import display, update_display
 from ipywidgets.widgets import widget as ipywidgets_internals
 
 from gpudash.model.errors import UnavailableError
+from gpudash.model.updates import Update
 from gpudash.notebook.cells import cells
+from gpudash.widgets import still
 
 _DOCKED = {"text/plain": "The dashboard is in JupyterLab's side panel.\nIn any other host, leave out dock=True."}
 
@@ -79,10 +82,11 @@ class EarlyDisplay:
     def _notice_clearing(self) -> None:
         self._handle = None
 
-    def display_again(self) -> None:
-        """Displays the widget, unless this cell already shows it, as for the cell's value or `display(show())`."""
-        if self._handle is None:
+    def display_again(self) -> bool:
+        """Displays the widget, unless this cell already shows it, as for the cell's value. Gives whether it did."""
+        if is_new := self._handle is None:
             _display_view(self._widget)
+        return is_new
 
     def yield_to_container(self) -> None:
         """Withdraws the early display if the widget has been put in a `VBox` or the like."""
@@ -96,6 +100,26 @@ class EarlyDisplay:
         self._handle = None
         cells.unsubscribe(self)
         _clearings.forget(self._notice_clearing)
+
+
+class StillDisplay:
+    """The summary under each display of a dashboard. It is brought up to date at the end of a cell that changes it."""
+
+    def __init__(self, read: Callable[[], Update], model_id: str) -> None:
+        self._read, self._model_id = read, model_id
+        self._rows: list[list[str]] | None = None
+
+    def display(self) -> None:
+        # A served page is never saved.
+        if hasattr(get_ipython(), "kernel") and not os.environ.get("SERVER_SOFTWARE", "").startswith("voila"):
+            update = self._read()
+            self._rows = still.rows_of(update)
+            display(still.bundle(update, self._model_id), raw=True, display_id=self._model_id)
+
+    def refresh(self) -> None:
+        if self._rows is not None and (rows := still.rows_of(update := self._read())) != self._rows:
+            self._rows = rows
+            update_display(still.bundle(update, self._model_id), raw=True, display_id=self._model_id)
 
 
 class Dock:

@@ -37,8 +37,8 @@ def _page(kind: str, name: str, packed_data: bytes) -> bytes:
     return _PAGE.format(kind=kind, title=html.escape(name), loader=wire.LOADER, **encoded).encode(errors="replace")
 
 
-def snapshot_page(contents: Contents, earlier: Contents | None = None) -> bytes:
-    return _page("snapshot", contents.name, page_data.pack(contents, earlier))
+def snapshot_page(contents: Contents, other: Contents | None = None, *, other_is_later: bool = False) -> bytes:
+    return _page("snapshot", contents.name, page_data.pack(contents, other, other_is_later=other_is_later))
 
 
 def trace_page(trace: "TracePageData") -> bytes:

@@ -12,7 +12,7 @@ from gpudash.figures.palette import COLORS, SITE_COLORS, TRACE_KINDS
 from gpudash.model.errors import UnavailableError
 from gpudash.model.packed_rows import PackedCells
 from gpudash.model.result import to_json
-from gpudash.model.updates import DETAIL_SECONDS, SLOW_TICK_SECONDS, TIERS, Update
+from gpudash.model.updates import DETAIL_SECONDS, SLOW_TICK_SECONDS, TIERS, UNVIEWED_SECONDS, Update
 
 _BUNDLE = Path(__file__).with_name("bundle")
 """What `make bundle` builds from `static/`. It is committed, so that installing needs no Node.js."""
@@ -69,6 +69,7 @@ def assets() -> bytes:
             "traceKinds": list(TRACE_KINDS.items()),
             "keptSeconds": {0: DETAIL_SECONDS} | dict(TIERS),
             "slowTickSeconds": SLOW_TICK_SECONDS,
+            "unviewedSeconds": UNVIEWED_SECONDS,
         }
     )
 

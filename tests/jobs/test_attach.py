@@ -103,6 +103,7 @@ def test_a_viewer_that_never_reads_holds_up_nobody_and_takes_bounded_memory(job)
 def test_read_only_is_enforced_at_either_end(tmp_path, job):
     with contextlib.closing(ReadOnly(JobPicker(pid=job.pid), "This dashboard was opened")) as source:
         assert parts(source)["origin"].commands == (
+            "viewing",
             "attend_streams",
             "block_map",
             "snapshot",
@@ -143,7 +144,7 @@ def test_after_kill_9_the_history_stays_although_a_worker_lives_on(job, sockets_
         gpudash.show(source=job.pid)
 
 
-def test_a_restarted_rank_replaces_the_dead_one_in_the_list(tmp_path):
+def test_a_rank_that_was_started_again_is_compared_in_place_of_the_dead_one(tmp_path):
     def start(rank):
         return Running(tmp_path, "-c", "import time; time.sleep(99)", RANK=rank, MASTER_PORT=1)
 
@@ -157,7 +158,8 @@ def test_a_restarted_rank_replaces_the_dead_one_in_the_list(tmp_path):
             second.process.kill()
             eventually(lambda: listed() == [(first.pid, False), (second.pid, True)])
             with start(1) as third:
-                eventually(lambda: listed() == [(first.pid, False), (third.pid, False)])
+                eventually(lambda: listed() == [(first.pid, False), (third.pid, False), (second.pid, True)])
+                assert not any(job.oddities for job in parts(source)["jobs"]["items"])
 
 
 def test_a_stopped_job_is_reported_and_a_clean_end_is_not_called_a_crash(job):
@@ -165,6 +167,7 @@ def test_a_stopped_job_is_reported_and_a_clean_end_is_not_called_a_crash(job):
         job.process.suspend()
         assert "not answering" in eventually(lambda: parts(source)["source_notice"]).text
         assert f"not answering: pid {job.pid}" in gpudash.jobs().note
+        assert parts(source)["is_silent"]
         job.process.resume()
         job.order("raise SystemExit")
         eventually(lambda: source.ending)

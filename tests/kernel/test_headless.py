@@ -28,6 +28,7 @@ def test_the_notebooks_run_and_show_one_dashboard(name, gpus):
     notebook = execute(nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4), CUDASIM_DEVICES=gpus)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert sum("application/vnd.jupyter.widget-view+json" in output.get("data", {}) for output in outputs) == 1
+    assert sum("Run this cell again" in output.get("data", {}).get("text/plain", "") for output in outputs) == 1
 
 
 def test_twenty_dashboards_save_one_copy_of_plotly_and_closed_ones_are_collected():
@@ -156,10 +157,21 @@ def test_the_early_display_is_the_only_one_unless_it_was_cleared():
         "display(gpudash.show())",
         "shown = gpudash.show()\nfor _ in range(3):\n    clear_output()\n    display(shown)",
     )
-    assert [["widget-view" in str(output) for output in cell.outputs] for cell in notebook.cells] == [[True]] * 3
+    kinds = [["widget-view" in str(output) for output in cell.outputs] for cell in notebook.cells]
+    assert kinds == [[True, False]] * 3  # the other is the summary
 
 
 def test_a_wrong_magic_argument_is_one_line():
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("%load_ext gpudash\n%gpudash memroy")])
     NotebookClient(notebook, kernel_name="python3", allow_errors=True).execute(env=on_simulator())
     assert printed(notebook.cells[0]).startswith("UsageError: There is no panel 'memroy'")
+
+
+def test_a_saved_notebook_has_the_figures_of_its_last_cell():
+    notebook = run_cells(
+        "import gpudash, time, torch\ngpudash.show()",
+        "kept = torch.empty(300 << 20, dtype=torch.uint8, device='cuda:1')\n"
+        "while not gpudash.history(1).curves.get('peak_allocated_bytes'): time.sleep(0.1)\ntime.sleep(2)",
+    )
+    still = notebook.cells[0].outputs[1].data
+    assert all("cuda:1" in still[kind] and "300.0 MiB" in still[kind] for kind in ("text/plain", "text/html"))

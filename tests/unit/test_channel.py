@@ -19,9 +19,13 @@ class Wire:
 
     def __init__(self, history, clock):
         self.history, self.clock, self.sent, self.commands = history, clock, [], []
+        self.notes = []
         self.update_since = history.update_since
         self.channel = Channel(self, lambda content, buffers: self.sent.append((content, buffers)), clock)
         self.channel.backlog()
+
+    def send(self, command):
+        self.notes.append(command)
 
     def answer(self, command):
         if command.get("do") != "good":
@@ -75,6 +79,26 @@ def test_a_deaf_kernel_keeps_sending_and_repeats_itself(wire):
     assert wire.tick(deaf=True)
     wire.say("leave")
     assert not wire.tick(deaf=True)
+
+
+def test_a_page_is_told_when_the_kernel_goes_deaf_and_when_it_hears_again(wire):
+    wire.say("hide")
+    wire.tick(deaf=True)
+    assert {content.get("deaf") for content, _ in wire.sent} == {True}
+    wire.say("hide")
+    assert [content.get("deaf") for content, _ in wire.sent] == [None]
+
+
+def test_the_source_hears_of_a_viewer_only_while_a_page_speaks(wire):
+    def notes_in_ten_minutes(*, is_speaking):
+        wire.notes.clear()
+        for _ in range(10):
+            if is_speaking:
+                wire.say("hide")
+            wire.tick(60)
+        return len(wire.notes)
+
+    assert [notes_in_ten_minutes(is_speaking=each) for each in (False, True, False, False)] == [0, 10, 1, 0]
 
 
 def test_a_command_is_answered_with_its_refusal(wire):

@@ -1,13 +1,16 @@
+import pytest
+
 from gpudash.analysis.ranks import compare
 from gpudash.model.job import Job
 
 GIB = 1 << 30
 
 
-def oddities(*ranks, group="run"):
+def oddities(*ranks, group="run", benchmark=None):
     usual = {"command": "train.py", "group": group, "reserved_bytes": 10 * GIB, "utilization_percent": 95}
     jobs = [Job(pid=100 - rank, rank=rank, **usual | fields) for rank, fields in enumerate(ranks)]
-    return [job.oddities for job in compare(jobs, {job.pid: {} for job in jobs})]
+    settings = {job.pid: {"cudnn.benchmark": job.rank == benchmark} for job in jobs}
+    return [job.oddities for job in compare(jobs, settings, {"cudnn.benchmark": False})]
 
 
 def test_small_differences_and_unknown_figures_flag_nobody():
@@ -20,11 +23,6 @@ def test_the_rank_farthest_from_the_rest_is_flagged():
     assert (found[0], found[2], found[3]) == ((), (), ("is 30% busy where the others are 95% busy",))
 
 
-def test_of_two_ranks_the_fuller_and_the_idler_are_flagged():
-    first, second = oddities({"reserved_bytes": 20 * GIB}, {"utilization_percent": 20})
-    assert (first[0].startswith("reserves"), second[0].startswith("is 20%")) == (True, True)
-
-
 def test_trouble_is_odd_only_if_not_shared():
     assert oddities({"ended": True}, {"oom_count": 1}) == [("has ended while others run",), ("ran out of memory",)]
     assert not any(oddities(*[{"oom_count": 1, "throttle_reasons": ("power cap",)}] * 2))
@@ -32,3 +30,18 @@ def test_trouble_is_odd_only_if_not_shared():
 
 def test_unrelated_jobs_are_not_compared():
     assert not any(oddities({}, {"reserved_bytes": GIB, "oom_count": 1}, group=None))
+
+
+def test_two_ranks_get_one_statement():
+    found = oddities({"utilization_percent": 20}, {"reserved_bytes": 20 * GIB})
+    assert found == [(), ("reserves 20.00 GiB and is 95% busy, where rank 0 reserves 10.00 GiB and is 20% busy",)]
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_of_two_ranks_the_one_that_left_the_default_is_flagged(rank):
+    found = oddities({}, {}, benchmark=rank)
+    assert (found[rank], found[1 - rank]) == (("has cudnn.benchmark = True",), ())
+
+
+def test_a_rank_that_is_not_answering_is_flagged_and_not_those_that_wait_for_it():
+    assert oddities({"utilization_percent": 0}, {"is_answering": False}, {}) == [(), ("is not answering",), ()]
