@@ -2,6 +2,7 @@
 
 import random
 
+from gpudash.model.gpu import Device, device_label
 from gpudash.model.timeline import curve_of
 from gpudash.model.units import format_field
 from gpudash.model.updates import Mark
@@ -51,3 +52,37 @@ def test_the_page_and_python_write_values_alike(node):
     pairs += [("busy_share", 0.304), ("power_watts", 61.2), ("handle", 255), ("sm_clock_mhz", 1410)]
     shown = node("answer(given.map(([name, value]) => formatField({ [name]: value }, name)));", pairs)
     assert shown == [format_field(name, value) for name, value in pairs]
+
+
+def test_the_page_and_python_name_a_gpu_alike(node):
+    indices = [(0, 0), (0, 1), (None, 1), (1, None)]
+    devices = [Device(index=index, nvml_index=other, name="GPU", uuid="GPU-a", key="a") for index, other in indices]
+    shown = node('import { deviceLabel } from "./core/format.js"; answer(given.map(deviceLabel));', devices)
+    assert shown == [*map(device_label, devices)] == ["cuda:0", "cuda:0 (GPU 1)", "GPU 1", "cuda:1"]
+
+
+def test_the_state_of_the_connection_follows_from_the_evidence(node):
+    live = {"origin": {"state": "live", "process": "pid 1"}}
+    job, file = live | {"jobs": {"opened": 2}}, {"origin": {"state": "replay"}}
+    cases = [  # with the state, and whether the process takes commands
+        ({"parts": {}}, "connecting", False),
+        ({"parts": live}, "live", True),
+        ({"parts": live, "isDeaf": True}, "kernel busy", True),
+        ({"parts": live, "updates": "awaited"}, "connecting", True),
+        ({"parts": live, "updates": "overdue", "isDeaf": True}, "no signal", False),
+        ({"parts": job | {"is_silent": True}}, "no signal", False),
+        ({"parts": live, "kernel": "unreachable"}, "lost", False),
+        ({"parts": live, "kernel": "gone", "updates": "awaited"}, "ended", False),
+        ({"parts": live, "kernel": "gone", "isServed": True}, "lost", False),
+        ({"parts": job, "kernel": "gone"}, "lost", False),
+        ({"parts": {"origin": {"state": "ended"}}}, "ended", False),
+        ({"parts": file, "isDeaf": True}, "replay", False),
+        ({"parts": file, "kernel": "gone"}, "lost", False),
+    ]
+    code = """
+    import { connectionOf } from "./core/connection.js";
+    const usual = { kernel: "connected", updates: "fresh", isDeaf: false, isServed: false };
+    const found = given.map((each) => connectionOf({ ...usual, ...each, parts: new Map(Object.entries(each.parts)) }));
+    answer(found.map(({ state, isAnswering }) => [state, isAnswering]));
+    """
+    assert node(code, [evidence for evidence, *_ in cases]) == [expected for _, *expected in cases]

@@ -10,11 +10,13 @@ from gpudash.analysis.snapshot.contents import Contents
 from gpudash.analysis.snapshot.parse import parse
 from tests.snapshots import entry, real_files, segment, timed, training
 
-SCRIPT = """
+OPEN_SNAPSHOT = """
 import { SnapshotData } from "./memory/snapshot/snapshot_data.js";
+const snapshot = await SnapshotData.from(Buffer.from(given.packed, "base64"));
+"""
+SCRIPT = """
 import { ExplorerSelection } from "./memory/snapshot/selection.js";
 import { figuresOf, groupsAt } from "./memory/snapshot/layout.js";
-const snapshot = await SnapshotData.from(Buffer.from(given.packed, "base64"));
 const history = snapshot.devices.get(0);
 const selection = new ExplorerSelection(snapshot, history, {}, () => {});
 selection.searchFor(given.search);
@@ -31,13 +33,17 @@ answer({
 """
 
 
+def as_text(packed):
+    return base64.b64encode(packed).decode()
+
+
 def check(node, raw, search=""):
     contents = Contents(parse(raw), "")
     found = contents.devices[0]
     last = found.history.last_moment
     moments = sorted({found.history.peak_moment, *range(0, last, 1 + last // 12), last})
     page = node(
-        SCRIPT, {"packed": base64.b64encode(page_data.pack(contents)).decode(), "moments": moments, "search": search}
+        OPEN_SNAPSHOT + SCRIPT, {"packed": as_text(page_data.pack(contents)), "moments": moments, "search": search}
     )
     for moment, drawn in zip(moments, page["moments"], strict=True):
         pools = [pool.to_dict() for pool in found.pools(moment)]

@@ -42,3 +42,22 @@ Object.defineProperty(window, "jupyterapp", {
     app.widgetManagerPromise?.promise.then(delayEndOfRestore);
   },
 });
+
+// A load can fail in Voila's own code or in the kernel, and the page would then stay blank.
+const PATIENCE_MS = 20_000;
+addEventListener("load", () => {
+  const reload = Object.assign(document.createElement("button"), { textContent: "Reload" });
+  reload.addEventListener("click", () => location.reload());
+  const offer = Object.assign(document.createElement("p"), { className: "gpudash-offer" });
+  offer.append(
+    "The dashboard has not appeared. If reloading does not help, the server's terminal has the cause. ",
+    reload,
+  );
+  const since = performance.now();
+  const timer = setInterval(() => {
+    if (document.querySelector(".gpudash, .gpudash-refusal")) {
+      clearInterval(timer);
+      offer.remove();
+    } else if (!offer.isConnected && performance.now() - since > PATIENCE_MS) document.body.prepend(offer);
+  }, 500);
+});

@@ -6,11 +6,14 @@ import { make } from "./core/dom.js";
 import { header } from "./frame/header.js";
 import { jobs } from "./frame/jobs.js";
 import { Link } from "./core/link.js";
+import { notices } from "./frame/notices.js";
 import { oomBanner } from "./frame/oom_banner.js";
 import { unpackColumns } from "./core/packing.js";
 import { explorer } from "./memory/snapshot/explorer.js";
 import { SnapshotData } from "./memory/snapshot/snapshot_data.js";
 import { snapshots } from "./memory/snapshot/snapshots.js";
+import { scoped } from "./core/scoped.js";
+import { SourceLink } from "./core/source_link.js";
 import { Store } from "./core/store.js";
 import { PageRoot } from "./core/page_root.js";
 import { needsDevice, tabs } from "./frame/tabs.js";
@@ -19,6 +22,9 @@ import { traces } from "./streams/trace/traces.js";
 import { View } from "./core/view.js";
 
 /** @import {Assets, Context, Inbox, Model, Panel} from "./core/types" */
+
+/** The whole page, for a snapshot or a trace that was opened by itself. @type {Record<string, (context: Context) => Panel>} */
+const ALONE = { snapshot: snapshots, trace: traces };
 
 /**
  * Tells whether anyone can see an element. Returns a function that stops watching.
@@ -42,27 +48,53 @@ function watchVisibility(element, report) {
 }
 
 /**
- * @param {HTMLElement} host
- * @param {Omit<Context, "view">} shared
+ * All that is about one source. It is made anew when another is opened.
+ * @param {Context} context
+ * @returns {Panel}
  */
-function mount(host, shared) {
-  const { assets, options, store, link } = shared;
-  const page = new PageRoot();
-  page.isSeen = false;
-  const context = { ...shared, view: new View(store, page.redraw) };
+function sourcePanels(context) {
+  const { assets, options, view } = context;
+  view.reset();
   const showsGpus = options.panels.some(needsDevice);
-  const alone = { snapshot: snapshots, trace: traces }[options.panels[0]];
-  const builders = alone ? [alone] : [header, oomBanner, jobs, demo, ...(showsGpus ? [cards] : []), tabs];
+  const alone = ALONE[options.panels[0]];
+  const builders = alone ? [alone] : [oomBanner, demo, ...(showsGpus ? [cards] : []), tabs];
   /** @type {Panel[]} */
   const sections = builders.map((build) => build(context));
-  const elements = sections.map(({ element }) => element);
   const withCharts = showsGpus ? sections.at(-1) : null;
+  return {
+    element: make("div", { class: "gd-sections" }, ...sections.map(({ element }) => element)),
+    draw() {
+      if (withCharts) withCharts.element.hidden = !assets.Plotly;
+      for (const section of sections) if (assets.Plotly || section !== withCharts) section.draw(view.device);
+    },
+    close: () => sections.forEach((section) => section.close?.()),
+  };
+}
+
+/**
+ * @param {HTMLElement} host
+ * @param {Link} link
+ * @param {Omit<Context, "view" | "link">} shared
+ */
+function mount(host, link, shared) {
+  const { assets, options, store } = shared;
+  const page = new PageRoot();
+  page.isSeen = false;
+  const view = new View(store, page.redraw);
+  const contextOf = (/** @type {string | null} */ id) => ({ ...shared, view, link: new SourceLink(link, store, id) });
+  const frame = (ALONE[options.panels[0]] ? [notices] : [header, jobs]).map((build) => build(contextOf(null)));
+  const source = scoped(
+    () => store.sourceId,
+    () => sourcePanels(contextOf(store.sourceId)),
+  );
+  const elements = [...frame, source].map(({ element }) => element);
   page.open(host, assets, elements, () => {
-    if (withCharts) withCharts.element.hidden = !assets.Plotly;
-    for (const section of sections) if (assets.Plotly || section !== withCharts) section.draw(context.view.device);
+    source.draw(undefined); // first, since a new source resets the view
+    for (const each of frame) each.draw();
   });
   assets.plotlyLoaded.then(page.redraw, (error) => host.append(`The charts could not start: ${error}`));
-  link.listeners.add(page.redrawIfSeen);
+  const redraw = (/** @type {boolean} */ isUrgent) => (isUrgent ? page.redraw() : page.redrawIfSeen());
+  link.listeners.add(redraw);
   const unwatch = watchVisibility(page.root, (seen) => {
     page.isSeen = seen;
     link.setSeen(page, seen);
@@ -71,10 +103,10 @@ function mount(host, shared) {
 
   return () => {
     unwatch();
-    link.listeners.delete(page.redrawIfSeen);
+    link.listeners.delete(redraw);
     if (!link.listeners.size) link.leave();
     page.close();
-    for (const section of sections) section.close?.();
+    source.close?.();
   };
 }
 
@@ -87,7 +119,7 @@ export function connect(model, inbox, assets) {
   const store = new Store(assets.keptSeconds);
   const link = new Link(model, inbox, store, assets);
   return {
-    mount: (/** @type {HTMLElement} */ host) => mount(host, { assets, options: model.get("_options"), store, link }),
+    mount: (/** @type {HTMLElement} */ host) => mount(host, link, { assets, options: model.get("_options"), store }),
     close: () => link.close(),
   };
 }

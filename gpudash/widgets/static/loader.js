@@ -75,6 +75,16 @@ async function hearAfterSlowStart(model) {
   }
 }
 
+/**
+ * Gives a style that hides the summary which `widgets/still.py` puts under a dashboard.
+ * @param {string} modelId
+ */
+function stillHider(modelId) {
+  const still = `.gpudash-still-${modelId}`;
+  const textContent = `${still}{display:none} :is(.jp-OutputArea-child,.output_area):has(${still}){display:none}`;
+  return Object.assign(document.createElement("style"), { textContent });
+}
+
 export default () => {
   /** @type {Promise<{mount: (element: HTMLElement) => () => void, close: () => void}>} */
   let session;
@@ -99,12 +109,18 @@ export default () => {
     },
     /** @param {{model: import("./core/types").Model, el: HTMLElement}} context */
     render({ model, el }) {
-      el.textContent = "gpudash is waiting for the kernel. If the kernel has been restarted, run this cell again.";
+      const advice = document.body.dataset.voila ? "" : " If the kernel has been restarted, run this cell again.";
+      el.textContent = `gpudash is waiting for the kernel.${advice}`;
+      const hider = document.head.appendChild(stillHider(model.get("_options").modelId));
+      const giveUp = setTimeout(() => (hider.disabled = true), 10000);
       const ask = () => load.provided || model.send({ do: "assets" });
-      const timers = [setTimeout(ask, 200 + 800 * Math.random()), setInterval(ask, 15000)];
+      const timers = [setTimeout(ask, 200 + 800 * Math.random()), setInterval(ask, 15000), giveUp];
       const mounted = session.then((opened) => opened.mount(el));
-      mounted.catch((error) => (el.textContent = `gpudash could not start: ${error}`));
-      return () => (timers.forEach(clearTimeout), mounted.then((unmount) => unmount()));
+      mounted.then(
+        () => (clearTimeout(giveUp), (hider.disabled = false)),
+        (error) => (el.textContent = `gpudash could not start: ${error}`),
+      );
+      return () => (timers.forEach(clearTimeout), hider.remove(), mounted.then((unmount) => unmount()));
     },
   };
 };

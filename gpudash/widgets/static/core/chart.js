@@ -2,6 +2,7 @@
 
 import { make } from "./dom.js";
 import { formatField } from "./format.js";
+import { isServed } from "./host.js";
 import { spanLines, spansOf } from "./spans.js";
 import { plotlyTemplate } from "./theme.js";
 import { columnEdges, grounded, thinLane, thinLine } from "./thin.js";
@@ -10,6 +11,8 @@ import { columnEdges, grounded, thinLane, thinLine } from "./thin.js";
 
 const PIXELS_PER_COLUMN = 2;
 const PIXELS_PER_LANE_COLUMN = 3;
+// A served page has the window to itself, so on a laptop a chart shrinks to fit under the header, the cards and the tabs.
+const [ABOVE_A_CHART, LEAST_HEIGHT] = [330, 300];
 const SCROLLING = ".scatterlayer, .heatmaplayer, .xaxislayer-above, .gridlayer > .x";
 export const CONFIG = { displayModeBar: false, doubleClick: false, showTips: false, showAxisRangeEntryBoxes: false };
 
@@ -80,6 +83,7 @@ export class Chart {
       marks,
       device.key,
       width,
+      innerHeight,
       theme,
       scale,
       view.zoom,
@@ -120,6 +124,7 @@ export class Chart {
     }));
     const data = filled.filter(({ meta, x }) => x.length || !(meta.marks || meta.spans)); // an empty one costs too
     const layout = { ...structuredClone(this.#spec.layout), width, template: plotlyTemplate(this.element) };
+    if (isServed()) layout.height = Math.min(layout.height, Math.max(LEAST_HEIGHT, innerHeight - ABOVE_A_CHART));
     layout.xaxis.range = range.map((seconds) => 1000 * seconds);
     if (!data.some(({ meta }) => meta.marks)) delete layout.yaxis9;
     if (layout.yaxis8 && !data.some(({ meta }) => meta.spans)) {

@@ -66,6 +66,15 @@ export function choice(label, names, onChange) {
   return control;
 }
 
+/** A paragraph for a refusal, hidden while there is none. */
+export const errorLine = () => make("p", { class: "gd-error", role: "alert", hidden: "" });
+
+/**
+ * Scrolls no further than it takes to bring an answer into view.
+ * @param {Element} element
+ */
+export const reveal = (element) => element.scrollIntoView({ block: "nearest" });
+
 /** Gives a function that does its work only if its inputs differ from those of the last time. */
 export function whenChanged() {
   /** @type {unknown[] | null} */

@@ -1,6 +1,6 @@
 // Values as people read them. The unit comes from the end of the field's name, as in `model/units.py`.
 
-/** @import {Result} from "./types" */
+/** @import {Context, Result} from "./types" */
 
 const MIB = 2 ** 20;
 const GIB = 2 ** 30;
@@ -56,8 +56,30 @@ export function formatField(result, field) {
 export const sentence = (clause) =>
   clause.replace(/^(?!torch\b)./, (first) => first.toUpperCase()).replace(/\.?$/, ".");
 
-/** @param {Result} device */
-export function deviceLabel(device) {
-  if (device.index !== null) return `cuda:${device.index}${device.index_provisional ? "?" : ""}`;
-  return `GPU ${device.nvml_index}${device.mig_parent_uuid ? " slice" : ""}`;
+/**
+ * As `model.gpu.device_label` names it.
+ * @param {Result} device
+ */
+export function deviceLabel({ index, index_provisional, nvml_index, mig_parent_uuid }) {
+  const physical = `GPU ${nvml_index}${mig_parent_uuid ? " slice" : ""}`;
+  if (index === null) return physical;
+  const label = `cuda:${index}${index_provisional ? "?" : ""}`;
+  return (nvml_index ?? index) === index ? label : `${label} (${physical})`;
 }
+
+/** @param {number} seconds Unix time */
+export const timeOfDay = (seconds = Date.now() / 1000) =>
+  new Date(1000 * seconds).toLocaleTimeString([], { hourCycle: "h23" });
+
+/**
+ * For a result or a refusal that stays on the page while things change.
+ * @param {string | null | undefined} text
+ */
+export const dated = (text) => (text ? `${text} (${timeOfDay()})` : null);
+
+/**
+ * The heading of the latest figures: "Now" only if they are.
+ * @param {Context} context
+ */
+export const momentLabel = ({ link, view }) =>
+  link.connection.isPresent && !view.isPaused ? "Now" : `At ${timeOfDay(view.now)}`;

@@ -1,5 +1,8 @@
 // The conversation with the kernel. `widgets/channel.py` is the other end.
 
+import { connectionOf } from "./connection.js";
+import { isServed, watchKernel } from "./host.js";
+
 /** @import {Assets, Inbox, Model, Outcome, Update} from "./types" */
 /** @import {Store} from "./store.js" */
 
@@ -8,10 +11,13 @@ const ASK_MS = 900;
 const LATE_MS = 700;
 const SILENCE_MS = 5000;
 const STEP_SECONDS = 0.45;
+const STILL_OPEN_MS = 60_000;
+const UNSENT = "Nothing was done, because the kernel cannot be reached.";
+const UNANSWERED = "The kernel was lost before it answered.";
 
 /** The page's connection to the kernel. It applies updates to the store, and sends commands. */
 export class Link {
-  /** Called after every change. @type {Set<() => void>} */
+  /** Called after every change, with whether even a view that is out of sight must show it. @type {Set<(isUrgent: boolean) => void>} */
   listeners = new Set();
   /** Why updates cannot be shown. @type {string | null} */
   failure = null;
@@ -25,6 +31,11 @@ export class Link {
   #latestTime = 0;
   #nextStep = 0;
   #lastUpdateAt = performance.now();
+  #lastSentAt = 0;
+  #seenAt = 0;
+  #isDeaf = false;
+  #lastKernelState = "connected";
+  #kernel;
   /** @type {Map<number, (outcome: Outcome | null) => void>} */
   #requests = new Map();
   /** @type {Set<object>} */
@@ -45,6 +56,7 @@ export class Link {
    */
   constructor(model, inbox, store, assets) {
     this.#model = model;
+    this.#kernel = watchKernel(model);
     this.#store = store;
     this.#assets = assets;
     // Unpacking is asynchronous, and updates must apply in order.
@@ -56,18 +68,20 @@ export class Link {
   }
 
   /** Whether the source has nothing more to say: a file, or a sampler that was stopped. */
-  get isFinished() {
+  get #isFinished() {
     return !this.#store.hasGap && !this.#store.parts.get("origin")?.process && !this.#store.parts.has("jobs");
   }
 
-  /** @param {string} command */
-  accepts(command) {
-    return Boolean(this.#store.parts.get("origin")?.commands.includes(command));
+  get connection() {
+    const [parts, isDeaf] = [this.#store.parts, this.#isDeaf];
+    return connectionOf({ parts, kernel: this.#kernel(), updates: this.#updates, isDeaf, isServed: isServed() });
   }
 
-  /** Whether updates are due and have stopped coming. */
-  get isSilent() {
-    return !this.isFinished && performance.now() - this.#lastUpdateAt > SILENCE_MS;
+  /** A page that is out of sight is sent nothing, so for a while after it returns, updates are only awaited. */
+  get #updates() {
+    const now = performance.now();
+    if (this.#isFinished || now - this.#lastUpdateAt <= SILENCE_MS) return "fresh";
+    return this.#seenViews.size && now - this.#seenAt > SILENCE_MS ? "overdue" : "awaited";
   }
 
   /**
@@ -80,40 +94,18 @@ export class Link {
     else this.#seenViews.delete(view);
     if (wasSeen && !this.#seenViews.size) this.#send({ do: "hide" });
     if (!wasSeen && isSeen) {
-      this.#lastUpdateAt = performance.now();
+      this.#seenAt = performance.now();
       this.#queue.then(() => this.#watch());
     }
   }
 
   /**
-   * Resolves once the kernel has handled the command, with its reason if it refused.
-   * @param {object} command
-   * @returns {Promise<string | null>}
-   */
-  async request(command) {
-    return (await this.#ask(command))?.refusal ?? null;
-  }
-
-  /**
-   * For a slow command, which always has an outcome.
-   * @param {object} command
-   * @returns {Promise<Outcome>}
-   */
-  async fetch(command) {
-    return (await this.#ask(command)) ?? { refusal: "The answer was lost on its way from the kernel. Try again." };
-  }
-
-  /** @param {object} command */
-  async fetchJson(command) {
-    const { refusal, answer } = await this.fetch(command);
-    return { refusal, value: answer && JSON.parse(new TextDecoder().decode(answer)) };
-  }
-
-  /**
+   * Resolves once the kernel has handled the command, or can no longer do so.
    * @param {object} command
    * @returns {Promise<Outcome | null>}
    */
-  #ask(command) {
+  ask(command) {
+    if (this.#kernel() !== "connected") return Promise.resolve({ refusal: UNSENT });
     return new Promise((resolve) => this.#requests.set(this.#send(command), resolve));
   }
 
@@ -125,8 +117,9 @@ export class Link {
   /** @param {object} message */
   #send(message) {
     const id = ++this.#lastId;
+    this.#lastSentAt = performance.now();
     try {
-      this.#model.send({ ...message, page: this.#page, id });
+      if (this.#kernel() === "connected") this.#model.send({ ...message, page: this.#page, id });
     } catch {
       // The kernel is gone, which shows as silence.
     }
@@ -141,20 +134,41 @@ export class Link {
   }
 
   #beat() {
-    if (this.isFinished && !this.#requests.size) return;
-    const now = performance.now();
+    this.#noticeKernel();
+    if (this.#isFinished && !this.#requests.size) return;
+    const [now, isLate] = [performance.now(), this.#updates !== "fresh"];
+    if (now - this.#lastSentAt > STILL_OPEN_MS && !this.#seenViews.size && this.#hasCosts) this.#send({ do: "hide" });
     this.#mustAsk ||= now - this.#lastUpdateAt > 1000 * this.#assets.slowTickSeconds + LATE_MS;
     const isDue = now - this.#lastWatchAt > HEARTBEAT_MS - ASK_MS / 2;
     // A kernel that sends but does not hear is inside a cell, and more heartbeats would only pile up.
-    if (this.#unheardWatch ? isDue && this.isSilent : isDue || this.#mustAsk) this.#watch();
-    if (this.isSilent) this.#notify();
+    if (this.#unheardWatch ? isDue && isLate : isDue || this.#mustAsk) this.#watch();
+    if (isLate) this.#notify();
+  }
+
+  /** What a page has started ends once no page is open, so a hidden one must say that it still is. */
+  get #hasCosts() {
+    const { parts } = this.#store;
+    const jobs = parts.get("jobs")?.items ?? [];
+    return [parts.get("costs"), ...jobs.map((/** @type {any} */ job) => job.costs)].some((costs) => costs?.length);
+  }
+
+  #noticeKernel() {
+    const state = this.#kernel();
+    if (state !== "connected") {
+      for (const resolve of this.#requests.values()) resolve({ refusal: UNANSWERED });
+      this.#requests.clear();
+    }
+    if (state === this.#lastKernelState) return;
+    [this.#lastKernelState, this.#unheardWatch] = [state, 0];
+    this.#notify(true);
   }
 
   /**
-   * @param {{heard?: Record<string, number>, working?: [string, number][], done?: [string, number][], outcome?: [string, number, string | null], failure?: string}} content
+   * @param {{heard?: Record<string, number>, working?: [string, number][], done?: [string, number][], outcome?: [string, number, string | null], failure?: string, deaf?: boolean}} content
    * @param {DataView[]} buffers
    */
-  async #receive({ heard, working, done, outcome, failure }, [packed, answer]) {
+  async #receive({ heard, working, done, outcome, failure, deaf }, [packed, answer]) {
+    this.#isDeaf = Boolean(deaf);
     this.failure = failure ?? null;
     try {
       if (packed?.byteLength) this.#apply(await this.#assets.unpack(packed));
@@ -172,7 +186,7 @@ export class Link {
       if (working?.some(isThis)) continue;
       this.#requests.delete(id);
       if (outcome && isThis(outcome)) resolve({ refusal: outcome[2], answer });
-      else if (done?.some(isThis)) this.#ask({ do: "repeat", of: id }).then(resolve);
+      else if (done?.some(isThis)) this.ask({ do: "repeat", of: id }).then(resolve);
       else resolve(null);
     }
     if (heard && this.#store.hasGap && !this.#unheardWatch && !this.failure) this.#watch();
@@ -198,7 +212,7 @@ export class Link {
     step(steps - 1);
   }
 
-  #notify() {
-    for (const listener of this.listeners) listener();
+  #notify(isUrgent = false) {
+    for (const listener of this.listeners) listener(isUrgent);
   }
 }

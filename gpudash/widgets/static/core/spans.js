@@ -84,7 +84,7 @@ export function spanTable(store) {
       const shown = [...latest("cell"), ...latest("region")];
       const notes = [
         shown.some((span) => span.peak_is_lower_bound) && "≥ marks a peak that was only sampled.",
-        spans.length > shown.length && "Zoom in on the chart for earlier ones.",
+        spans.length > shown.length && `These are the latest ${shown.length}. Zoom in on the chart for earlier ones.`,
       ];
       table.draw(shown.map(rowOf), notes.filter(Boolean).join(" "));
     },

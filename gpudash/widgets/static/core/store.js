@@ -1,6 +1,6 @@
 // The page's copy of a history.
 
-/** @import {Cell, Mark, Row, Update} from "./types" */
+/** @import {Cell, Mark, Result, Row, Update} from "./types" */
 
 const MARKS_PER_KIND = 1000;
 
@@ -60,6 +60,21 @@ export class Store {
   /** @param {Record<string, number>} keptSeconds */
   constructor(keptSeconds) {
     this.#keptSeconds = keptSeconds;
+  }
+
+  /** It stays the same when a recording is moved through, which starts a new timeline. */
+  get sourceId() {
+    return this.cursor?.[0].split(".")[0] ?? null;
+  }
+
+  /** @returns {Result[]} */
+  get settings() {
+    return [...this.parts].filter(([name]) => name.startsWith("setting/")).map(([, setting]) => setting);
+  }
+
+  /** It differs whenever the value of any setting does. */
+  get settingValues() {
+    return JSON.stringify(this.settings.map(({ value }) => value));
   }
 
   /** Whether an update was lost. */

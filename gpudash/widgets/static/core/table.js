@@ -1,6 +1,6 @@
 // Tables of results. An unknown value shows as a dash, with its reason underneath.
 
-import { make, setChildren } from "./dom.js";
+import { make, setChildren, setText } from "./dom.js";
 import { formatField, sentence } from "./format.js";
 
 /** @import {Result} from "./types" */
@@ -12,6 +12,7 @@ export class Table {
   #body = make("tbody");
   #notes = make("div", { class: "gd-notes" });
   #table;
+  #title;
 
   /**
    * @param {string} title
@@ -21,7 +22,13 @@ export class Table {
     const head = make("tr", {}, ...headings.map((heading) => make("th", { scope: "col" }, heading)));
     const sections = headings.length ? [make("thead", {}, head), this.#body] : [this.#body];
     this.#table = make("table", { "aria-label": title }, ...sections);
-    this.element = make("section", { class: "gd-table" }, make("h3", {}, title), this.#table, this.#notes);
+    this.#title = make("h3", {}, title);
+    this.element = make("section", { class: "gd-table" }, this.#title, this.#table, this.#notes);
+  }
+
+  /** @param {string} text */
+  set title(text) {
+    setText(this.#title, text);
   }
 
   /**

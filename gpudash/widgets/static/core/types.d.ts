@@ -6,7 +6,10 @@ export interface Model {
   on(event: string, listener: (content: any, buffers: DataView[]) => void): void;
   send(content: object): void;
   /** Jupyter's, which other hosts may lack. */
-  widget_manager?: { get_model(id: string): Promise<any> };
+  widget_manager?: {
+    get_model(id: string): Promise<any> | undefined;
+    kernel?: { status: string; connectionStatus: string } | null;
+  };
 }
 
 /** Holds the messages that come before the page's code has loaded. */
@@ -29,10 +32,40 @@ export interface Assets {
   /** By bucket width, where 0 stands for the samples themselves. */
   keptSeconds: Record<string, number>;
   slowTickSeconds: number;
+  unviewedSeconds: number;
 }
 
 export interface Options {
   panels: string[];
+}
+
+/** All that the state of the connection is decided from. */
+export interface Evidence {
+  parts: Map<string, any>;
+  /** What the host says. One that is unreachable may come back. */
+  kernel: "connected" | "unreachable" | "gone";
+  updates: "fresh" | "awaited" | "overdue";
+  /** Whether the kernel has said that it cannot read messages until its cell ends. */
+  isDeaf: boolean;
+  isServed: boolean;
+}
+
+export interface Connection {
+  state: "connecting" | "live" | "kernel busy" | "no signal" | "ended" | "lost" | "replay";
+  /** What is wrong between the page and its kernel, and what to do. */
+  trouble: string | null;
+  /** Whether the kernel is being heard. It keeps the list of jobs, and the snapshots of those that have ended. */
+  hasKernel: boolean;
+  /** Whether the source has a process that may still be running. */
+  hasProcess: boolean;
+  /** Whether that process will act on a command. */
+  isAnswering: boolean;
+  /** Whether the latest figures are those of now. */
+  isPresent: boolean;
+  /** Whether commands are waiting for the end of a cell. */
+  isDeaf: boolean;
+  /** What an unanswered command is waiting for, if that is known. */
+  delay: string | null;
 }
 
 /** What became of a command. */
@@ -84,7 +117,7 @@ export interface Context {
   assets: Assets;
   options: Options;
   store: import("./store.js").Store;
-  link: import("./link.js").Link;
+  link: import("./source_link.js").SourceLink;
   view: import("./view.js").View;
 }
 

@@ -13,6 +13,12 @@ export class View {
   zoom = null;
   /** @type {string | null} */
   chosenDeviceKey = null;
+  /** The open tab, and the open view of the Memory tab. They stay when another source is opened. @type {string | null} */
+  tab = null;
+  /** @type {string | null} */
+  memoryView = null;
+  /** The times of the OOMs whose banner was dismissed. @type {Set<number>} */
+  dismissedOoms = new Set();
   /** What the OOM banner has asked of the Memory tab. @type {"holders" | "oom_snapshot" | null} */
   memoryRequest = null;
   /** @type {{now: number, parts: Map<string, any>} | null} */
@@ -34,13 +40,17 @@ export class View {
 
   /** For another source. */
   reset() {
-    this.zoom = this.chosenDeviceKey = this.#frozen = null;
-    this.redraw();
+    this.zoom = this.chosenDeviceKey = this.memoryRequest = this.#frozen = null;
+  }
+
+  /** @param {number} index CUDA's */
+  chooseDevice(index) {
+    this.chosenDeviceKey = this.devices.find((device) => device.index === index)?.key ?? this.chosenDeviceKey;
   }
 
   /** @param {View["memoryRequest"]} memoryRequest */
   requestOfMemoryTab(memoryRequest) {
-    this.memoryRequest = memoryRequest;
+    [this.tab, this.memoryRequest] = ["memory", memoryRequest];
     this.redraw();
   }
 
@@ -63,6 +73,11 @@ export class View {
     return (this.#frozen ?? this.#store).parts.get(name);
   }
 
+  /** The moment shown, in Unix seconds. */
+  get now() {
+    return (this.#frozen ?? this.#store).now;
+  }
+
   /** A file opens whole, and anything that moves shows its last minute. */
   get window() {
     const origin = this.#store.parts.get("origin");
@@ -71,7 +86,7 @@ export class View {
 
   /** @returns {Range} */
   get range() {
-    const end = (this.#frozen ?? this.#store).now;
+    const end = this.now;
     const length = Number.isFinite(this.window) ? this.window : end - this.#store.start;
     return this.zoom ?? [end - Math.max(length, SHORTEST_RANGE_SECONDS), end];
   }

@@ -1,7 +1,7 @@
 // One card per GPU: is it busy, how full is it, is anything wrong. A click chooses it.
 
 import { make, setChildren } from "../core/dom.js";
-import { deviceLabel, formatField } from "../core/format.js";
+import { deviceLabel, formatField, timeOfDay } from "../core/format.js";
 
 /** @import {Context, Result} from "../core/types" */
 
@@ -43,11 +43,12 @@ function troubles(device, telemetry, ooms) {
  * @param {Result | undefined} telemetry
  * @param {Result | undefined} memory
  * @param {number | undefined} raisedOoms those that reached Python, where the source tells them apart
+ * @param {string | null} age what to say if the figures are not those of now
  */
-function contents(device, telemetry, memory, raisedOoms) {
+function contents(device, telemetry, memory, raisedOoms, age) {
   const shown = (/** @type {string} */ field) => formatField(telemetry, field);
   const name = make("span", { title: device.uuid ?? "" }, device.name ?? "Unnamed GPU");
-  const sensors = `${shown("power_watts")} · ${shown("temperature_celsius")}`;
+  const sensors = age ?? `${shown("power_watts")} · ${shown("temperature_celsius")}`;
   const ours = `${formatField(memory, "allocated_bytes")} allocated, ${formatField(memory, "reserved_bytes")} reserved`;
   return [
     make("span", { class: "gd-card-title" }, make("b", {}, deviceLabel(device)), name, make("span", {}, sensors)),
@@ -76,7 +77,7 @@ function contents(device, telemetry, memory, raisedOoms) {
 }
 
 /** @param {Context} context */
-export function cards({ view }) {
+export function cards({ link, view }) {
   const element = make("div", { class: "gd-cards", role: "group", "aria-label": "GPUs" });
   /** @param {string} key */
   const card = (key) => {
@@ -94,9 +95,12 @@ export function cards({ view }) {
       const keys = view.devices.map(({ key }) => key);
       if (keys.join() !== shownKeys) element.replaceChildren(...keys.map(card)); // or a card would lose the focus
       shownKeys = keys.join();
+      const isOld = !link.connection.isPresent && link.connection.state !== "replay";
+      element.classList.toggle("gd-old", isOld);
+      const age = isOld ? `as of ${timeOfDay(view.now)}` : null;
       view.devices.forEach((device, index) => {
         const part = (/** @type {string} */ name) => view.part(`${name}/${device.key}`);
-        const parts = contents(device, part("telemetry"), part("memory"), part("ooms"));
+        const parts = contents(device, part("telemetry"), part("memory"), part("ooms"), age);
         setChildren(element.children[index], parts);
         element.children[index].ariaPressed = String(device === chosen);
       });

@@ -1,7 +1,7 @@
 // Says whose allocator a served page shows, and starts and stops the demo workload.
 
 import { button, make, setText } from "../core/dom.js";
-import { deviceLabel } from "../core/format.js";
+import { dated, deviceLabel } from "../core/format.js";
 
 /** @import {Context, Result} from "../core/types" */
 
@@ -17,9 +17,8 @@ export function demo({ store, link, view }) {
   let refusal = null;
   const state = () => store.parts.get("demo")?.state ?? "stopped";
   const toggle = button("", async () => {
-    refusal = await link.request(
-      state() === "stopped" ? { do: "start_demo", device: view.device?.uuid } : { do: "stop_demo" },
-    );
+    const command = state() === "stopped" ? { do: "start_demo", device: view.device?.uuid } : { do: "stop_demo" };
+    refusal = dated(await link.request(command));
     view.redraw();
   });
   const [text, error] = [make("p"), make("p", { class: "gd-error", role: "alert" })];
@@ -30,12 +29,13 @@ export function demo({ store, link, view }) {
     draw(device) {
       const origin = store.parts.get("origin");
       const isHome = store.parts.get("jobs")?.opened === null;
-      element.hidden = origin?.state !== "live" || !device || !(link.accepts("start_demo") || isHome);
+      element.hidden =
+        origin?.state !== "live" || !link.connection.hasProcess || !device || !(link.offers("start_demo") || isHome);
       if (!origin || !device) return;
       const whose = `The allocator, streams and settings are those of this page's own kernel (${origin.process})`;
       setText(text, `Load, power and processes are the whole machine's. ${whose}, not of your other jobs.`);
       setText(toggle, LABELS.get(state()) ?? `Start demo on ${deviceLabel(device)}`);
-      if (!link.accepts("start_demo") || (device.index === null && state() === "stopped")) toggle.hidden = true;
+      link.gate(toggle, "start_demo", { isWanted: device.index !== null || state() !== "stopped" });
       setText(error, refusal ?? store.parts.get("demo")?.error);
     },
   };

@@ -1,19 +1,20 @@
-// Whose figures these are, the time controls, and notices.
+// Whose figures these are, in what state, and the time controls.
 
 import { csvOf } from "./csv.js";
 import { button, download, make, setChildren, setText } from "../core/dom.js";
+import { costTags } from "./costs.js";
+import { notices } from "./notices.js";
 import { scrubber } from "./scrubber.js";
 
 /** @import {Context} from "../core/types" */
 
 const WINDOWS = { "1 min": 60, "5 min": 300, "15 min": 900, "1 h": 3600, "6 h": 21600, "24 h": 86400, All: Infinity };
 const LONGEST_INLINE_CHARACTERS = 40;
-const NOTICE_PARTS = ["source_notice", "crash_notice", "recorder_notice"];
-const SILENCE = "The kernel has gone quiet. It may be inside a call that holds the GIL, or it may have ended.";
+const BUSY = "The figures are live, but this kernel takes no click until its cell ends.";
 
 /** @param {Context} context */
 export function header(context) {
-  const { store, link, view } = context;
+  const { assets, store, link, view } = context;
   const moment = scrubber(context); // above the notices, which come and go as it moves
   /** @param {() => void} change */
   const redrawing = (change) => () => {
@@ -33,30 +34,28 @@ export function header(context) {
     { title: "Download the history" },
   );
   const controls = make("span", { class: "gd-controls" }, unzoom, windows, pause, csv);
-  const notices = make("div", { class: "gd-notices" });
-  const bar = make("div", { class: "gd-bar" }, make("h2", {}, "gpudash"), state, description, controls);
+  const [messages, costs] = [notices(context), make("span", { class: "gd-costs" })];
+  const bar = make("div", { class: "gd-bar" }, make("h2", {}, "gpudash"), state, costs, description, controls);
 
   return {
-    element: make("header", {}, bar, moment.element, notices),
+    element: make("header", {}, bar, moment.element, messages.element),
     draw() {
       moment.draw();
+      messages.draw();
       const origin = store.parts.get("origin");
-      const stateName = view.isPaused ? "paused" : link.isSilent ? "no signal" : (origin?.state ?? "connecting");
+      const { isAnswering, hasProcess } = link.connection;
+      const stateName = view.isPaused && isAnswering ? "paused" : link.connection.state;
+      state.title = stateName === "kernel busy" ? BUSY : "";
       setText(state, stateName);
       state.dataset.state = stateName;
       setText(description, origin?.description);
       description.classList.toggle("gd-long", origin?.description?.length > LONGEST_INLINE_CHARACTERS);
       if (document.activeElement !== windows) windows.value = String(view.window);
-      setText(pause, !origin?.process && !view.isPaused ? null : view.isPaused ? "Resume" : "Pause");
+      setText(pause, !hasProcess && !view.isPaused ? null : view.isPaused ? "Resume" : "Pause");
       unzoom.hidden = !view.zoom;
-      const own = [link.failure, link.isSilent && SILENCE].map((text) => text && { level: "warning", text });
-      const all = [
-        ...own,
-        ...NOTICE_PARTS.map((name) => store.parts.get(name)),
-        ...(store.parts.get("notices") ?? []),
-      ].filter(Boolean);
-      const paragraphs = all.map(({ level, text }) => make("p", { "data-level": String(level) }, String(text)));
-      setChildren(notices, paragraphs);
+      const running = isAnswering ? (store.parts.get("costs") ?? []) : [];
+      setChildren(costs, costTags(running, assets));
+      costs.hidden = !running.length;
     },
   };
 }

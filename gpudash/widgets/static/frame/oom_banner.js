@@ -1,8 +1,8 @@
 // The banner that tells of the last OOM, with its report.
 
 import { breakdownView } from "../memory/breakdown.js";
-import { button, make, setText, whenChanged } from "../core/dom.js";
-import { formatBytes } from "../core/format.js";
+import { button, errorLine, make, setText, whenChanged } from "../core/dom.js";
+import { dated, formatBytes, timeOfDay } from "../core/format.js";
 
 /** @import {Context, Result} from "../core/types" */
 
@@ -15,8 +15,6 @@ function pinText({ address, size_bytes, segment_bytes, free_bytes, site, holder 
 
 /** @param {Context} context */
 export function oomBanner({ options, store, link, view }) {
-  /** The time of the OOM that was dismissed. */
-  let dismissed = NaN;
   /** @type {[HTMLButtonElement, Result][]} */
   let switches = [];
 
@@ -24,7 +22,8 @@ export function oomBanner({ options, store, link, view }) {
   function adviceItem(advice) {
     if (!advice.setting) return make("li", {}, String(advice.text));
     const apply = button("", async () => {
-      setText(error, await link.request({ do: "set", key: advice.setting, value: advice.value, confirmed: true }));
+      const command = { do: "set", key: advice.setting, value: advice.value, confirmed: true };
+      setText(error, dated(await link.request(command)));
     });
     switches.push([apply, advice]);
     return make("li", {}, `${advice.text} `, apply);
@@ -33,6 +32,7 @@ export function oomBanner({ options, store, link, view }) {
   /** @param {Result} report */
   function fill(report) {
     switches = [];
+    setText(error, null);
     const largest = report.largest_free_block_bytes;
     const explanation = report.explanation + (!largest ? "" : ` The largest free block was ${formatBytes(largest)}.`);
     body.replaceChildren(
@@ -45,14 +45,18 @@ export function oomBanner({ options, store, link, view }) {
   }
 
   const [title, body, then] = [make("b", { role: "alert" }), make("div", { class: "gd-stacked" }), make("details")];
-  const error = make("p", { class: "gd-error", hidden: "" });
+  const error = errorLine();
+  /** @param {"holders" | "oom_snapshot"} request */
+  function showInMemoryTab(request) {
+    view.chooseDevice(store.parts.get("oom").device);
+    view.requestOfMemoryTab(request);
+  }
   const findHolders = button("Find holders", async () => {
     if (store.parts.get("oom").pins.length) await link.fetch({ do: "oom" }); // which names them in the report
-    view.chosenDeviceKey = view.devices.find(({ index }) => index === store.parts.get("oom")?.device)?.key ?? null;
-    view.requestOfMemoryTab("holders");
+    if (element.isConnected) showInMemoryTab("holders");
   });
-  const explore = button("Explore its snapshot", () => view.requestOfMemoryTab("oom_snapshot"));
-  const dismiss = button("Dismiss", () => ((dismissed = store.parts.get("oom").time), view.redraw()));
+  const explore = button("Explore its snapshot", () => showInMemoryTab("oom_snapshot"));
+  const dismiss = button("Dismiss", () => (view.dismissedOoms.add(store.parts.get("oom").time), view.redraw()));
   const bar = make(
     "div",
     { class: "gd-spread" },
@@ -72,21 +76,19 @@ export function oomBanner({ options, store, link, view }) {
     element,
     draw() {
       const report = store.parts.get("oom");
-      element.hidden = !report || report.time === dismissed;
+      element.hidden = !report || view.dismissedOoms.has(report.time);
       if (element.hidden) return;
-      const [when, times] = [
-        new Date(1000 * report.time),
-        report.count > 1 ? `, ${report.count.toLocaleString("en")} times` : "",
-      ];
+      const times = report.count > 1 ? `, ${report.count.toLocaleString("en")} times` : "";
       const what = `Out of memory on cuda:${report.device}, asking for ${formatBytes(report.requested_bytes)}${times}`;
-      setText(title, `${what} (${when.toLocaleTimeString([], { hourCycle: "h23" })})`);
+      setText(title, `${what} (${timeOfDay(report.time)})`);
       ifReport([report.time, JSON.stringify(report.pins)], () => fill(report));
       const hasMemoryTab = options.panels.includes("memory");
-      findHolders.hidden = !hasMemoryTab || !link.accepts("holders");
-      explore.hidden = !hasMemoryTab || !link.accepts("oom_snapshot");
+      link.gate(findHolders, "holders", { isWanted: hasMemoryTab });
+      link.gate(explore, "oom_snapshot", { isWanted: hasMemoryTab });
       for (const [apply, { setting, value }] of switches) {
-        apply.disabled = store.parts.get(`setting/${setting}`)?.value === value;
-        setText(apply, link.accepts("set") ? `${setting} ${apply.disabled ? "is" : "="} ${value}` : null);
+        const isSet = store.parts.get(`setting/${setting}`)?.value === value;
+        setText(apply, `${setting} ${isSet ? "is" : "="} ${value}`);
+        link.gate(apply, "set", { isBusy: isSet });
       }
     },
   };

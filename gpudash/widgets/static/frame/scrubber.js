@@ -1,6 +1,7 @@
 // Moves through a recording. The whole page then shows what it would have shown at that moment.
 
 import { make, setText } from "../core/dom.js";
+import { timeOfDay } from "../core/format.js";
 
 /** @import {Context} from "../core/types" */
 
@@ -37,15 +38,13 @@ export function scrubber({ store, link, view }) {
   return {
     element,
     draw() {
-      const span = link.accepts("seek") && store.parts.get("span");
+      const span = link.offers("seek") && store.parts.get("span");
       element.hidden = !span;
       if (!span) return;
+      slider.disabled = !link.accepts("seek");
       slider.min = String(Math.floor(span.start - span.end));
       if (!isSeeking) slider.value = String(Math.floor(store.now - span.end + 0.001));
-      const [moment, left] = [
-        new Date(1000 * chosenTime()).toLocaleTimeString([], { hourCycle: "h23" }),
-        Math.round(span.end - chosenTime()),
-      ];
+      const [moment, left] = [timeOfDay(chosenTime()), Math.round(span.end - chosenTime())];
       const days = left >= 86400 ? `${Math.floor(left / 86400)} d ` : "";
       setText(label, `${moment}, ${left ? `${days}${clockText(left)} before the end` : "the end"}`);
       slider.ariaValueText = label.textContent;

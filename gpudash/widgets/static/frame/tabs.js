@@ -1,6 +1,7 @@
 // The tabs. Only the open panel is drawn.
 
-import { make, setText, uniqueId } from "../core/dom.js";
+import { make, setText, uniqueId, whenChanged } from "../core/dom.js";
+import { recall, remember } from "./address.js";
 import { memory } from "../memory/memory.js";
 import { overview } from "../overview/overview.js";
 import { settings } from "../settings/settings.js";
@@ -29,8 +30,10 @@ export const needsDevice = (panel) => PANELS[panel]?.needsDevice ?? true;
  * @returns {Panel}
  */
 export function tabs(context) {
-  let open = 0;
-  const entries = context.options.panels.map((name, index) => {
+  const { options, store, link, view } = context;
+  view.tab ??= recall("tab");
+  const openIndex = () => Math.max(0, options.panels.indexOf(view.tab ?? ""));
+  const entries = options.panels.map((name, index) => {
     const { label, build } = PANELS[name];
     const [panel, tabId, panelId] = [build(context), uniqueId(), uniqueId()];
     const attributes = { type: "button", role: "tab", id: tabId, "aria-controls": panelId };
@@ -41,13 +44,15 @@ export function tabs(context) {
 
   /** @param {number} index */
   function choose(index) {
-    open = (index + entries.length) % entries.length;
+    const open = (index + entries.length) % entries.length;
+    view.tab = options.panels[open];
     entries[open].tab.focus();
-    context.view.redraw();
+    view.redraw();
   }
 
   /** @param {KeyboardEvent} event */
   function keydown(event) {
+    const open = openIndex();
     const target = { ArrowLeft: open - 1, ArrowRight: open + 1, Home: 0, End: -1 }[event.key];
     if (target === undefined) return;
     event.preventDefault();
@@ -56,15 +61,18 @@ export function tabs(context) {
 
   const list = make("div", { role: "tablist", keydown }, ...entries.map(({ tab }) => tab));
   list.hidden = entries.length === 1;
-  const empty = make("p", { class: "gd-empty" });
+  const [empty, ifTabChanges] = [make("p", { class: "gd-empty" }), whenChanged()];
   return {
     element: make("div", {}, list, empty, ...entries.map(({ page }) => page)),
     /** @param {Result | undefined} device */
     draw(device) {
-      if (context.view.memoryRequest) open = context.options.panels.indexOf("memory");
+      const open = openIndex();
+      ifTabChanges([view.tab], () => view.tab && remember("tab", view.tab));
       const lacksDevice = entries[open].needsDevice && !device;
-      const isExplained = context.store.parts.get("notices")?.length;
-      setText(empty, lacksDevice ? (isExplained ? "No GPU to show; the reason is above." : "Looking for GPUs…") : null);
+      const isLooking = link.connection.isAnswering || link.connection.state === "connecting";
+      const unexplained = isLooking ? "Looking for GPUs…" : "There is no GPU to show.";
+      const why = store.parts.get("notices")?.length ? "No GPU to show; the reason is above." : unexplained;
+      setText(empty, lacksDevice ? why : null);
       entries.forEach(({ tab, page }, index) => {
         tab.ariaSelected = String(index === open);
         tab.tabIndex = index === open ? 0 : -1;

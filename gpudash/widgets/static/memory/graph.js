@@ -2,7 +2,7 @@
 
 import { Chart } from "../core/chart.js";
 import { make, setText } from "../core/dom.js";
-import { sentence } from "../core/format.js";
+import { momentLabel, sentence } from "../core/format.js";
 import { spanTable } from "../core/spans.js";
 import { Table } from "../core/table.js";
 
@@ -27,7 +27,7 @@ const CAPTION =
  */
 export function memoryGraph(context) {
   const chart = new Chart(context, "memory");
-  const levels = new Table("Allocator", ["", "Now", "Peak"]);
+  const levels = new Table("Allocator", ["", "Level", "Peak"]);
   const pools = new Table("Pools", ["", "Allocated", "Reserved"]);
   const counters = new Table("Counters");
   const spans = spanTable(context.store);
@@ -55,7 +55,10 @@ export function memoryGraph(context) {
       spans.draw(device, context.view.range);
       const stats = context.view.part(`memory/${device.key}`);
       const whyEmpty = stats?.missing?.allocated_bytes;
-      const advice = device.index === null ? "" : " They appear with the first tensor on this GPU.";
+      const advice =
+        device.index === null || !context.link.connection.isPresent
+          ? ""
+          : " They appear with the first tensor on this GPU.";
       setText(empty, whyEmpty && `${sentence(`no allocator figures: ${whyEmpty}`)}${advice}`);
       tables.hidden = Boolean(whyEmpty);
       /**
@@ -68,6 +71,7 @@ export function memoryGraph(context) {
           label,
           ...fieldsOf(name).map((field) => /** @type {[any, string]} */ ([stats, field])),
         ]);
+      levels.title = `Allocator ${momentLabel(context).toLowerCase()}`;
       levels.draw(rows(LEVELS, (level) => [`${level}_bytes`, `peak_${level}_bytes`]));
       pools.draw(rows(POOLS, (pool) => [`${pool}_allocated_bytes`, `${pool}_reserved_bytes`]));
       counters.draw(rows(COUNTERS, (field) => [field]));

@@ -1,15 +1,25 @@
 // Names the holders of a GPU's memory on request, and releases what Python and cuBLAS keep unasked.
 
-import { button, make, setText } from "../core/dom.js";
-import { formatBytes } from "../core/format.js";
+import { button, errorLine, make, reveal, setText } from "../core/dom.js";
+import { dated, formatBytes, timeOfDay } from "../core/format.js";
 import { longTable } from "../core/components.js";
 
 /** @import {Context, Result} from "../core/types" */
 
 const RELEASES = [
-  ["Release tracebacks", "tracebacks", "Forgets the last exception. %debug then has nothing to open."],
-  ["Release outputs", "outputs", "Forgets Out, _ and _7. What the notebook shows stays."],
-  ["Release cuBLAS workspaces", "cublas_workspaces", "Only between cells, and with no CUDA graph alive."],
+  { label: "Release tracebacks", what: "tracebacks", title: "Forgets the last exception, so no debugger can open it." },
+  {
+    label: "Release outputs",
+    what: "outputs",
+    title: "Forgets Out, _ and _7. What the notebook shows stays.",
+    needsCells: true,
+  },
+  {
+    label: "Release cuBLAS workspaces",
+    what: "cublas_workspaces",
+    title: "Only between cells, and with no CUDA graph alive.",
+    needsCells: true,
+  },
 ];
 const UNASKED = "The search runs only when you ask. It pauses the program for about a second.";
 
@@ -29,38 +39,37 @@ function cellsOf({ name, size_bytes, bytes_by_use, shared_with, release, note })
 }
 
 /** @param {Context} context */
-export function holders({ store, link, view }) {
-  /** The process and GPU that the list is of. */
-  let subject = "";
-  let isBusy = false;
-  const subjectNow = () => `${store.cursor?.[0]} ${view.device?.key}`;
+export function holders({ link, view }) {
+  /** What is being done. @type {string | null} */
+  let activity = null;
+  /** @type {string | null} */
+  let outcome = null;
 
   /**
    * @param {string} doing
    * @param {object} command
    */
   async function ask(doing, command) {
-    isBusy = true;
-    setText(status, doing);
+    [activity, outcome] = [doing, null];
     view.redraw();
     const { refusal, value } = await link.fetchJson(command);
-    setText(status, null);
-    setText(error, refusal);
-    isBusy = false;
+    setText(error, dated(refusal));
+    activity = null;
     view.redraw();
     return value;
   }
 
+  /** The GPU that this list is of. @type {Result | undefined} */
+  let device;
+
   async function search() {
-    const asked = (subject = subjectNow());
-    const found = await ask("Searching, or waiting for the cell to end…", { do: "holders", device: view.device?.uuid });
-    if (!found || asked !== subject) return;
-    const note = [found.note, `As of ${new Date().toLocaleTimeString([], { hourCycle: "h23" })}.`]
-      .filter(Boolean)
-      .join(" ");
+    const found = await ask("Searching…", { do: "holders", device: device?.uuid });
+    if (!found) return;
+    const note = [found.note, `As of ${timeOfDay()}.`].filter(Boolean).join(" ");
     list.replaceChildren(
       longTable("Holders", ["Name", "Size", "What it holds", "To free it"], found.items, cellsOf, note),
     );
+    reveal(element);
   }
 
   /** @param {string} what */
@@ -68,38 +77,41 @@ export function holders({ store, link, view }) {
     const freed = await ask("Releasing…", { do: "release", what });
     if (freed === undefined) return;
     await search();
-    setText(status, `Freed ${formatBytes(freed)}${freed ? ", which stays cached for this process" : ""}.`);
+    outcome = dated(`Freed ${formatBytes(freed)}${freed ? ", which stays cached for this process" : ""}.`);
   }
 
   const find = button("Find holders", search);
-  const releases = RELEASES.map(([label, what, title]) =>
+  const releases = RELEASES.map(({ label, what, title }) =>
     Object.assign(
       button(label, () => release(what)),
       { title },
     ),
   );
-  const [status, error] = [
-    make("span", { role: "status", hidden: "" }),
-    make("p", { class: "gd-error", role: "alert", hidden: "" }),
-  ];
-  const list = make("div", { class: "gd-holders" });
+  const [status, error] = [make("span", { role: "status", hidden: "" }), errorLine()];
+  const unasked = make("p", { class: "gd-notes" }, UNASKED);
+  const list = make("div", { class: "gd-holders" }, unasked);
   const bar = make(
     "div",
     { class: "gd-spread" },
     make("div", { class: "gd-row" }, find, status),
     make("div", { class: "gd-row" }, ...releases),
   );
+  const element = make("div", { class: "gd-stacked" }, bar, error, list);
   return {
-    element: make("div", { class: "gd-stacked" }, bar, error, list),
-    draw() {
-      if (subject !== subjectNow()) {
-        subject = subjectNow();
-        list.replaceChildren(make("p", { class: "gd-notes" }, link.accepts("holders") ? UNASKED : ""));
+    element,
+    /** @param {Result} shown */
+    draw(shown) {
+      device = shown;
+      link.gate(find, "holders", { isBusy: activity });
+      unasked.hidden = find.hidden;
+      releases.forEach((each, index) =>
+        link.gate(each, "release", { isWanted: link.hasCells || !RELEASES[index].needsCells, isBusy: activity }),
+      );
+      setText(status, activity ? link.waiting(activity) : outcome);
+      if (view.takeMemoryRequest("holders")) {
+        reveal(element);
+        void search();
       }
-      find.hidden = !link.accepts("holders");
-      for (const each of releases) each.hidden = !link.accepts("release");
-      for (const each of [find, ...releases]) each.disabled = isBusy;
-      if (view.takeMemoryRequest("holders")) void search();
     },
   };
 }

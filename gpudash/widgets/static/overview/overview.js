@@ -2,7 +2,7 @@
 
 import { Chart } from "../core/chart.js";
 import { make, setChildren } from "../core/dom.js";
-import { deviceLabel, sentence } from "../core/format.js";
+import { deviceLabel, momentLabel, sentence } from "../core/format.js";
 import { Table } from "../core/table.js";
 
 /** @import {Context, Panel, Result} from "../core/types" */
@@ -42,11 +42,13 @@ export function overview(context) {
       });
       setChildren(findings, found);
       const telemetry = context.view.part(`telemetry/${device.key}`);
+      sensors.title = momentLabel(context);
       sensors.draw(Object.entries(SENSORS).map(([label, field]) => [label, [telemetry, field]]));
       /** @type {Result[]} */
       const listed = telemetry?.processes ?? [];
       const whyEmpty = telemetry?.missing?.processes ?? (telemetry ? "no process is using this GPU" : "not read yet");
-      const isLive = context.store.parts.get("origin")?.state === "live";
+      const isLive = context.link.connection.isPresent;
+      processes.title = isLive ? "Processes" : `Processes ${momentLabel(context).toLowerCase()}`;
       processes.draw(
         listed.map((process) => [
           process.is_self && isLive ? `${process.name} (this one)` : [process, "name"],

@@ -1,7 +1,7 @@
 // One setting's control. It shows torch's value; a change that has not happened yet is written beside it.
 
 import { button, make, setText, uniqueId } from "../core/dom.js";
-import { sentence } from "../core/format.js";
+import { dated, sentence } from "../core/format.js";
 
 /** @import {Context, Result} from "../core/types" */
 /** @typedef {boolean | number | string} Value */
@@ -47,7 +47,7 @@ export class SettingControl {
   #default = make("span");
   #code = make("code", { class: "gd-code" });
   #clear = button("Clear the plans", async () => {
-    this.#refusal = (await this.#context.link.fetch({ do: "clear_cufft_plans" })).refusal;
+    this.#refusal = dated((await this.#context.link.fetch({ do: "clear_cufft_plans" })).refusal);
   });
   #context;
   #setting;
@@ -112,9 +112,10 @@ export class SettingControl {
   async #request(value, confirmed) {
     const sent = (this.#sent = { value, at: performance.now() });
     setTimeout(() => this.#draw(), ANSWER_MS + 50);
-    this.#refusal = await this.#context.link.request({ do: "set", key: this.#setting.key, value, confirmed });
-    const risk = this.#refusal?.split("needs confirming: ")[1]; // a number's risk cannot be listed beforehand
-    if (risk) [this.#question, this.#refusal] = [{ value, risk }, null];
+    const refusal = await this.#context.link.request({ do: "set", key: this.#setting.key, value, confirmed });
+    const risk = refusal?.split("needs confirming: ")[1]; // a number's risk cannot be listed beforehand
+    this.#refusal = risk ? null : dated(refusal);
+    if (risk) this.#question = { value, risk };
     if (this.#sent === sent) this.#sent = null;
     this.#context.view.redraw();
   }
@@ -128,6 +129,18 @@ export class SettingControl {
     this.#draw();
   }
 
+  /**
+   * It says "pending" only of a change that is going to happen.
+   * @param {Value} value
+   */
+  #describeWait(value) {
+    const { hasProcess, isAnswering, isDeaf } = this.#context.link.connection;
+    if (!hasProcess) return null;
+    if (!isAnswering) return `A change to ${spoken(value)} was asked for, but the process cannot be heard.`;
+    const until = this.#sent ? isDeaf && "the end of the cell" : this.#setting.pending_until;
+    return until ? `Pending: ${spoken(value)}, at ${until}.` : `Asking for ${spoken(value)}…`;
+  }
+
   #draw() {
     const [setting, input, sent] = [this.#setting, this.#input, this.#sent];
     const awaitsAnswer = sent !== null && performance.now() - sent.at < ANSWER_MS;
@@ -139,21 +152,21 @@ export class SettingControl {
       else if (input.value !== String(setting.value ?? "")) input.value = String(setting.value ?? "");
     }
     const waiting = sent ? (awaitsAnswer || sent.value === setting.value ? null : sent.value) : setting.pending;
-    const until = sent ? "the end of the cell" : setting.pending_until;
+    const wait = waiting === null ? null : this.#describeWait(waiting);
     const reason = setting.missing?.value;
     const remark =
       this.#refusal ??
       setting.failure ??
       setting.note ??
       (reason && !reason.includes("not imported") ? sentence(reason) : null);
-    setText(this.#status, waiting === null ? remark : `Pending: ${spoken(waiting)}, at ${until}.`);
-    this.#withdraw.hidden = waiting === null || input.disabled;
+    setText(this.#status, wait ?? remark);
+    this.#withdraw.hidden = !wait || input.disabled;
     const [question, process] = [this.#question, this.#context.store.parts.get("origin")?.process];
     setText(this.#risk, question && `Change it to ${spoken(question.value)} in ${process}? ${question.risk}`);
     setText(this.#default, `Default: ${spoken(setting.default)}.`);
     setText(this.#code, setting.code);
     this.#clear.hidden = !setting.key.startsWith("cufft.") || input.disabled;
-    this.#status.classList.toggle("gd-error", waiting !== null || Boolean(this.#refusal || setting.failure));
+    this.#status.classList.toggle("gd-error", Boolean(wait || this.#refusal || setting.failure));
     this.#confirmation.hidden = !this.#question;
     this.element.classList.toggle(
       "gd-changed",

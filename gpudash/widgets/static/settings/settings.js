@@ -1,6 +1,7 @@
 // The Settings tab.
 
-import { make, setText, whenChanged } from "../core/dom.js";
+import { make, setText } from "../core/dom.js";
+import { timeOfDay } from "../core/format.js";
 import { SettingControl } from "./control.js";
 import { settingActions } from "./actions.js";
 import { torchImport } from "../core/torch_import.js";
@@ -65,20 +66,11 @@ export function settings(context) {
     return control;
   }
 
-  /** A question or a refusal belongs to the process that it was about. */
-  function removeControls() {
-    controls.clear();
-    groups.clear();
-    grid.replaceChildren();
-  }
-
-  const whenSourceChanges = whenChanged();
   const bar = make("div", { class: "gd-spread" }, filters, actions.buttons);
   return {
     element: make("div", { class: "gd-stacked" }, importer.element, bar, actions.element, message, empty, grid),
     draw() {
-      whenSourceChanges([store.cursor?.[0]], removeControls);
-      const all = [...store.parts].filter(([name]) => name.startsWith("setting/")).map(([, setting]) => setting);
+      const all = store.settings;
       const wanted = all.filter(
         (each) => matches(each, search.value) && (!onlyChanged.checked || each.is_changed || each.pending !== null),
       );
@@ -91,13 +83,21 @@ export function settings(context) {
         ? `No ${onlyChanged.checked ? "changed " : ""}setting matches.`
         : "Every setting is at its default.";
       setText(empty, all.length && !wanted.length ? why : null);
-      const process = store.parts.get("origin")?.process;
+      const { hasProcess, isAnswering } = link.connection;
+      const process = hasProcess && store.parts.get("origin").process;
       const lacksTorch = Boolean(process) && all.every(({ value }) => value === null);
       importer.draw(lacksTorch);
       actions.draw(lacksTorch);
-      const access = link.accepts("set") ? "live" : "read-only";
-      const whose = process ? `Torch's settings in ${process}, ${access}.` : "The settings as last seen.";
-      setText(message, lacksTorch ? null : `${whose} ● differs from its default. ⟳ recompiles compiled models.`);
+      const access = link.offers("set") ? "live" : "read-only";
+      const whose = isAnswering
+        ? `Torch's settings in ${process}, ${access}.`
+        : `The settings at ${timeOfDay(store.now)}.`;
+      const hidden =
+        wanted.length < all.length ? ` The filter hides ${all.length - wanted.length} of ${all.length}.` : "";
+      setText(
+        message,
+        lacksTorch ? null : `${whose}${hidden} ● differs from its default. ⟳ recompiles compiled models.`,
+      );
     },
   };
 }

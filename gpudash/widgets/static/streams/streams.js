@@ -2,7 +2,7 @@
 
 import { Chart } from "../core/chart.js";
 import { button, make, setText } from "../core/dom.js";
-import { sentence } from "../core/format.js";
+import { dated, momentLabel, sentence } from "../core/format.js";
 import { Table } from "../core/table.js";
 import { traces } from "./trace/traces.js";
 
@@ -35,12 +35,12 @@ export function streams(context) {
     make("p", { role: "status", hidden: "" }),
   ];
   let unanswered = 0;
+  /** @type {string | null} */
+  let refusal = null;
   /** @param {object} command */
   const ask = async (command) => {
     unanswered++;
-    const timer = setTimeout(() => setText(status, "Pending until the cell ends."), 1000);
-    setText(status, await link.request(command));
-    clearTimeout(timer);
+    refusal = dated(await link.request(command));
     unanswered--;
     view.redraw();
   };
@@ -70,18 +70,24 @@ export function streams(context) {
       const { items, note } = view.part(`streams/${device.key}`) ?? { items: [], note: "not read yet" };
       const lanes = items.filter(({ handle }) => store.rows(`${device.key}/busy_share/${handle}`).length);
       const whyEmpty = items[0]?.missing?.busy_share ?? note ?? "not read yet";
-      setText(empty, lanes.length ? null : `${sentence(`no lanes: ${whyEmpty}`)} They appear once it runs work here.`);
+      const outlook = link.connection.isPresent ? " They appear once it runs work here." : "";
+      setText(empty, lanes.length ? null : `${sentence(`no lanes: ${whyEmpty}`)}${outlook}`);
+      setText(status, unanswered ? link.connection.delay : refusal);
+      table.title = `Streams ${momentLabel(context).toLowerCase()}`;
       chart.element.hidden = !lanes.length;
       chart.draw(device, lanes);
       table.draw(
         items.map((stream) => Object.values(COLUMNS).map((field) => [stream, field])),
         note && sentence(note),
       );
-      const canChange = store.parts.get("origin")?.state === "live" && link.accepts("sample_streams");
       const isStale = items[0]?.memory_age_seconds > FRESH_SECONDS;
-      setText(age, isStale ? `Memory as of ${items[0].memory_age_seconds.toFixed(0)} s ago.` : null);
-      refresh.hidden = !canChange || !items.length || !(note || isStale);
-      samplingLabel.hidden = !canChange;
+      setText(
+        age,
+        isStale ? `The memory was read ${items[0].memory_age_seconds.toFixed(0)} s earlier than the rest.` : null,
+      );
+      link.gate(refresh, "refresh_streams", { isWanted: items.length > 0 && Boolean(note || isStale) });
+      link.gate(sampling, "sample_streams");
+      samplingLabel.hidden = sampling.hidden;
       if (!unanswered) sampling.checked = store.parts.get("stream_sampling") === true;
     },
     close: () => chart.close(),

@@ -1,7 +1,7 @@
-// The System tab. Its facts are read when it opens, when the process or its settings change, and on request.
+// The System tab. Its facts are read when it opens, when a setting or a GPU's health changes, and on request.
 
-import { button, copy, make, setText, whenChanged } from "../core/dom.js";
-import { sentence, UNKNOWN } from "../core/format.js";
+import { button, copy, errorLine, make, setText, whenChanged } from "../core/dom.js";
+import { dated, sentence, timeOfDay, UNKNOWN } from "../core/format.js";
 import { torchImport } from "../core/torch_import.js";
 
 /** @import {Context, Panel, Result} from "../core/types" */
@@ -39,6 +39,22 @@ function sectionOf(section) {
 }
 
 /**
+ * It differs whenever a GPU is lost, hangs, is slowed, recovers or is first used.
+ * @param {Context["store"]} store
+ */
+function gpuStates({ parts }) {
+  const states = (parts.get("devices") ?? []).map((/** @type {Result} */ { key }) => {
+    const telemetry = parts.get(`telemetry/${key}`);
+    return [
+      telemetry?.missing?.used_bytes,
+      telemetry?.throttle_reasons,
+      Boolean(parts.get(`memory/${key}`)?.peak_reserved_bytes),
+    ];
+  });
+  return JSON.stringify(states);
+}
+
+/**
  * @param {Context} context
  * @returns {Panel}
  */
@@ -51,52 +67,61 @@ export function system(context) {
   async function read() {
     [isAsking, isStale] = [true, false];
     const { refusal, value } = await link.fetchJson({ do: "system" });
-    if (value?.markdown !== answer?.markdown) setText(copier, "Copy as Markdown");
-    [answer, isAsking] = [value, false];
-    setText(error, refusal);
+    isAsking = false;
+    setText(error, dated(refusal));
+    view.redraw();
+    if (!value) return false;
+    if (value.markdown !== answer?.markdown) setText(copier, "Copy as Markdown");
+    answer = value;
+    setText(age, `Read at ${timeOfDay()}.`);
     /** @type {Result[]} */
     const sections = answer?.system.sections ?? [];
     const found = sections.flatMap(({ facts }) => facts).filter(({ warning }) => warning);
     warnings.replaceChildren(...found.map(({ warning }) => make("p", { class: "gd-error" }, `⚠ ${warning}`)));
     // Wide ones go first, or a section above one would have a row of columns to itself.
     grid.replaceChildren(...[...sections.filter(isWide), ...sections.filter((each) => !isWide(each))].map(sectionOf));
-    view.redraw();
+    return true;
+  }
+
+  async function copyReport() {
+    const isFresh = link.accepts("system") && (await read());
+    const text = `${isFresh ? "" : `${age.textContent} The process could not be asked again.\n\n`}${answer?.markdown}`;
+    setText(copier, (await copy(text)) ? "Copied" : "The browser refused. Use gpudash status.");
   }
 
   async function startCuda() {
-    starter.disabled = true;
+    isAsking = true;
+    view.redraw();
     const { refusal } = await link.fetch({ do: "start_cuda" });
-    starter.disabled = false;
-    if (refusal) setText(error, refusal);
+    isAsking = false;
+    if (refusal) setText(error, dated(refusal));
     else await read();
   }
 
   const importer = torchImport(context);
   const starter = button("Start CUDA", startCuda);
-  const copier = button("Copy as Markdown", async () => {
-    if (answer) setText(copier, (await copy(answer.markdown)) ? "Copied" : "The browser refused. Use gpudash status.");
-  });
+  const [refresh, copier] = [button("Refresh", read), button("Copy as Markdown", copyReport)];
   const start = make("div", { class: "gd-row" }, starter, make("span", { class: "gd-notes" }, STARTING));
-  const buttons = make("div", { class: "gd-row" }, button("Refresh", read), copier);
-  const [empty, error] = [
-    make("p", { class: "gd-empty" }),
-    make("p", { class: "gd-error", role: "alert", hidden: "" }),
-  ];
+  const [age, delay] = [make("span", { class: "gd-notes" }), make("span", { class: "gd-notes", role: "status" })];
+  const buttons = make("div", { class: "gd-row" }, refresh, copier, age, delay);
+  const [empty, error] = [make("p", { class: "gd-empty" }), errorLine()];
   const [warnings, grid] = [make("div", { role: "status" }), make("div", { class: "gd-facts" })];
   const whenProcessChanges = whenChanged();
   const content = make("div", { class: "gd-stacked" }, importer.element, buttons, start, warnings, grid);
   return {
     element: make("div", { class: "gd-stacked" }, error, empty, content),
     draw() {
-      const isOffered = link.accepts("system");
-      const settings = [...store.parts].filter(([name]) => name.startsWith("setting/")).map(([, { value }]) => value);
-      whenProcessChanges([store.cursor?.[0], isOffered, settings.join()], () => (isStale = true));
-      if (isStale && isOffered && !isAsking) void read();
-      const waiting = answer || !isAsking ? null : "Reading, or waiting for the cell to end…";
-      setText(empty, isOffered ? waiting : "Only a running process can be asked about its system.");
-      content.hidden = !isOffered || !answer;
+      const canAsk = link.accepts("system");
+      whenProcessChanges([canAsk, store.settingValues, gpuStates(store)], () => (isStale = true));
+      if (isStale && canAsk && !isAsking) void read();
+      const unread = link.offers("system") ? link.waiting("Reading…") : "Only a running process has a system report.";
+      setText(empty, answer || !error.hidden ? null : unread);
+      setText(delay, isAsking ? link.connection.delay : null);
+      content.hidden = !answer;
       importer.draw(answer?.system.has_torch === false);
-      start.hidden = !answer?.system.can_start_cuda || !link.accepts("start_cuda");
+      link.gate(refresh, "system");
+      link.gate(starter, "start_cuda", { isWanted: answer?.system.can_start_cuda ?? false, isBusy: isAsking });
+      start.hidden = starter.hidden;
     },
   };
 }

@@ -53,6 +53,7 @@ function heading({ snapshot }, { stream, pool, isSmall, segments }, streamName) 
   const details = [
     `${shown("reserved_bytes")} in ${segments.length} segment${segments.length > 1 ? "s" : ""}`,
     `${shown("free_bytes")} free`,
+    ...(figures.pending_free_bytes ? [`${shown("pending_free_bytes")} waiting`] : []),
     `largest ${shown("largest_free_block_bytes")}`,
     `${shown("releasable_bytes")} releasable`,
   ];
@@ -116,6 +117,11 @@ export function blockMap(selection, host, streamNames = new Map()) {
 
   const whole = figuresOf(groups.flatMap(({ segments }) => segments));
   const cells = figureCells(FIGURES.map(([name, field, title]) => [name, formatField(whole, field), title]));
+  if (whole.pending_free_bytes) {
+    const title =
+      "Freed, but another stream may still be using it. empty_cache() waits for that, and gives it back too";
+    cells.splice(2, 0, ...figureCells([["Freed, waiting for a stream", formatBytes(whole.pending_free_bytes), title]]));
+  }
   if (whole.idle_private_bytes) {
     cells.push(...figureCells([["And from deleted graphs", `up to ${formatBytes(whole.idle_private_bytes)}`]]));
   }

@@ -1,7 +1,7 @@
 // Explores one snapshot. It needs no kernel, so the offline page is this alone.
 
 import { button, choice, make, setText, whenChanged } from "../../core/dom.js";
-import { formatBytes, formatField, sentence } from "../../core/format.js";
+import { deviceLabel, formatBytes, formatField, sentence } from "../../core/format.js";
 import { blockMap } from "./blocks.js";
 import { ExplorerSelection } from "./selection.js";
 import { momentPicker } from "./moment.js";
@@ -10,7 +10,7 @@ import { stackView } from "./stack.js";
 import { allocations, callSites, growth } from "./tables.js";
 import { Timeline } from "./timeline.js";
 
-/** @import {Assets} from "../../core/types" */
+/** @import {Assets, Result} from "../../core/types" */
 /** @import {SnapshotData} from "./snapshot_data.js" */
 
 /** @type {Record<string, (selection: ExplorerSelection, host: HTMLElement) => HTMLElement[]>} */
@@ -34,21 +34,28 @@ function summary({ history }) {
 /**
  * @param {Assets} assets
  * @param {() => void} redraw
+ * @param {(index: number) => void} [onDevice] told of a GPU that is chosen here
  */
-export function explorer(assets, redraw) {
+export function explorer(assets, redraw, onDevice) {
   /** @type {ExplorerSelection | null} */
   let selection = null;
   /** @type {SnapshotData | null} */
   let snapshot = null;
+  /** @type {number | null} */
+  let deviceIndex = null;
   /** @param {number | null} index */
   function open(index) {
-    const history = snapshot?.devices.get(index ?? -1) ?? snapshot?.devices.get(snapshot.data.mainDevice ?? -1);
+    const history = snapshot?.devices.get((deviceIndex = index) ?? -1);
     selection = snapshot && history ? new ExplorerSelection(snapshot, history, assets, redraw) : null;
     devices.value = String(history?.data.summary.device);
     selection?.searchFor(search.value.trim());
     redraw();
   }
-  const devices = make("select", { "aria-label": "GPU in the snapshot", change: () => open(Number(devices.value)) });
+  const change = () => {
+    onDevice?.(Number(devices.value));
+    open(Number(devices.value));
+  };
+  const devices = make("select", { "aria-label": "GPU in the snapshot", change });
   const input = () => selection?.searchFor(search.value.trim());
   const search = make("input", {
     type: "search",
@@ -63,7 +70,7 @@ export function explorer(assets, redraw) {
   ];
   const unzoom = button("Whole history", () => selection?.zoomTo(null));
   const [figures, warnings] = [make("div", { class: "gd-figures" }), make("p", { class: "gd-error", role: "alert" })];
-  const empty = make("p", { class: "gd-empty" });
+  const [empty, filtered] = [make("p", { class: "gd-empty" }), make("p", { class: "gd-error", role: "note" })];
   const [details, stack] = [
     make("div", { class: "gd-details" }),
     make("aside", { class: "gd-stack", "aria-label": "Stack" }),
@@ -71,7 +78,7 @@ export function explorer(assets, redraw) {
   const history = make("div", {}, timeline.element, picker.element);
   const top = make("div", { class: "gd-spread" }, figures, make("div", { class: "gd-row" }, unzoom, devices, search));
   const body = make("div", { class: "gd-stacked" }, views.element, make("div", { class: "gd-beside" }, details, stack));
-  const element = make("div", { class: "gd-stacked" }, warnings, top, history, empty, body);
+  const element = make("div", { class: "gd-stacked" }, warnings, top, filtered, history, empty, body);
   const [ifSummary, ifTimeline, ifStack, ifDetails] = Array.from({ length: 4 }, whenChanged);
   const closeStack = () => {
     if (selection) selection.chosen = null;
@@ -82,25 +89,33 @@ export function explorer(assets, redraw) {
     element,
     /**
      * @param {SnapshotData} shown
-     * @param {number | null} device the one to begin with, if the snapshot has it
+     * @param {number | null} device CUDA's index of the GPU to show
      */
-    show(shown, device = null) {
+    show(shown, device = shown.data.mainDevice) {
       snapshot = shown;
       devices.replaceChildren(
         ...[...shown.devices.keys()].map((index) => make("option", { value: `${index}` }, `cuda:${index}`)),
       );
       open(device);
     },
-    draw() {
-      top.hidden = body.hidden = !selection;
+    /** @param {Result} [device] the one that is chosen in the page's header, if it has one */
+    draw(device) {
+      if (device && device.index !== deviceIndex) open(device.index);
+      top.hidden = !snapshot?.devices.size;
+      body.hidden = figures.hidden = search.hidden = !selection;
+      unzoom.hidden = !selection?.zoom;
+      setText(
+        filtered,
+        selection?.search && `Only allocations whose stack has “${selection.search}” are counted below.`,
+      );
       history.hidden = !selection?.history.hasHistory;
       setText(warnings, snapshot?.data.warnings.join(" "));
       const whyNoHistory = selection?.history.data.summary.missing?.peak_at;
       const noHistory = whyNoHistory && !snapshot?.data.warnings.length && sentence(`no timeline: ${whyNoHistory}`);
-      setText(empty, selection ? noHistory || null : "This snapshot has no segments and no history.");
+      const where = device && snapshot?.devices.size ? ` on ${deviceLabel(device)}` : "";
+      setText(empty, selection ? noHistory || null : `This snapshot has no segments and no history${where}.`);
       if (!selection || !element.clientWidth) return;
       const now = selection;
-      unzoom.hidden = !now.zoom;
       stack.hidden = !now.chosen;
       const looks = [now, now.moment, now.zoom, now.search, element.closest(".gpudash")?.getAttribute("data-theme")];
       ifSummary([now], () => figures.replaceChildren(...summary(now)));

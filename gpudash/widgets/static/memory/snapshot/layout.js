@@ -75,10 +75,11 @@ function place({ allocations }, segments, moment) {
  * @returns {Figures}
  */
 export function figuresOf(segments) {
-  let [reserved, free, largest, releasable, idlePrivate, stranded] = [0, 0, 0, 0, 0, 0];
+  let [reserved, free, pending, largest, releasable, idlePrivate, stranded] = [0, 0, 0, 0, 0, 0, 0];
   for (const segment of segments) {
     reserved += segment.size;
-    for (const { row, size, whole } of segment.tiles) {
+    for (const { row, size, whole, isPending } of segment.tiles) {
+      if (isPending) pending += size;
       if (row === FREE) [free, largest, stranded] = [free + size, Math.max(largest, size), stranded + size - whole];
     }
     const staying = segment.tiles.filter(({ row, isPending }) => row !== FREE && !isPending);
@@ -90,6 +91,7 @@ export function figuresOf(segments) {
     segments: segments.length,
     reserved_bytes: reserved,
     free_bytes: free,
+    pending_free_bytes: pending,
     largest_free_block_bytes: largest,
     releasable_bytes: releasable,
     idle_private_bytes: idlePrivate,

@@ -1,7 +1,7 @@
 // The block map of a running process. It is asked for only while it is being drawn.
 
-import { button, make, setText, whenChanged } from "../../core/dom.js";
-import { sentence } from "../../core/format.js";
+import { button, errorLine, make, setText, whenChanged } from "../../core/dom.js";
+import { dated, sentence, timeOfDay } from "../../core/format.js";
 import { blockMap, siteLegend } from "./blocks.js";
 import { ExplorerSelection } from "./selection.js";
 import { SnapshotData } from "./snapshot_data.js";
@@ -30,20 +30,19 @@ function freshness(status, now) {
  * @returns {Panel}
  */
 export function liveBlocks({ assets, store, link, view }) {
-  /** @type {{snapshot: SnapshotData, id: number, timeline?: string} | null} */
+  /** @type {{snapshot: SnapshotData, id: number, takenAt: number} | null} */
   let latest = null;
   /** @type {ExplorerSelection | null} */
   let selection = null;
-  let [askedAt, isAsking] = [-Infinity, false];
+  let [askedAt, isAsking, isEmptying] = [-Infinity, false, false];
 
   async function ask(refresh = false) {
     [askedAt, isAsking] = [performance.now(), true];
-    const timeline = store.cursor?.[0];
     const { refusal, answer } = await link.fetch({ do: "block_map", refresh, known: latest?.id });
-    const id = store.parts.get("block_map")?.id;
-    setText(error, refusal);
+    const { id, taken_at: takenAt } = store.parts.get("block_map") ?? {};
+    setText(error, dated(refusal));
     try {
-      if (answer) latest = { id, timeline, snapshot: await SnapshotData.from(answer) };
+      if (answer) latest = { id, takenAt, snapshot: await SnapshotData.from(answer) };
     } catch (trouble) {
       setText(error, `The blocks could not be read: ${trouble}`);
     }
@@ -52,21 +51,18 @@ export function liveBlocks({ assets, store, link, view }) {
   }
 
   const emptyCache = button("Empty the cache", async () => {
-    emptyCache.disabled = true;
+    isEmptying = true;
+    view.redraw();
     const refusal = await link.request({ do: "empty_cache", device: view.device?.uuid });
     const mark = store.marks.filter(({ kind }) => kind === "cache").at(-1);
-    setText(outcome, refusal ?? (mark && sentence(mark.text)));
-    emptyCache.disabled = false;
-    askedAt = -Infinity;
+    setText(outcome, dated(refusal ?? (mark && sentence(mark.text))));
+    [askedAt, isEmptying] = [-Infinity, false];
     view.redraw();
   });
   emptyCache.title = "torch.cuda.empty_cache(). It waits for the GPU, and acts on every GPU that the process uses.";
   const refresh = button("Refresh", () => void ask(true));
   const [status, outcome] = [make("span", { class: "gd-notes" }), make("span", { role: "status", hidden: "" })];
-  const [error, empty] = [
-    make("p", { class: "gd-error", role: "alert", hidden: "" }),
-    make("p", { class: "gd-empty" }),
-  ];
+  const [error, empty] = [errorLine(), make("p", { class: "gd-empty" })];
   const [map, stack] = [
     make("div", { class: "gd-details" }),
     make("aside", { class: "gd-stack", "aria-label": "Stack" }),
@@ -90,7 +86,8 @@ export function liveBlocks({ assets, store, link, view }) {
   /** A stack stays while newer maps replace the one that it was chosen in. */
   function showStack() {
     const close = () => ((stack.hidden = true), view.redraw());
-    if (selection) stack.replaceChildren(...stackView(selection, close));
+    const age = make("p", { class: "gd-notes" }, `As of ${timeOfDay(latest?.takenAt)}.`);
+    if (selection) stack.replaceChildren(...stackView(selection, close), age);
     stack.hidden = false;
     view.redraw();
   }
@@ -98,24 +95,27 @@ export function liveBlocks({ assets, store, link, view }) {
   return {
     element,
     draw(device) {
-      if (latest?.timeline !== store.cursor?.[0]) latest = null;
       const [state, canAsk] = [store.parts.get("block_map"), link.accepts("block_map")];
       const waited = performance.now() - askedAt;
       if (canAsk && !isAsking && !view.isPaused && waited >= 850 * (state?.period_seconds ?? 1)) void ask();
       const isStuck = isAsking && waited > TIMEOUT_MS;
-      const live = isStuck ? "Waiting for the process, or for the cell to end." : freshness(state, store.now);
-      setText(status, canAsk ? (view.isPaused ? "Paused." : live) : latest && "As last read.");
-      refresh.hidden = !canAsk || !state?.can_refresh || !(state.why_not || state.period_seconds > 1);
+      const live = freshness(state, store.now);
+      const age = latest ? `As of ${timeOfDay(latest.takenAt)}. ` : "";
+      setText(status, !canAsk || view.isPaused ? age : isStuck ? age + link.waiting("Waiting for the process…") : live);
+      link.gate(refresh, "block_map", {
+        isWanted: Boolean(state?.can_refresh && (state.why_not || state.period_seconds > 1)),
+      });
       const history = latest?.snapshot.devices.get(device?.index);
-      emptyCache.hidden = !link.accepts("empty_cache") || !view.part(`memory/${device?.key}`)?.reserved_bytes;
+      const hasCache = Boolean(view.part(`memory/${device?.key}`)?.reserved_bytes);
+      link.gate(emptyCache, "empty_cache", { isWanted: hasCache, isBusy: isEmptying });
       ifFocus(
         [history],
         () =>
           (selection = latest && history ? new ExplorerSelection(latest.snapshot, history, assets, showStack) : null),
       );
       const notYet = view.isPaused ? "Resume to read the blocks." : "The blocks have not been read.";
-      const unread = canAsk ? notYet : "Only a running process has a block map.";
-      setText(empty, selection ? null : latest ? "This process holds no memory on this GPU." : unread);
+      const unread = link.offers("block_map") ? notYet : "Only a running process has a block map.";
+      setText(empty, selection ? null : latest ? "The map has no memory on this GPU." : unread);
       const streams = view.part(`streams/${device?.key}`)?.items ?? [];
       const names = new Map(streams.map((/** @type {Result} */ { handle, name }) => [handle, name]));
       const looks = [selection, map.clientWidth, element.closest(".gpudash")?.getAttribute("data-theme"), names.size];

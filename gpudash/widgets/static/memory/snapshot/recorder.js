@@ -1,6 +1,7 @@
 // The switch that records allocations with their stacks, and what that costs.
 
 import { make, setText, uniqueId } from "../../core/dom.js";
+import { dated } from "../../core/format.js";
 
 /** @import {Context} from "../../core/types" */
 
@@ -21,7 +22,7 @@ export function recorder({ store, link, view }, keep) {
     // A snapshot that keeps failing must not keep the program slow, so a second press stops it regardless.
     const mustKeep = !on && refusal !== NOT_KEPT && store.parts.get("allocation_history")?.state === "gpudash";
     if (mustKeep && !(await keep())) refusal = NOT_KEPT;
-    else refusal = await link.request({ do: "record_allocations", on, max_entries: Number(bound.value) });
+    else refusal = dated(await link.request({ do: "record_allocations", on, max_entries: Number(bound.value) }));
     isAsking = false;
     view.redraw();
   }
@@ -36,7 +37,8 @@ export function recorder({ store, link, view }, keep) {
       const status = store.parts.get("allocation_history");
       /** @type {[number, string][]} */
       const costs = store.parts.get("allocation_history_costs") ?? [];
-      controls.hidden = !status || !link.accepts("record_allocations");
+      controls.hidden = !status || !link.offers("record_allocations");
+      if (refusal === NOT_KEPT && (controls.hidden || status.state === "off")) refusal = null;
       setText(error, refusal);
       if (controls.hidden) return setText(cost, null);
       if (!bound.length) {
@@ -49,7 +51,7 @@ export function recorder({ store, link, view }, keep) {
       }
       const isOn = status.state !== "off";
       if (!isAsking) toggle.checked = isOn;
-      toggle.disabled = isAsking || (isOn && !status.is_switched_on);
+      link.gate(toggle, "record_allocations", { isBusy: isAsking || (isOn && !status.is_switched_on) });
       bound.hidden = isOn;
       const whose = status.state === "gpudash" && !status.is_switched_on ? "record_allocations() is running. " : "";
       const waiting = status.state === "waiting" ? "It begins when the process starts CUDA. " : "";

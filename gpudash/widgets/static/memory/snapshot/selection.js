@@ -59,6 +59,7 @@ export class ExplorerSelection {
 
   /** @param {string} search */
   searchFor(search) {
+    if (search !== this.search) this.chosen = null;
     this.search = search;
     this.bands = this.snapshot.bandsOfStacks(this.history, search);
     const { allocations, lastMoment } = this.history;

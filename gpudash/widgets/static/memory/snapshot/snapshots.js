@@ -1,27 +1,38 @@
-// Takes, fetches and saves the snapshot that the explorer shows. `widgets/snapshot_viewer.py` keeps it.
+// Takes, fetches and saves the snapshots that the explorer shows. `widgets/snapshot_viewer.py` keeps them.
 
-import { button, download, fileName, make, setText } from "../../core/dom.js";
+import { button, download, errorLine, fileName, make, reveal, setText } from "../../core/dom.js";
+import { dated } from "../../core/format.js";
 import { explorer } from "./explorer.js";
 import { recorder } from "./recorder.js";
 import { SnapshotData } from "./snapshot_data.js";
+import { snapshotList } from "./snapshot_list.js";
 
 /** @import {Context, Panel} from "../../core/types" */
 
-const FIRST = "Take a snapshot to see what is alive. Turn on “Record history” first to get a timeline and call sites.";
+/** @param {Context["link"]} link */
+function whyNone(link) {
+  if (!link.offers("snapshot")) return "Only a running process, or an OOM in a recording, has a snapshot.";
+  const how = link.offers("record_allocations")
+    ? "Turn on “Record history” first"
+    : "The program must call gpudash.record_allocations() first";
+  return `Take a snapshot to see what is alive. ${how} to get a timeline and call sites.`;
+}
 
 /**
  * @param {Context} context
  * @returns {Panel}
  */
 export function snapshots(context) {
-  const { assets, store, link, view } = context;
-  const inner = explorer(assets, view.redraw);
+  const { assets, options, store, link, view } = context;
+  const isAlone = options.panels[0] === "snapshot";
+  const inner = explorer(assets, view.redraw, (index) => view.chooseDevice(index));
   /** @type {SnapshotData | null} */
   let snapshot = null;
-  /** Whose snapshot was last asked for. @type {string | undefined} */
-  let timeline;
-  /** @type {string | null} */
-  let activity = null;
+  /** The names that were listed when a snapshot was last asked for unprompted. @type {string | undefined} */
+  let askedAmong;
+  /** What is being done, for each request that is unanswered. @type {string[]} */
+  const activities = [];
+  let loads = 0;
 
   /**
    * @param {string} doing
@@ -30,74 +41,89 @@ export function snapshots(context) {
    * @returns {Promise<boolean>} whether it went well
    */
   async function request(doing, command, use) {
-    activity = doing;
+    activities.push(doing);
     view.redraw();
     const { refusal, answer } = await link.fetch(command);
-    setText(error, refusal);
+    setText(error, dated(refusal));
     try {
       if (answer) await use(answer);
     } catch (trouble) {
-      setText(error, `The snapshot could not be read: ${trouble}`);
+      setText(error, dated(`The snapshot could not be read: ${trouble}`));
     }
-    activity = null;
+    activities.splice(activities.indexOf(doing), 1);
     view.redraw();
     return error.hidden;
   }
 
   /**
    * @param {string} doing
-   * @param {string} command
-   * @param {object} [more]
+   * @param {object} command
    */
-  function load(doing, command, more) {
-    const asked = timeline;
-    return request(doing, { do: command, ...more }, async (answer) => {
+  function load(doing, command) {
+    const number = ++loads;
+    return request(doing, command, async (answer) => {
       const loaded = await SnapshotData.from(answer);
-      if (asked === timeline) inner.show((snapshot = loaded), view.device?.index);
+      if (number === loads) inner.show((snapshot = loaded), view.device?.index);
     });
   }
 
   /** @param {string} format */
   function save(format) {
-    const name = snapshot?.data.name ?? "";
-    return request("Saving…", { do: "save_snapshot", name, format }, (answer) =>
+    const { name = "", other: against } = snapshot?.data ?? {};
+    return request("Saving…", { do: "save_snapshot", name, against, format }, (answer) =>
       download(answer, fileName(name, format)),
     );
   }
 
-  const take = () => load("Taking a snapshot…", "snapshot");
+  /** Another page may have added or removed some. What is shown is always on the list. */
+  function followList() {
+    /** @type {string[]} */
+    const names = (store.parts.get("snapshots")?.items ?? []).map((/** @type {{name: string}} */ { name }) => name);
+    if (activities.length || askedAmong === names.join() || !link.connection.hasKernel) return;
+    askedAmong = names.join();
+    if (!isAlone && !names.includes(snapshot?.data.name ?? "")) snapshot = null;
+    const hasOther = names.includes(snapshot?.data.other ?? "") || (names.length < 2 && !snapshot?.data.other);
+    if (snapshot ? !hasOther : isAlone || names.length)
+      void load("Loading…", { do: "scene", name: snapshot?.data.name });
+  }
+
+  async function exploreOom() {
+    await load("Loading…", { do: "oom_snapshot", time: store.parts.get("oom")?.time });
+    requestAnimationFrame(() => reveal(element));
+  }
+
+  const take = () => load("Taking a snapshot…", { do: "snapshot" });
+  const list = snapshotList(
+    context,
+    (name, against) => load("Loading…", { do: "scene", name, against }),
+    async (name) => setText(error, dated(await link.request({ do: "remove_snapshot", name }))),
+  );
   const [history, takeButton] = [recorder(context, take), button("Take snapshot", take)];
   const saves = [button("Save for PyTorch's viewer", () => save("pickle")), button("Save as HTML", () => save("html"))];
   const [name, doing] = [make("b"), make("span", { role: "status" })];
   const progress = make("progress", { "aria-label": "Working" });
-  const [error, empty] = [
-    make("p", { class: "gd-error", role: "alert", hidden: "" }),
-    make("p", { class: "gd-empty" }),
-  ];
+  const [error, empty] = [errorLine(), make("p", { class: "gd-empty" })];
   const left = make("div", { class: "gd-row" }, history.controls, takeButton, name, progress, doing);
   const bar = make("div", { class: "gd-spread" }, left, make("div", { class: "gd-row" }, ...saves));
+  const top = make("div", {}, bar, history.notes);
+  const element = make("div", { class: "gd-stacked" }, top, list.element, error, empty, inner.element);
 
   return {
-    element: make("div", { class: "gd-stacked" }, make("div", {}, bar, history.notes), error, empty, inner.element),
-    draw() {
-      if (timeline !== store.cursor?.[0]) {
-        [timeline, snapshot] = [store.cursor?.[0], null];
-        if (!view.memoryRequest) void load("Loading…", "scene");
-      }
-      if (view.takeMemoryRequest("oom_snapshot"))
-        void load("Loading…", "oom_snapshot", { time: store.parts.get("oom")?.time });
+    element,
+    draw(device) {
+      if (view.takeMemoryRequest("oom_snapshot")) void exploreOom();
+      followList();
+      const isBusy = activities.length > 0;
       history.draw();
-      takeButton.hidden = !link.accepts("snapshot");
-      for (const each of [takeButton, ...saves]) each.disabled = Boolean(activity);
+      list.draw(snapshot?.data, isBusy);
+      link.gate(takeButton, "snapshot", { isBusy });
+      for (const each of saves) each.disabled = isBusy || !link.connection.hasKernel;
       for (const each of [...saves, inner.element]) each.hidden = !snapshot;
-      progress.hidden = !activity;
-      setText(doing, activity);
-      setText(name, snapshot?.data.name);
-      const whyNone = link.accepts("snapshot")
-        ? FIRST
-        : "Only a running process, or an OOM in a recording, has a snapshot.";
-      setText(empty, snapshot || activity ? null : whyNone);
-      if (snapshot) inner.draw();
+      progress.hidden = !isBusy;
+      setText(doing, isBusy ? link.waiting(activities[0]) : null);
+      setText(name, isAlone ? snapshot?.data.name : null);
+      setText(empty, snapshot || isBusy || !list.element.hidden ? null : whyNone(link));
+      if (snapshot) inner.draw(device);
     },
     close: inner.close,
   };

@@ -119,7 +119,11 @@ function growthInRange(selection) {
   });
   rows.sort((a, b) => b.change_bytes - a.change_bytes);
   const title = `From the start of the ${selection.zoom ? "range" : "history"} to its end`;
-  return growthTable(title, rows, rows.length ? null : "Nothing grew or shrank.");
+  return growthTable(
+    title,
+    rows,
+    rows.length ? null : `Nothing ${selection.search && "that matches the search "}grew or shrank.`,
+  );
 }
 
 /** @param {ExplorerSelection} selection */
@@ -135,6 +139,11 @@ export function growth(selection) {
       if (row !== undefined) return [{ ...item, cell: siteCell(selection, row, "Its largest allocation") }];
       return item.site.toLowerCase().includes(selection.search.toLowerCase()) ? [item] : [];
     });
+  /** @param {{items: Result[], note: string | null}} rows */
+  const noteOf = ({ items, note }) => {
+    const hidden = items.length - linked(items).length;
+    return [note, hidden && `The search hides ${count(hidden)} of ${count(items.length)}.`].filter(Boolean).join(" ");
+  };
   const suspects = longTable(
     "Leak suspects",
     ["Call site", "Growth", "Per step", "Steps"],
@@ -145,8 +154,9 @@ export function growth(selection) {
       signed(row.per_step_bytes),
       count(row.steps),
     ],
-    linked(leaks.items).length < leaks.items.length ? `${leaks.note} The search hides some.` : leaks.note,
+    noteOf(leaks),
   );
-  const since = growth ? [growthTable(`Since ${snapshot.data.earlier}`, linked(growth.items), growth.note)] : [];
+  const title = `${snapshot.data.otherIsLater ? "From this snapshot to" : "Since"} ${snapshot.data.other}`;
+  const since = growth ? [growthTable(title, linked(growth.items), noteOf(growth))] : [];
   return [suspects, ...since, ...(history.hasHistory ? [growthInRange(selection)] : [])];
 }

@@ -74,8 +74,8 @@ export class Timeline {
     const spec = structuredClone(this.#assets.charts.timeline);
     const range = (this.#range = selection.zoom ?? [0, history.end]);
     const columns = width / PIXELS_PER_COLUMN;
-    const [band, reserved, ...marks] = spec.data;
-    const { traces, suffix } = this.#curves(selection, band, reserved, columns);
+    const marks = spec.data.slice(4);
+    const { traces, suffix } = this.#curves(selection, spec.data, columns);
     const shapes = [];
     for (const mark of marks) {
       const events = eventsIn(selection, mark.meta.marks === "oom", range, columns / 2);
@@ -88,7 +88,15 @@ export class Timeline {
     }
     const template = plotlyTemplate(this.element);
     const [at, color] = [Math.max(range[0], history.placeOf(selection.moment)), template.layout.hoverlabel.font.color];
-    shapes.push({ type: "line", yref: "paper", y0: 0, y1: 1, x0: at, x1: at, line: { color, width: 1.5 } });
+    shapes.push({
+      type: "line",
+      yref: "paper",
+      y0: 0,
+      y1: 1,
+      x0: at,
+      x1: at,
+      line: { color, width: 1.5, dash: "dot" },
+    });
     const layout = { ...spec.layout, width, template, shapes };
     layout.xaxis.range = [...range];
     layout.xaxis.title.text = history.data.ticksPerUnit === 1 ? "Entries (there are no times)" : "Seconds";
@@ -100,11 +108,10 @@ export class Timeline {
 
   /**
    * @param {ExplorerSelection} selection
-   * @param {any} band
-   * @param {object} reserved
+   * @param {any[]} specs
    * @param {number} columns
    */
-  #curves(selection, band, reserved, columns) {
+  #curves(selection, [band, total, reserved, peak], columns) {
     const { history, snapshot } = selection;
     const { leaders } = history.data;
     const moments = history.tellingMoments(selection.moments, columns, selection.matching);
@@ -112,7 +119,7 @@ export class Timeline {
     const x = [...moments.map((moment) => history.placeOf(moment)), Math.min(this.#range[1], history.end)];
     const levels = history.levels(moments, selection.bands, leaders.length + 1);
     const ceiling = moments.map((moment) => history.reserved[moment]);
-    const highest = Math.max(...(selection.search ? levels.map((level) => Math.max(...level)) : ceiling));
+    const highest = Math.max(...(selection.search ? moments.map((moment) => selection.matching[moment]) : ceiling));
     const [divisor, suffix] = highest >= 2 ** 30 ? [2 ** 30, " GiB"] : [2 ** 20, " MiB"];
     /** @param {number[]} sizes */
     const line = (sizes) => {
@@ -123,11 +130,15 @@ export class Timeline {
     const traces = levels.flatMap((level, index) => {
       const name = escape(snapshot.data.sites[leaders[index]]?.[0] ?? "other call sites");
       const fillcolor = selection.colorOfSite(leaders[index] ?? -1);
-      // What a search leaves can be all spikes, which are narrower than a pixel.
-      const outline = selection.search ? { line: { ...band.line, width: 1, color: fillcolor } } : {};
-      return level.some(Boolean) ? [{ ...band, ...line([...level]), name, fillcolor, ...outline }] : [];
+      return level.some(Boolean) ? [{ ...band, ...line([...level]), name, fillcolor }] : [];
     });
     if (!selection.search || !traces.length) traces.push({ ...reserved, ...line(ceiling) });
+    traces.push({ ...total, ...line(moments.map((moment) => selection.matching[moment])) });
+    // The moment's line would hide a spike, and the peak is where it starts.
+    const top = history.highestIn(selection.moments, selection.matching);
+    const [at, size] = [Math.max(this.#range[0], history.placeOf(top)), selection.matching[top]];
+    const textposition = 2 * at > this.#range[0] + this.#range[1] ? "middle left" : "middle right";
+    if (size) traces.push({ ...peak, x: [at], y: [size / divisor], text: [` ${formatBytes(size)} `], textposition });
     return { traces, suffix };
   }
 

@@ -54,7 +54,9 @@ export interface Lists {
 /** From `analysis/snapshot/page_data.py`. */
 export interface PackedSnapshot {
   name: string;
-  earlier: string | null;
+  /** The snapshot that `growth` compares it with. */
+  other: string | null;
+  otherIsLater: boolean;
   warnings: string[];
   devices: DeviceData[];
   mainDevice: number | null;
@@ -102,6 +104,7 @@ export type Figures = Record<
   | "segments"
   | "reserved_bytes"
   | "free_bytes"
+  | "pending_free_bytes"
   | "largest_free_block_bytes"
   | "releasable_bytes"
   | "idle_private_bytes"

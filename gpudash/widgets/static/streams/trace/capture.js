@@ -1,6 +1,7 @@
 // The buttons that ask for a kernel capture. `sampling/kernel_capture.py` carries it out.
 
 import { button, make, setText } from "../../core/dom.js";
+import { dated } from "../../core/format.js";
 
 /** @import {Context, Result} from "../../core/types" */
 
@@ -14,7 +15,7 @@ export function captureControls({ store, link, view }) {
   async function request(command) {
     [refusal, isAsking] = [null, true];
     view.redraw();
-    refusal = await link.request(command);
+    refusal = dated(await link.request(command));
     isAsking = false;
     view.redraw();
   }
@@ -39,13 +40,16 @@ export function captureControls({ store, link, view }) {
     draw() {
       /** @type {Result | undefined} */
       const capture = store.parts.get("kernel_capture");
-      const [isOffered, isIdle] = [link.accepts("capture") && Boolean(capture), capture?.state === "idle"];
+      const [isOffered, isIdle] = [link.offers("capture") && Boolean(capture), capture?.state === "idle"];
       ofSteps.hidden = steps.hidden = !isOffered || !isIdle;
       steps.max = String(capture?.most_steps ?? "");
       ofCell.hidden = ofSteps.hidden || !capture?.has_cells;
-      ofSteps.disabled = ofCell.disabled = isAsking;
+      ofSteps.disabled = ofCell.disabled = cancel.disabled = isAsking || !link.accepts("capture");
       cancel.hidden = !isOffered || isIdle;
-      setText(status, isAsking ? "Asking…" : (refusal ?? (isOffered ? capture?.text : null)));
+      setText(
+        status,
+        isAsking ? link.waiting("Asking…") : (refusal ?? (link.accepts("capture") ? capture?.text : null)),
+      );
       status.classList.toggle("gd-error", Boolean(refusal || capture?.has_failed));
       setText(cost, isOffered ? capture?.cost : null);
     },

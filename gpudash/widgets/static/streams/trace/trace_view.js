@@ -1,6 +1,6 @@
-// One trace: its results, and under them its timeline. A row's name shows its place there.
+// One trace: its verdict, its timeline and its tables. A row's name shows its place there.
 
-import { choice, make } from "../../core/dom.js";
+import { choice, make, reveal } from "../../core/dom.js";
 import { formatDuration, formatField, sentence } from "../../core/format.js";
 import { figureCells, longTable } from "../../core/components.js";
 import { kernelLanes } from "./kernel_lanes.js";
@@ -88,19 +88,20 @@ function summary(gpu) {
 /**
  * @param {keyof typeof TABLES} title
  * @param {Viewport} viewport
+ * @param {HTMLElement} timeline
  */
-function table(title, viewport) {
+function table(title, viewport, timeline) {
   const [list, ifEmpty, columns] = TABLES[title];
   const [rows, [first, ...rest]] = [viewport.trace[list], Object.values(columns)];
   /** @param {Result} row */
   const cellsOf = (row) => {
-    const click = () => viewport.reveal([1e9 * row.at, 1e9 * row.end_at]);
+    const click = () => (viewport.reveal([1e9 * row.at, 1e9 * row.end_at]), reveal(timeline));
     const attributes = { type: "button", class: "gd-link", title: row.full_name ?? "Show it in the timeline", click };
     const head = "at" in row ? make("button", attributes, shown(row, first)) : shown(row, first);
     return [head, ...rest.map((field) => shown(row, field))];
   };
   const total = viewport.trace.totals[list];
-  const cut = total > rows.length ? `These are the first ${rows.length} of ${total.toLocaleString("en")}.` : null;
+  const cut = total > rows.length ? `The list has the first ${rows.length} of ${total.toLocaleString("en")}.` : null;
   return longTable(title, Object.keys(columns), rows, cellsOf, total ? cut : ifEmpty);
 }
 
@@ -114,13 +115,14 @@ export function traceView(assets, trace, redraw, fetchStretch) {
   const viewport = new Viewport(trace, redraw, fetchStretch);
   const lanes = kernelLanes(assets, viewport);
   const results = make("div", { class: "gd-results" });
-  const fill = () => results.replaceChildren(table(/** @type {keyof typeof TABLES} */ (tables.chosen), viewport));
-  const tables = choice("Answers", Object.keys(TABLES), fill);
+  const fill = () =>
+    results.replaceChildren(table(/** @type {keyof typeof TABLES} */ (tables.chosen), viewport, lanes.element));
+  const tables = choice("Tables", Object.keys(TABLES), fill);
   fill();
   const notes = trace.notes.map((text) => make("p", { class: "gd-empty" }, text));
-  const parts = [...notes, ...trace.gpus.map(summary), ...(trace.gpus.length ? [tables.element, results] : [])];
+  const parts = [...notes, ...trace.gpus.map(summary), ...(trace.lanes.length ? [lanes.element] : [])];
   return {
-    element: make("div", { class: "gd-stacked" }, ...parts, ...(trace.lanes.length ? [lanes.element] : [])),
+    element: make("div", { class: "gd-stacked" }, ...parts, ...(trace.gpus.length ? [tables.element, results] : [])),
     draw: lanes.draw,
   };
 }

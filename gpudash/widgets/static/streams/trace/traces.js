@@ -1,15 +1,21 @@
 // Fetches and saves the trace that a page shows. `widgets/trace_viewer.py` keeps it.
 
-import { button, download, fileName, make, setText } from "../../core/dom.js";
+import { button, download, errorLine, fileName, make, setText } from "../../core/dom.js";
+import { dated } from "../../core/format.js";
 import { unpackColumns } from "../../core/packing.js";
 import { captureControls } from "./capture.js";
 import { traceView } from "./trace_view.js";
 
 /** @import {Context, Panel} from "../../core/types" */
 
-const FIRST = "Capture a cell or a few optimizer steps to see which kernels ran where, and why the GPU waited.";
-const NONE_HERE =
-  "Kernels are captured in a running process, or opened from a profiler's file with gpudash.show(source=…).";
+/** @param {Context["link"]} link */
+function whyNone(link) {
+  const what = link.hasCells ? "a cell or a few optimizer steps" : "a few optimizer steps";
+  if (link.offers("capture")) return `Capture ${what} to see which kernels ran where, and why the GPU waited.`;
+  if (link.offers("trace"))
+    return "A read-only page cannot capture kernels. It shows a capture that the program makes.";
+  return "Kernels are captured in a running process, or opened from a profiler's file with gpudash.show(source=…).";
+}
 
 /**
  * @param {Context} context
@@ -29,7 +35,7 @@ export function traces(context) {
   async function ask(command) {
     const asked = traceId;
     const { refusal, answer } = await link.fetch({ ...command, trace_id: asked });
-    if (asked === traceId) setText(error, refusal);
+    if (asked === traceId) setText(error, dated(refusal));
     return asked === traceId ? answer : undefined;
   }
 
@@ -57,7 +63,7 @@ export function traces(context) {
   }
 
   const [name, body, empty] = [make("b"), make("div"), make("p", { class: "gd-empty" })];
-  const error = make("p", { class: "gd-error", role: "alert", hidden: "" });
+  const error = errorLine();
   const saves = [
     ...(isOpened ? [] : [button("Save for Perfetto", () => save("json.gz"))]),
     button("Save as HTML", () => save("html")),
@@ -67,8 +73,8 @@ export function traces(context) {
     element: make("div", { class: "gd-stacked" }, ...(isOpened ? [] : [controls.element]), error, empty, bar, body),
     draw() {
       const latest = store.parts.get("kernel_capture")?.trace_id ?? undefined;
-      // One that is on the page outlasts its process.
-      const wanted = isOpened ? null : link.accepts("trace") || latest === traceId ? latest : undefined;
+      // One that the page has shown outlasts its process. A recording has none.
+      const wanted = isOpened ? null : store.parts.get("origin")?.state === "replay" ? undefined : latest;
       if (wanted !== traceId) {
         [traceId, inner, isLoading] = [wanted, null, false];
         body.replaceChildren();
@@ -77,10 +83,8 @@ export function traces(context) {
       }
       controls.draw();
       bar.hidden = !inner;
-      setText(
-        empty,
-        inner || !error.hidden ? null : isLoading ? "Reading the trace…" : link.accepts("capture") ? FIRST : NONE_HERE,
-      );
+      for (const each of saves) each.disabled = !link.connection.hasKernel;
+      setText(empty, inner || !error.hidden ? null : isLoading ? link.waiting("Reading the trace…") : whyNone(link));
       inner?.draw();
     },
   };
