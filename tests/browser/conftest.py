@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.browser.servers import Tab, launch_chromium, start_lab
+from tests.browser.servers import Tab, launch_chromium, start_lab, write_setting
 from tests.support import on_simulator
 
 expect.set_options(timeout=30_000)
@@ -38,3 +38,11 @@ def lab(lab_server):
     yield lab_server
     for session in lab_server.api("sessions"):
         lab_server.api(f"sessions/{session['id']}", "DELETE")
+
+
+@pytest.fixture
+def saving_widgets(lab):
+    """JupyterLab's "Save Widget State Automatically", which is off by default."""
+    path = write_setting(lab.folder, "@jupyter-widgets/jupyterlab-manager/plugin", {"saveState": True})
+    yield
+    path.unlink()

@@ -88,7 +88,7 @@ class FramedHost:
             is_busy = content["execution_state"] == "busy"
             (self._busy_with.add if is_busy else self._busy_with.discard)(message["parent_header"].get("msg_id"))
         elif kind == "display_data":
-            return [data["application/vnd.jupyter.widget-view+json"]["model_id"]]
+            return [view["model_id"] for name, view in data.items() if "widget-view" in name]
         elif kind == "comm_msg" and self._passes_only_answers and not self._busy_with:
             self.dropped += 1
         elif kind in ("comm_open", "comm_msg") and "state" in data:

@@ -88,16 +88,20 @@ class Server:
                 survivor.kill()
 
 
+def write_setting(folder, name, settings):
+    path = folder / ".CONFIG" / "lab" / "user-settings" / f"{name}.jupyterlab-settings"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(settings))
+    return path
+
+
 def start_lab(folder, environment, *more_options, program="jupyterlab"):
     overrides = {
         "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
         "@jupyterlab/apputils-extension/themes": {"adaptive-theme": True},
-        "@jupyter-widgets/jupyterlab-manager/plugin": {"saveState": True},
     }
     for name, settings in overrides.items():
-        path = folder / ".CONFIG" / "lab" / "user-settings" / f"{name}.jupyterlab-settings"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(settings))
+        write_setting(folder, name, settings)
     # These two start Node.js and search the disk, for features that no test uses.
     (folder / ".CONFIG/labconfig").mkdir()
     (folder / ".CONFIG/labconfig/page_config.json").write_text('{"buildCheck": false}')
@@ -115,9 +119,9 @@ def start_serve(folder, environment, *arguments, program=(sys.executable, "-m", 
 
 
 class Tab:
-    """A page, with its console errors, its outside requests and the bytes that the kernel sent it."""
+    """A page in a laptop's window, with its console errors, its outside requests and what the kernel sent it."""
 
-    def __init__(self, context, *, width=1280, height=1100):
+    def __init__(self, context, *, width=1366, height=700):
         self.context, self.faults, self.slow_starts, self.frames = context, [], [], []
         self.follow(context.new_page())
         self.page.set_viewport_size({"width": width, "height": height})
@@ -161,13 +165,20 @@ class Tab:
 
     def run_cell(self, index):
         """Returns at once."""
-        self.page.evaluate(
-            """index => {
-                jupyterapp.shell.currentWidget.content.activeCellIndex = index;
-                jupyterapp.commands.execute("notebook:run-cell");
-            }""",
-            index,
-        )
+        self.page.locator(".jp-Notebook .jp-InputPrompt").nth(index).click(position={"x": 5, "y": 5})
+        self.page.keyboard.press("Control+Enter")
+
+    def save(self):
+        with self.page.expect_response(lambda answer: answer.request.method == "PUT" and "/contents/" in answer.url):
+            self.page.keyboard.press("Control+s")
+
+    def open_job(self, pid):
+        jobs = self.page.locator(".gd-jobs")
+        if jobs.get_attribute("open") is None:
+            jobs.locator("summary").click()
+        jobs.get_by_role("cell", name=str(pid), exact=True).click()
+        self.page.locator(".gd-origin", has_text=f"pid {pid}").wait_for()
+        self.page.locator(".gd-jobs:not([open])").wait_for()
 
     def kernel_status(self):
         return self.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.session.kernel.status")

@@ -70,7 +70,7 @@ def test_graphs_move_and_clicks_reach_torch(tab, lab, training):
 
     assert_lost_updates_leave_no_gap(tab, training)
     assert tab.kernel_status() == "busy"
-    expect(tab.page.locator(".jp-OutputArea-child")).to_have_count(1)
+    expect(tab.page.locator(".jp-OutputArea-child:visible")).to_have_count(1)
     tab.page.evaluate("jupyterapp.commands.execute('notebook:interrupt-kernel')")
     expect(tab.page.locator(".jp-OutputArea")).to_contain_text(["KeyboardInterrupt"])
 
@@ -102,7 +102,7 @@ def test_changes_that_could_kill_a_run_wait_or_ask(tab, lab, training):
 @pytest.mark.since(ipykernel="7")
 def test_a_reload_keeps_the_history(tab, lab, training):
     first = start(tab, lab, training)["x"][0]
-    tab.page.evaluate("jupyterapp.commands.execute('docmanager:save')")
+    tab.save()
     for _ in ("during the cell", "after it"):
         tab.page.reload()
         tab.wait_for_restored_dashboard()
@@ -141,9 +141,11 @@ def test_on_ipykernel_6_graphs_move_and_a_click_waits_for_the_cell(tab, training
         tab.open_tab("Settings")
         setting(tab, "cudnn.benchmark").click()
         expect(tab.page.get_by_text("Pending: on, at the end of the cell")).to_be_visible()
+        expect(tab.page.locator(".gd-state")).to_have_text("kernel busy")
         assert not training.sees("cudnn.benchmark")
         training.stop()
         expect(setting(tab, "cudnn.benchmark")).to_be_checked()
+        expect(tab.page.locator(".gd-state")).to_have_text("live")
         tab.run_cell(1)
         expect(tab.page.get_by_text("benchmark is True")).to_be_visible()
         tab.page.close()

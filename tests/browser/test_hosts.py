@@ -23,7 +23,7 @@ def test_two_dashboards_and_two_pages_share_one_busy_kernel(tab, lab, tmp_path):
     tab.open_notebook(lab, *cells)
     tab.run_cell(0)
     expect(tab.page.locator(".gpudash")).to_have_count(2)
-    tab.page.evaluate("jupyterapp.commands.execute('docmanager:save')")
+    tab.save()
     tab.run_cell(1)
     assert not training.sees("cudnn.benchmark")
 
@@ -42,7 +42,7 @@ def test_two_dashboards_and_two_pages_share_one_busy_kernel(tab, lab, tmp_path):
     training.stop()
 
 
-def test_after_an_interrupt_it_goes_on_and_after_a_restart_it_says_so(tab, lab, tmp_path):
+def test_it_goes_on_after_an_interrupt_ends_with_a_restart_and_leaves_a_summary_when_reopened(tab, lab, tmp_path):
     tab.open_notebook(lab, "import gpudash\ngpudash.show('memory')\n" + Training(tmp_path).code)
     tab.run_cell(0)
     assert_moves(tab)
@@ -51,11 +51,23 @@ def test_after_an_interrupt_it_goes_on_and_after_a_restart_it_says_so(tab, lab, 
     assert_moves(tab)
     logged = lab.log.stat().st_size
     tab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
-    expect(tab.page.locator(".gd-state").filter(has_text="live")).to_have_count(0)
+    expect(tab.page.locator(".gd-state")).to_have_text("ended")
+    expect(tab.page.get_by_text("Run this cell again for a new dashboard")).to_be_visible()
     assert "gpudash" not in lab.log.read_text()[logged:]
     tab.run_cell(0)
     expect(tab.page.locator(".gd-state")).to_have_text("live")
     assert_moves(tab)
+
+    still = tab.page.get_by_text("Run this cell again to see the gpudash dashboard")
+    expect(still).to_be_hidden()
+    tab.save()
+    lab.api(f"sessions/{lab.api('sessions')[0]['id']}", "DELETE")
+    tab.page.reload()
+    expect(still).to_be_visible()
+    expect(tab.page.locator(".gpudash-still")).to_contain_text("cuda:0")
+    tab.page.get_by_text("model not found").wait_for(state="attached")
+    expect(tab.page.get_by_text("model not found")).to_be_hidden()
+    tab.faults[:] = [fault for fault in tab.faults if "widget model not found" not in fault]
 
 
 @pytest.mark.since(ipykernel="7")

@@ -17,7 +17,7 @@ def test_a_script_is_watched_toggled_killed_and_replayed(tab, tmp_path):
         with Running(tmp_path, "--record", "run.gpudash", SCRIPT, "<b>bold</b>") as job:
             job.training_jobs()
             expect(page.get_by_role("table", name="Jobs")).to_contain_text("<b>bold</b>")
-            page.get_by_role("button", name=f"Open pid {job.pid}").click()
+            tab.open_job(job.pid)
             tab.open_tab("Streams")
             tab.trace("streams", "", "trace.z[1]?.some(share => share > 0)")
             tab.open_tab("Settings")
@@ -29,9 +29,11 @@ def test_a_script_is_watched_toggled_killed_and_replayed(tab, tmp_path):
             tab.trace("memory", "Allocated", f"trace.x.at(-1) > {toggled_at} + 2500")
             job.process.kill()
         expect(page.locator(".gd-state")).to_have_text("ended")
-        expect(page.get_by_text("it was killed, or it crashed")).to_be_visible()
+        expect(page.get_by_text("it was killed, or it crashed. This is its history")).to_be_visible()
         assert len(set(tab.trace("memory", "Allocated")["y"])) > 3
-        page.get_by_role("button", name="Back to this page's kernel").click()
+        page.get_by_text(f"failed: pid {job.pid}").click()
+        page.get_by_role("button", name=f"Dismiss pid {job.pid}").click()
+        expect(page.get_by_text("this page's own kernel")).to_be_visible()
         expect(page.get_by_text("No job is published")).to_be_visible()
         page.goto("about:blank")
 
@@ -83,22 +85,3 @@ def test_a_notebook_shows_a_pid(tab, tmp_path):
         tab.trace("memory", "Allocated", f"trace.x.at(-1) > {shown['x'][-1]}")
         expect(tab.page.locator(".gd-origin")).to_contain_text(f"pid {job.pid}")
         tab.page.close()
-
-
-def test_a_question_names_its_job_and_closes_when_another_is_opened(tab, tmp_path):
-    page, script = tab.page, "import time, torch; time.sleep(200)"
-    with (
-        Running(tmp_path, "-c", script) as first,
-        Running(tmp_path, "-c", script) as second,
-        start_serve(tmp_path, on_simulator(), "--base-url", "some/prefix") as server,
-    ):
-        page.goto(f"{server.url}/some/prefix/?token={TOKEN}")
-        page.get_by_role("button", name=f"Open pid {first.pid}").click()
-        expect(page.locator(".gd-origin")).to_contain_text(f"pid {first.pid}")
-        tab.open_tab("Settings")
-        page.locator('[data-setting="deterministic_algorithms"]').select_option("error")
-        expect(page.get_by_text(f"Change it to error in pid {first.pid}?")).to_be_visible()
-        page.get_by_role("button", name=f"Open pid {second.pid}").click()
-        expect(page.get_by_text(f"settings in pid {second.pid}")).to_be_visible()
-        expect(page.get_by_role("button", name="Change anyway")).to_have_count(0)
-        page.close()

@@ -101,7 +101,7 @@ def test_keyboard_theme_and_width(tab, lab):
     expect(root).to_have_attribute("data-theme", "dark")
     page.emulate_media(color_scheme="light")
     expect(root).to_have_attribute("data-theme", "light")
-    for width in (1600, 800):
+    for width in (1600, 800, 390):
         page.set_viewport_size({"width": width, "height": 1100})
         for name in ("Overview", "Memory", "Streams", "Settings", "System"):
             tab.open_tab(name)
@@ -128,12 +128,13 @@ def test_a_dashboard_is_displayed_once_however_it_is_used(tab, lab):
 
 
 def saved_size(tab, dashboards):
-    tab.page.evaluate("jupyterapp.commands.execute('docmanager:save')")
+    tab.save()
     state = json.loads(tab.path.read_text())["metadata"]["widgets"]["application/vnd.jupyter.widget-state+json"]
     assert sum(model["model_name"] == "AnyModel" for model in state["state"].values()) == dashboards
     return tab.path.stat().st_size
 
 
+@pytest.mark.usefixtures("saving_widgets")
 def test_a_notebook_with_twenty_dashboards_saves_small(tab, lab):
     """anywidget#929"""
     tab.open_notebook(lab, "import gpudash\nfor _ in range(20):\n    gpudash.show()")
@@ -142,6 +143,7 @@ def test_a_notebook_with_twenty_dashboards_saves_small(tab, lab):
     eventually(lambda: saved_size(tab, dashboards=20) < 1_000_000)
 
 
+@pytest.mark.usefixtures("saving_widgets")
 def test_dashboards_that_start_too_slowly_for_anywidget_still_work(tab, lab):
     tab.page.add_init_script(SLOW_LOADER)
     tab.page.set_viewport_size({"width": 1280, "height": 3000})

@@ -11,6 +11,7 @@ gpudash.show()
 
 def test_settings_are_searched_previewed_undone_and_exported(tab, lab):
     page = tab.page
+    tab.context.grant_permissions(["clipboard-read", "clipboard-write"])
     tab.open_notebook(lab, START, "print('flushed:', sys.float_info.min / 2 == 0)")
     tab.run_cell(0)
     tab.open_tab("Settings")
@@ -25,10 +26,17 @@ def test_settings_are_searched_previewed_undone_and_exported(tab, lab):
     press(page, "Undo")
     expect(benchmark).not_to_be_checked()
 
+    press(page, "Export…")
+    expect(page.locator(".gd-sheet pre")).not_to_contain_text("denormal")
     page.get_by_role("searchbox", name="Search settings").fill("denormal")
     expect(benchmark).to_be_hidden()
+    expect(page.get_by_text("The filter hides")).to_be_visible()
     flush.click()
     expect(page.locator(".gd-changed")).to_contain_text("Flush denormals")
+    expect(page.locator(".gd-sheet pre")).to_contain_text("set_flush_denormal(True)")
+    press(page, "Copy")
+    expect(page.get_by_role("button", name="Copied")).to_be_visible()
+    assert "set_flush_denormal(True)" in page.evaluate("navigator.clipboard.readText()")
     tab.run_cell(1)
     expect(page.get_by_text("flushed: True")).to_be_visible()
 
@@ -36,7 +44,7 @@ def test_settings_are_searched_previewed_undone_and_exported(tab, lab):
 def test_the_system_tab_starts_cuda_on_request_and_copies_a_report(tab, lab):
     page = tab.page
     tab.context.grant_permissions(["clipboard-read", "clipboard-write"])
-    tab.open_notebook(lab, START)
+    tab.open_notebook(lab, START, "os.environ['NCCL_LATER'] = '1'; print('set', 1)")
     tab.run_cell(0)
     tab.open_tab("System")
     expect(page.get_by_text("CUDA_LAUNCH_BLOCKING makes the host wait")).to_be_visible()
@@ -45,6 +53,10 @@ def test_the_system_tab_starts_cuda_on_request_and_copies_a_report(tab, lab):
     expect(page.get_by_role("table", name="Peer access")).to_have_count(0)
     press(page, "Start CUDA")
     expect(page.get_by_role("table", name="Peer access")).to_contain_text("From cuda:1")
+    tab.run_cell(1)
+    expect(page.get_by_text("set 1")).to_be_visible()
     press(page, "Copy as Markdown")
     expect(page.get_by_role("button", name="Copied")).to_be_visible()
-    assert "| `Has a context` | `no` | `no` |" in page.evaluate("navigator.clipboard.readText()")
+    copied = page.evaluate("navigator.clipboard.readText()")
+    assert "| `Has a context` | `no` | `no` |" in copied
+    assert "NCCL_LATER" in copied

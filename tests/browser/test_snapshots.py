@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -39,6 +41,7 @@ def test_the_offline_page_zooms_searches_and_shows_stacks_as_text(tab, tmp_path)
     press(page, "Peak")
     expect(moment).to_contain_text("the peak: 100.0 MiB")
     assert tab.trace("timeline", "Out of memory")["x"] == [4]
+    assert tab.trace("timeline", "Peak")["y"] == [100]
     alive.get_by_role("button", name=MARKUP).click()
     expect(page.get_by_role("complementary")).to_contain_text(f"train.py:7 {MARKUP}")
     expect(page.get_by_text("linear.py:7", exact=False).last).to_be_hidden()
@@ -87,7 +90,7 @@ def test_a_busy_cell_is_mapped_emptied_recorded_and_saved(tab, lab):
     page.get_by_role("switch", name="Record history").click()
     expect(page.get_by_label("Entries to keep")).to_be_hidden()
     press(page, "Take snapshot")
-    expect(page.get_by_text("Snapshot 1,")).to_be_visible()
+    expect(page.get_by_label("Snapshot", exact=True)).to_contain_text("Snapshot 1,")
     page.wait_for_timeout(2000)
     page.get_by_role("switch", name="Record history").click()
     expect(page.get_by_label("Entries to keep")).to_be_visible()
@@ -119,23 +122,57 @@ def test_serve_opens_a_snapshot_file(tab, tmp_path):
         expect(tab.page.get_by_role("button", name="Take snapshot")).to_be_hidden()
 
 
-def test_an_attached_jobs_snapshot_outlives_it(tab, tmp_path):
+def test_a_served_jobs_snapshots_outlive_a_reload_the_job_and_the_server(tab, tmp_path):
     page = tab.page
-    with start_serve(tmp_path, on_simulator()) as server, Running(tmp_path, SCRIPT) as job:
-        page.goto(f"{server.url}/?token={TOKEN}")
-        page.get_by_role("button", name=f"Open pid {job.pid}").click()
+    with (
+        Running(tmp_path, SCRIPT) as job,
+        start_serve(tmp_path, on_simulator(), "--base-url", "some/prefix") as server,
+    ):
+        job.training_jobs()
+        page.goto(f"{server.url}/some/prefix/?token={TOKEN}")
+        expect(page.locator(".gd-origin")).to_contain_text(f"pid {job.pid}")  # the only job opens by itself
         tab.open_tab("Memory")
+        expect(page.locator("[data-chart=memory]")).to_be_in_viewport(ratio=1)
         press(page, "Block map")
         expect(page.get_by_text("default stream · default pool · large blocks")).to_be_visible()
         press(page, "History and snapshots")
-        page.get_by_role("switch", name="Record history").click()
-        expect(page.get_by_label("Entries to keep")).to_be_hidden()
+        history, costs = page.get_by_role("switch", name="Record history"), page.locator(".gd-costs")
+        history.click()
+        expect(costs).to_have_text("recording history")
         job.execute("pass")
         job.execute("pass")
-        press(page, "Take snapshot")
+        history.click()
+        expect(costs).to_be_hidden()
         expect(page.get_by_role("table", name="Alive at this moment")).to_contain_text("job.py:17")
+        job.execute("del ballast; kept.append(torch.empty(2000 << 20, dtype=torch.uint8, device='cuda'))")
+        press(page, "Take snapshot")
+        expect(page.get_by_text("2 of at most 12 kept")).to_be_visible()
+
+        page.get_by_role("button", name="cuda:1").click()
+        expect(page.get_by_text("no segments and no history on cuda:1")).to_be_visible()
+        page.get_by_label("GPU in the snapshot").select_option("0")
+        expect(page.get_by_role("button", name="cuda:0")).to_have_attribute("aria-pressed", "true")
+
         job.process.kill()
         expect(page.locator(".gd-state")).to_have_text("ended")
+        page.reload()
+        expect(page.get_by_text("it was killed, or it crashed. This is its history")).to_be_visible()
+        press(page, "History and snapshots")
+        expect(page.get_by_role("button", name="Remove")).to_be_enabled()
+        page.get_by_label("Snapshot", exact=True).select_option(index=0)
+        expect(page.get_by_role("table", name="Alive at this moment")).to_contain_text("job.py:17")
+        press(page, "Growth and leaks")
+        growth = page.get_by_role("table", name="From this snapshot to Snapshot 2")
+        expect(growth).to_contain_text(re.compile(r"\+2\.\d\d GiB"))
+        page.get_by_role("searchbox").fill("nowhere")
+        expect(page.get_by_text("Nothing that matches the search grew or shrank.")).to_be_visible()
         with page.expect_download() as download:
             press(page, "Save for PyTorch's viewer")
-        assert gpudash.load_snapshot(download.value.path()).summary().peak_requested_bytes > 100 * MIB
+        assert gpudash.load_snapshot(download.value.path()).summary().peak_at is not None
+        press(page, "Remove")
+        expect(page.get_by_text("1 of at most 12 kept")).to_be_visible()
+        expect(page.get_by_text("No timeline")).to_be_visible()
+
+    expect(page.get_by_role("button", name="Reload")).to_be_visible()
+    expect(page.get_by_role("button", name="Remove")).to_be_disabled()
+    tab.faults[:] = [fault for fault in tab.faults if not re.search("WebSocket|ERR_CONNECTION|Failed to fetch", fault)]

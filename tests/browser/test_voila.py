@@ -24,10 +24,12 @@ def test_the_demo_runs_and_the_kernel_ends_with_its_tab(tab, tmp_path):
         assert listening == ["127.0.0.1"]
         for address in (server.url, f"{server.url}/?token=wrong"):
             with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address) as response:
-                assert "/login" in response.url
+                assert "page needs its token" in response.read().decode()
         assert server.kernels() == []
 
-        page.goto(f"{server.url}/?token={TOKEN}")
+        page.goto(f"{server.url}/logout")
+        page.get_by_label("Token").fill(TOKEN)
+        page.keyboard.press("Enter")
         expect(page.get_by_text("this page's own kernel")).to_be_visible()
         [kernel] = server.kernels()
         assert not any("libtorch" in mapping.path for mapping in kernel.memory_maps())
@@ -37,6 +39,7 @@ def test_the_demo_runs_and_the_kernel_ends_with_its_tab(tab, tmp_path):
         tab.trace("memory", "Allocated", "Math.max(...trace.y) > 0.5")
         tab.open_tab("Streams")
         tab.trace("streams", "", "trace.y.length === 2")
+        expect(page.locator(".gd-costs")).to_have_text("running the demo")
         page.get_by_role("button", name="Stop demo").click()
         expect(page.get_by_role("button", name="Start demo")).to_be_visible()
         expect(page.get_by_role("button", name="cuda:0")).to_contain_text("0.0 MiB / 8.00 GiB")
@@ -89,6 +92,9 @@ def test_a_served_recording_is_read_only_and_its_text_stays_text(tab, tmp_path):
         tab.open_tab("Settings")
         expect(page.locator('[data-setting="cudnn.benchmark"]')).to_be_disabled()
         expect(page.locator(".gpudash :is(img, a)")).to_have_count(0)
+        path.unlink()
+        page.reload()
+        expect(page.get_by_text("Put the file back and reload this page")).to_be_visible()
         page.close()
 
 
