@@ -80,6 +80,13 @@ class TakeSnapshot(Command[bytes], tag="snapshot"):
     is_read_only = is_slow = True
 
 
+class GetKeptHistory(Command[bytes], tag="kept_history"):
+    """Gives the snapshot that was taken at that Unix time, when the memory history was stopped for want of a viewer."""
+
+    is_read_only = is_slow = True
+    time: float
+
+
 class RecordAllocations(Command[HistoryStatus], tag="record_allocations"):
     """Turns torch's memory history on or off: for the sender alone if `while_attached`, and otherwise for all pages."""
 

@@ -64,6 +64,7 @@ TYPES: dict[str, Any] = {
     "demo": DemoStatus,
     "devices": list[Device],
     "findings": list[Finding],
+    "kept_history_time": float,
     "kernel_capture": CaptureProgress,
     "memory": Memory,
     "notices": list[Notice],

@@ -36,7 +36,8 @@ def _lines_of(opened: InputFile) -> Iterator[str]:
             total += len(line)
             if total > min(MAX_BYTES, _MAX_MEMBER_BYTES // 4 + MAX_PACKING_RATIO * file.tell()):
                 raise TooLargeError
-            yield line
+            if line.strip():  # an editor can add blank lines, and drop the last newline
+                yield line + "\n" * line.endswith("}")
     except (EOFError, zlib.error, gzip.BadGzipFile):
         return  # the recording then lacks its end, which is reported
     finally:

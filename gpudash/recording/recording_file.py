@@ -4,6 +4,7 @@ import base64
 import bisect
 import functools
 import re
+import weakref
 import zlib
 from array import array
 from collections.abc import Iterator
@@ -58,7 +59,10 @@ class Recording:
         for number in range(1, len(self._members)):
             self._index(number)
         self._first_members.append(len(self._members))
-        self.summary = functools.lru_cache(_SUMMARIES_CACHED)(self._summary)
+        # Through a proxy, since a cycle would keep the file open until the garbage collector ran.
+        self.summary = functools.lru_cache(_SUMMARIES_CACHED)(
+            functools.partial(Recording._summary, weakref.proxy(self))
+        )
         last_frames, self.flaw = self.frames(self.chapter_count - 1)
         while not last_frames and self.chapter_count > 1:
             self._times.pop()

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+import psutil
+
 from gpudash.analysis import ranks
 from gpudash.files import stores
 from gpudash.files.stores import Store
@@ -14,13 +16,12 @@ from gpudash.model.gpu import Device, Memory, Telemetry, device_label
 from gpudash.model.job import Job
 from gpudash.model.settings import Setting
 from gpudash.sources import saved_job, sockets
-from gpudash.sources.published import PublishedSource
+from gpudash.sources.published import FIRST_FRAME_SECONDS, PublishedSource
 from gpudash.sources.saved_job import SavedJob
 
 JobSource = PublishedSource | SavedJob
 
 MOST_ENDED = 16
-_FIRST_FRAME_SECONDS = 3.0
 _SAVED = "job"
 
 
@@ -84,6 +85,8 @@ class JobList:
         self._saved: dict[str, bool] = {}
         """For each source's id, whether it had ended when it was saved."""
         self.sources: dict[int, JobSource] = {}
+        self._successors: dict[int, PublishedSource] = {}
+        """New connections to pids that are on the list. Each takes its place once it has said who it is."""
         for source_id, _, kind in (key.partition("_") for key in self._store):
             if kind == _SAVED:
                 with contextlib.suppress(KeyError):  # another page has just dismissed it
@@ -93,14 +96,40 @@ class JobList:
     def scan(self) -> None:
         for pid in sockets.listed_pids():
             known = self.sources.get(pid)
-            if (known is None or (known.ending and not known.is_unreadable)) and (connection := sockets.connect(pid)):
-                self.sources[pid] = PublishedSource(pid, connection, briefly=self._briefly)
+            is_wanted = known is None or (known.ending and not known.is_unreadable)
+            if is_wanted and pid not in self._successors and (connection := sockets.connect(pid)):
+                source = PublishedSource(pid, connection, briefly=self._briefly)
+                (self._successors if known and known.job else self.sources)[pid] = source
+        self._admit_successors()
 
-    def wait_for_all(self, seconds: float = _FIRST_FRAME_SECONDS) -> None:
-        deadline = clock.now() + seconds
-        for source in self.sources.values():
+    def _admit_successors(self) -> None:
+        for pid, new in list(self._successors.items()):
+            old = self.sources.get(pid)
+            if new.job:
+                self.sources[pid] = self._successors.pop(pid)
+                if old:
+                    self._hand_over(old, new)
+            elif new.ending:
+                del self._successors[pid]
+            if isinstance(old, SavedJob):
+                old.note_whether_stopped(is_stopped=pid in self._successors)
+
+    def _hand_over(self, old: JobSource, new: JobSource) -> None:
+        """Gives the snapshots of a process that has called `exec` to its new program, and forgets the old one."""
+        old_id, new_id = old.history.source_id, new.history.source_id
+        if old_id != new_id:
+            with contextlib.suppress(psutil.Error, KeyError):
+                is_same_process = psutil.Process(new.pid).create_time() < old.history.clock()
+                for key in stores.keys_of(self._store, old_id, "snapshot") if is_same_process else ():
+                    self._store[key.replace(old_id, new_id, 1)] = self._store[key]
+            stores.forget(self._store, old_id)
+
+    def wait_for_all(self) -> None:
+        deadline = clock.now() + FIRST_FRAME_SECONDS
+        for source in [*self.sources.values(), *self._successors.values()]:
             if isinstance(source, PublishedSource):
                 source.wait_for_history(max(0.0, deadline - clock.now()))
+        self._admit_successors()
 
     def _has_snapshots(self, source: JobSource) -> bool:
         return bool(stores.keys_of(self._store, source.history.source_id, "snapshot"))
@@ -111,8 +140,8 @@ class JobList:
             source_id, has_ended = source.history.source_id, bool(source.ending)
             is_due = source.job and self._saved.get(source_id) != has_ended
             if is_due and isinstance(source, PublishedSource) and (has_ended or self._has_snapshots(source)):
-                self._saved[source_id] = has_ended
                 self._store[f"{source_id}_{_SAVED}"] = saved_job.to_bytes(source)
+                self._saved[source_id] = has_ended
 
     def forget(self, pid: int) -> None:
         stores.forget(self._store, self.sources.pop(pid).history.source_id)
@@ -146,5 +175,5 @@ class JobList:
         return [pid for pid, each in self.sources.items() if not each.job and not each.ending]
 
     def close(self) -> None:
-        for source in self.sources.values():
+        for source in [*self.sources.values(), *self._successors.values()]:
             source.close()

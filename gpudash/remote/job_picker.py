@@ -20,7 +20,7 @@ _SCAN_SECONDS = 1.0
 
 def _unannounced(pid: int) -> Job:
     """Gives the row for a job that was already stopped when the list first reached it."""
-    return Job(pid=pid, command="(it has not said)", is_answering=False, oddities=("is not answering",))
+    return Job(pid=pid, command="(unknown)", is_answering=False, oddities=("is not answering",))
 
 
 class JobPicker:

@@ -33,7 +33,7 @@ class CostCollector:
             self._history.put("unviewed_notice", Notice(level="info", text=text))
         parts = self._history.parts()
         is_on = {
-            "recording history": getattr(parts.get("allocation_history"), "state", "off") in ("gpudash", "user"),
+            "recording history": getattr(parts.get("allocation_history"), "state", "off") == "gpudash",
             "capturing kernels": getattr(parts.get("kernel_capture"), "state", "idle") == "capturing",
             "running the demo": parts.get("demo", {}).get("state") in ("starting", "running"),
         }

@@ -27,11 +27,13 @@ from gpudash.sources.read_only import read_only_among
 _FIRST_COMMANDS = ["set", "sample_streams", "refresh_streams"]
 """What a job accepts if it does not say."""
 _MAX_LINE_BYTES = 64 << 20
+FIRST_FRAME_SECONDS = 3.0
 _TIMEOUT_SECONDS = 5.0
 _SLOW_TIMEOUT_SECONDS = 600.0  # the first snapshot of a history with C++ stacks can take minutes
 _EXTRAPOLATED_SECONDS = 1.0  # how far the clock runs past the last frame, so that charts scroll evenly
 _UNAWAITED = -1
 _LABEL_CHARACTERS = 60
+NOT_ANSWERING = Notice(level="warning", text="The process is not answering. It may be stopped, or holding the GIL.")
 _PROCESS_ID = re.compile(r"[0-9a-f]{8}")
 
 
@@ -73,7 +75,8 @@ class PublishedSource:
 
     @property
     def is_answering(self) -> bool:
-        return bool(self.ending) or clock.now() - self._last_frame[1] <= _TIMEOUT_SECONDS
+        patience = _TIMEOUT_SECONDS if self.job else FIRST_FRAME_SECONDS
+        return bool(self.ending) or clock.now() - self._last_frame[1] < patience
 
     @property
     def failure(self) -> str | None:
@@ -153,9 +156,7 @@ class PublishedSource:
             level: Any = "info" if self._stopped_by_itself else "warning"
             notice = Notice(level=level, text=f"{self.ending}. This is its history up to then.")
         elif not self.is_answering:
-            notice = Notice(
-                level="warning", text="The process is not answering. It may be stopped, or holding the GIL."
-            )
+            notice = NOT_ANSWERING
         elif remark := parts.damage_remark(self.history.parts()):
             notice = Notice(level="warning", text=remark)
         self.history.put("source_notice", notice)

@@ -1,4 +1,4 @@
-"""A job that has ended, as an earlier load of a served page saved it."""
+"""A job as an earlier load of a served page saved it."""
 
 from dataclasses import replace
 from typing import Any
@@ -12,7 +12,7 @@ from gpudash.model.errors import UnavailableError
 from gpudash.model.job import Job
 from gpudash.model.result import to_json
 from gpudash.model.updates import PARTS_ONLY, Cursor, Notice, Origin, Update
-from gpudash.sources.published import PublishedSource
+from gpudash.sources.published import NOT_ANSWERING, PublishedSource
 
 _UNSEEN = "The process ended while no page was open"
 
@@ -31,7 +31,7 @@ def to_bytes(source: PublishedSource) -> bytes:
 class SavedJob:
     """A source with the same attributes as a `PublishedSource` whose process has ended."""
 
-    is_answering, is_unreadable = True, False
+    is_unreadable = False
 
     def __init__(self, source_id: str, saved: bytes) -> None:
         record = records.parse(saved)
@@ -42,12 +42,25 @@ class SavedJob:
         self.failure: str | None = record["failure"]
         self.history = HistoryStore(lambda: frame.time, source_id)
         self.history.absorb(frame)
+        self.is_answering = True
+        self._was_running, self._as_saved = self.ending == _UNSEEN, frame.parts
+
+    def note_whether_stopped(self, *, is_stopped: bool) -> None:
+        """A job that was saved while it ran may not have ended after all: it may be there, and not answering."""
+        if self._was_running:
+            origin = self._as_saved["origin"]
+            self.ending, self.is_answering = None if is_stopped else _UNSEEN, not is_stopped
+            self.history.put("is_silent", is_stopped)
+            self.history.put("source_notice", NOT_ANSWERING if is_stopped else self._as_saved["source_notice"])
+            self.history.put(
+                "origin", replace(origin, state="live", process=f"pid {self.pid}") if is_stopped else origin
+            )
 
     def update_since(self, cursor: Cursor | None) -> Update:
         return self.history.update_since(cursor)
 
     def run(self, _command: Command[Any]) -> Any:
-        raise UnavailableError(f"{self.ending}.")
+        raise UnavailableError(f"{self.ending}." if self.ending else NOT_ANSWERING.text)
 
     def close(self) -> None:
         pass

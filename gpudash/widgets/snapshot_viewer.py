@@ -7,7 +7,15 @@ import time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpudash.commands.source import AddedPart, Source, SourceWrapper
-from gpudash.commands.table import Command, GetOomSnapshot, GetSnapshotPage, RemoveSnapshot, SaveSnapshot, TakeSnapshot
+from gpudash.commands.table import (
+    Command,
+    GetKeptHistory,
+    GetOomSnapshot,
+    GetSnapshotPage,
+    RemoveSnapshot,
+    SaveSnapshot,
+    TakeSnapshot,
+)
 from gpudash.files import stores
 from gpudash.files.stores import Store
 from gpudash.model.errors import UnavailableError
@@ -72,7 +80,7 @@ class SnapshotViewer(SourceWrapper):
     def run(self, command: Command[Any]) -> Any:
         source_id = command.source_id or self._source_id
         match command:
-            case TakeSnapshot() | GetOomSnapshot():
+            case TakeSnapshot() | GetOomSnapshot() | GetKeptHistory():
                 return self._packed(source_id, self._take(source_id, command).name, None)
             case GetSnapshotPage():
                 return self._packed(source_id, command.name, command.against)
@@ -84,21 +92,21 @@ class SnapshotViewer(SourceWrapper):
                 return self._contents.cache_clear()
         return self.inner.run(command)
 
-    def _take(self, source_id: str, command: TakeSnapshot | GetOomSnapshot) -> _Kept:
+    def _take(self, source_id: str, command: TakeSnapshot | GetOomSnapshot | GetKeptHistory) -> _Kept:
         from gpudash.analysis.snapshot.contents import taken_by  # noqa: PLC0415 - watching alone needs no numpy
 
         with self._lock:
             listed = self._list(source_id)
-            oom_time = command.time if isinstance(command, GetOomSnapshot) else None
-            milliseconds = round(1000 * (oom_time or time.time()))
-            if same := next((each for each in listed if each.is_of_oom and each.milliseconds == milliseconds), None):
+            earlier_time = None if isinstance(command, TakeSnapshot) else command.time
+            milliseconds = round(1000 * (earlier_time or time.time()))
+            if earlier_time and (same := next((each for each in listed if each.milliseconds == milliseconds), None)):
                 return same
             if len(listed) >= MOST_SNAPSHOTS:
                 raise UnavailableError(f"This process has {MOST_SNAPSHOTS} snapshots, which is the limit. Remove one.")
             contents = taken_by(lambda: self.inner.run(command), "")
             number = 1 + max([self._last_numbers.get(source_id, 0), *(each.number for each in listed)])
             has_history = any(not found.history.why_no_history for found in contents.devices.values())
-            kept = _Kept(milliseconds, number, oom_time is not None, has_history, source_id)
+            kept = _Kept(milliseconds, number, isinstance(command, GetOomSnapshot), has_history, source_id)
             self._store[kept.key], self._last_numbers[source_id] = contents.tables.pack(), number
             return kept
 

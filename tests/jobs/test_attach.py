@@ -107,6 +107,7 @@ def test_read_only_is_enforced_at_either_end(tmp_path, job):
             "attend_streams",
             "block_map",
             "snapshot",
+            "kept_history",
             "trace",
             "breakdown",
             "holders",

@@ -25,12 +25,14 @@ WAITS = "import os, sys, time\nwhile not os.path.exists(sys.argv[1]): time.sleep
     ("code", "status", "marks"),
     [
         ("sys.exit('loss is NaN')", 1, ["exit status 1: loss is NaN"]),
-        ("sys.exit(3)", 3, ["exit status 3"]),
+        ("sys.exit(ValueError('loss is NaN'))", 1, ["exit status 1: ValueError: loss is NaN"]),
+        ("exit(3)", 3, ["exit status 3"]),
+        ("try: sys.exit(3)\nexcept SystemExit: sys.exit(0)", 0, []),
+        ("import pickle\nclass App: quit = pickle.loads(pickle.dumps(sys.exit))\nApp().quit()", 0, []),
         ("try: sys.exit(3)\nexcept SystemExit: pass", 0, []),
         (HANDLED, 0, []),
-        (f"{HANDLED}\nsys.exit()", 0, []),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_a_recording_has_the_status_that_ended_its_script(tmp_path, code, status, marks):
     assert finish(tmp_path, *RUN, "--record", "run.gpudash", "-c", f"import sys\n{code}")[0] == status
@@ -86,7 +88,7 @@ def test_a_hangup_leaves_no_folder_of_the_servers(tmp_path):
     assert not list(scratch.iterdir())
 
 
-def test_a_job_that_ends_while_no_page_is_open_is_listed_for_its_snapshots(tmp_path):
+def test_a_job_with_snapshots_is_listed_after_a_reload_although_it_is_stopped_or_has_ended(tmp_path):
     (store := tmp_path / "store").mkdir()
     with Running(tmp_path, SCRIPT) as job, page(store) as picker:
         job.training_jobs()
@@ -95,8 +97,33 @@ def test_a_job_that_ends_while_no_page_is_open_is_listed_for_its_snapshots(tmp_p
         send(viewer, {"do": "open", "pid": job.pid})
         send(viewer, {"do": "snapshot", "source_id": viewer.update_since(None).source_id})
         eventually(lambda: listed(picker) and len(FolderStore(store)) == 2)
+        job.process.suspend()
+        with page(store) as reloaded:
+            assert listed(reloaded) == {job.pid: False}
+            send(reloaded, {"do": "open", "pid": job.pid})
+            assert reloaded.update_since(None).parts["is_silent"]
+            job.process.resume()
+            eventually(lambda: "set" in reloaded.update_since(None).parts["origin"].commands)
     with page(store) as picker:
         assert listed(picker) == {job.pid: "well"}
         send(picker, {"do": "open", "pid": job.pid})
         parts = SnapshotViewer(picker, store=FolderStore(store)).update_since(None).parts
         assert (len(parts["snapshots"]["items"]), "no page was open" in parts["source_notice"].text) == (1, True)
+
+
+def test_snapshots_follow_a_job_through_exec_and_go_when_it_is_dismissed(tmp_path):
+    code = "import os, sys, time\nwhile not os.path.exists('go'): time.sleep(0.05)\nos.environ['LOCAL_RANK'] = '0'\n"
+    code += f"os.execv(sys.executable, [sys.executable, '-c', {WAITS!r}, 'end', '0'])"
+    store = FolderStore(tmp_path / "store")
+    (tmp_path / "store").mkdir()
+    with Running(tmp_path, "-c", code) as job, page(tmp_path / "store") as picker:
+        eventually(lambda: listed(picker))
+        send(picker, {"do": "open", "pid": job.pid})
+        store[f"{(first := picker.update_since(None).source_id)}_snapshot_1"] = b"kept"
+        (tmp_path / "go").touch()
+        eventually(lambda: picker.update_since(None).source_id != first)
+        assert [key for key in store if "snapshot" in key] == [f"{picker.update_since(None).source_id}_snapshot_1"]
+        (tmp_path / "end").touch()
+        eventually(lambda: listed(picker) == {job.pid: "well"})
+        send(picker, {"do": "dismiss", "pid": job.pid})
+        assert list(store) == []

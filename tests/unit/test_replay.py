@@ -85,7 +85,11 @@ def test_a_loop_keeps_its_gpu_from_one_lap_to_the_next(monkeypatch, clock):
         assert len(loop.history.parts()["devices"]) == 1
 
 
-@pytest.mark.parametrize("pack", [bytes, gzip.compress], ids=["gunzipped", "gzipped again"])
+@pytest.mark.parametrize(
+    "pack",
+    [bytes, gzip.compress, lambda text: text.replace(b"\n", b"\n\n", 9).strip()],
+    ids=["gunzipped", "gzipped again", "edited"],
+)
 def test_a_recording_that_was_unpacked_gives_the_same_history(recorded, tmp_path, pack):
     (copy := tmp_path / "run.gpudash").write_bytes(pack(gzip.decompress(recorded[0].read_bytes())))
     assert gpudash.history(source=copy).to_dict() == gpudash.history(source=recorded[0]).to_dict()

@@ -213,7 +213,12 @@ UNESCAPED = r"""{
     }
   },
   {
-    "ph": "X", "cat": "kernel", "name": "k<"a">", "pid": 0, "tid": 7,
+    "ph": "i", "cat": "cpu_instant_event", "s": "t", "name": "[memory]",
+    "pid": 9, "tid": 1, "ts": 105
+  },
+  {
+    "ph": "X", "cat": "kernel", "name": "k<"a",
+"b">", "pid": 0, "tid": 7,
     "ts": 110, "dur": 20,
     "args": {
       "device": 0, "stream": 7, "occupancy": nan
@@ -226,7 +231,7 @@ UNESCAPED = r"""{
 def test_what_the_profiler_left_unescaped_is_mended_with_a_warning(tmp_path):
     (tmp_path / "trace.json").write_text(UNESCAPED)
     trace = gpudash.load_trace(tmp_path / "trace.json")
-    assert [(each.full_name, micro(each.total_seconds)) for each in trace.kernels()] == [('k<"a">', 20)]
+    assert [(each.full_name, micro(each.total_seconds)) for each in trace.kernels()] == [('k<"a",\n"b">', 20)]
     assert "invalid JSON in 5 places" in str(trace)
 
 

@@ -12,6 +12,7 @@ _NAME = re.compile(r'(\s*(?:"\w+": "\w*", )*"name": )"(.*)"(,?)')
 _NAME_BEFORE_IDS = re.compile(r'(\s*(?:"\w+": "\w*", )*"name": )"(.*)"(, "pid": [^,]*, "tid": [^,]*,)')
 _OF_AN_EVENT = re.compile(r'\s*"(?:ph|cat|pid|tid|ts|dur)":')
 _USED_ARGUMENT = re.compile(r'"(?:device|stream|correlation|External id|bytes)": ?\d+')
+_NAME_OVER_LINES = re.compile(r'(?<=", "name": )"((?:(?![^\n]*"pid": )[^\n]*\n){1,200}[^\n]*?)"(?=, "pid": )')
 _LEGACY_NAME = re.compile(r'(?<=\{"name": )"(.{0,10000}?)"(?=, "ph": )', re.DOTALL)
 
 
@@ -40,13 +41,15 @@ def mended(text: str) -> tuple[str, int]:
         count += 1
         return ", ".join(['"": null', *_USED_ARGUMENT.findall(line)]) + "," * line.endswith(",")
 
-    def mend_legacy_name(found: re.Match[str]) -> str:
+    def mend_name(found: re.Match[str]) -> str:
         nonlocal count
-        if _is_valid(found[0]):
+        if _is_valid(found[0]) and "\n" not in found[0]:
             return found[0]
         count += 1
         return json.dumps(found[1])
 
-    is_legacy = text.startswith('[{"name": ')  # which is all on one line
-    fixed = _LEGACY_NAME.sub(mend_legacy_name, text) if is_legacy else _LINE_OF_FIELDS.sub(mend_line, text)
+    if text.startswith('[{"name": '):  # the legacy profiler's, which is all on one line
+        fixed = _LEGACY_NAME.sub(mend_name, text)
+    else:
+        fixed = _LINE_OF_FIELDS.sub(mend_line, _NAME_OVER_LINES.sub(mend_name, text))
     return fixed, count

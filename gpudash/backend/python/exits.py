@@ -1,17 +1,32 @@
 """Finds out how a script ended, which Python does not tell the functions that run at its exit."""
 
+import builtins
 import contextlib
 import dis
-import functools
+import itertools
+import pkgutil
 import sys
 import textwrap
 import threading
 import traceback
+from typing import Any
 
 _MOST_CHARACTERS = 400
+_EXIT_FUNCTIONS = ((sys, "exit"), (builtins, "exit"), (builtins, "quit"))
 
-_real_exit = sys.exit
-_uncaught_status: list[str | None] = []
+_call_numbers = itertools.count()
+_uncaught: dict[int, str | None] = {}
+"""By the number of the call. A handler that exits again leaves two, of which the later counts."""
+
+
+def _describe(status: object) -> str | None:
+    """Describes an exit status without printing an object of the program's, which could run its code."""
+    if status is None or isinstance(status, int):
+        return f"exit status {int(status)}" if status else None
+    words = [status] if isinstance(status, str) else [type(status).__name__]
+    if isinstance(status, BaseException):
+        words += [each for each in status.args if isinstance(each, str)]
+    return f"exit status 1: {_shortened(': '.join(words))}"
 
 
 class _ExitWatcher:
@@ -21,34 +36,45 @@ class _ExitWatcher:
     """
 
     def __init__(self, status: object) -> None:
-        self._text = None
-        if isinstance(status, int):
-            self._text = f"exit status {int(status)}" if status else None
-        elif status is not None:
-            # Anything else is named by its type, since printing it could run the program's code.
-            message = status if isinstance(status, str) else type(status).__name__
-            self._text = f"exit status 1: {_shortened(message)}"
+        self._number, self._text = next(_call_numbers), _describe(status)
 
     def __del__(self) -> None:
         with contextlib.suppress(AttributeError, TypeError):  # late in Python's shutdown, modules are empty
             if sys._getframe().f_back is None and threading.get_ident() == threading.main_thread().ident:
-                _uncaught_status[:] = [self._text]
+                _uncaught[self._number] = self._text
 
 
-def _exit(status: str | int | None = None, /) -> None:
-    _watcher = _ExitWatcher(status)
-    _real_exit(status)
+class _WatchedExit:
+    """Stands in for `sys.exit` or the like. It is no function, because a class would make a method of one."""
+
+    def __init__(self, real: Any) -> None:
+        self.__wrapped__, self.__doc__ = real, real.__doc__
+
+    def __call__(self, *args: object, **kwargs: object) -> None:
+        _watcher = _ExitWatcher(next(iter([*args, *kwargs.values()]), None))
+        self.__wrapped__(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pkgutil.resolve_name, ("sys:exit",)
 
 
 def install() -> None:
-    """Wraps `sys.exit` in a script. A prompt, IPython's too, survives it."""
-    if not hasattr(sys, "ps1") and sys.exit is _real_exit:
-        vars(sys)["exit"] = functools.update_wrapper(_exit, sys.exit)
+    """Wraps the functions that end a script. A prompt, IPython's too, survives them."""
+    for module, name in () if hasattr(sys, "ps1") else _EXIT_FUNCTIONS:
+        if callable(real := getattr(module, name, None)) and not isinstance(real, _WatchedExit):
+            setattr(module, name, _WatchedExit(real))
 
 
 def uninstall() -> None:
-    if sys.exit is _exit:
-        sys.exit = _real_exit
+    for module, name in _EXIT_FUNCTIONS:
+        if isinstance(watched := getattr(module, name, None), _WatchedExit):
+            setattr(module, name, watched.__wrapped__)
 
 
 def _shortened(text: str) -> str:
@@ -66,8 +92,8 @@ def _was_uncaught(error: BaseException) -> bool:
 
 def failure() -> str | None:
     """Describes the error or the status that is ending this script, unless it is ending well. Call it at the exit."""
-    if _uncaught_status:
-        return _uncaught_status[0]
+    if _uncaught:
+        return _uncaught[max(_uncaught)]
     error = getattr(sys, "last_value", None)
     if hasattr(sys, "ps1") or not isinstance(error, BaseException) or not _was_uncaught(error):
         return None

@@ -6,6 +6,7 @@ from gpudash.model.gpu import Device, Telemetry, device_label
 from gpudash.model.system import Fact, Section
 
 _FAULTS = ("lost", "not answering")
+"""Words of the driver's reasons. `tests/cuda/test_system.py` provokes each."""
 
 
 def _fault(device: Device, reading: Telemetry) -> str | None:

@@ -3,17 +3,17 @@
 from typing import Any
 
 from gpudash.backend import devices
-from gpudash.backend.python import garbage_collection
 from gpudash.backend.torch import allocator
 from gpudash.backend.torch.allocation_history import DEFAULT_ENTRIES, allocation_history, check_entries
 from gpudash.commands.callers import Caller
 from gpudash.commands.handlers.registry import handle
-from gpudash.commands.table import Command, EmptyCache, GetBlockMap, RecordAllocations, TakeSnapshot
+from gpudash.commands.table import Command, EmptyCache, GetBlockMap, GetKeptHistory, RecordAllocations, TakeSnapshot
 from gpudash.model.errors import ReadOnlyError, UnavailableError
 from gpudash.model.snapshot import HistoryStatus
 from gpudash.model.units import format_bytes
 from gpudash.model.updates import Mark
 from gpudash.sampling import lifecycle
+from gpudash.sampling.history_switch import packed_snapshot
 
 
 def refuse_if_it_would_add_an_entry(command: Command[Any]) -> None:
@@ -34,11 +34,15 @@ def get_block_map(command: GetBlockMap, _caller: Caller) -> bytes | None:
 
 @handle.register
 def take_snapshot(command: TakeSnapshot, _caller: Caller) -> bytes:
-    from gpudash.analysis.snapshot.parse import parse  # noqa: PLC0415 - watching alone needs no numpy
-
     refuse_if_it_would_add_an_entry(command)
-    with garbage_collection.paused():
-        return parse(allocator.take_snapshot(with_history=True)).pack()
+    return packed_snapshot()
+
+
+@handle.register
+def get_kept_history(_command: GetKeptHistory, _caller: Caller) -> bytes:
+    if (kept := lifecycle.require().history_switch.kept) is None:
+        raise UnavailableError("No history has been stopped for want of a viewer.")
+    return kept
 
 
 @handle.register

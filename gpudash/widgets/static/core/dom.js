@@ -19,7 +19,7 @@ export function make(tag, attributes = {}, ...children) {
 
 /**
  * @param {string} label
- * @param {() => void} click
+ * @param {(event: MouseEvent) => void} click
  */
 export const button = (label, click) => make("button", { type: "button", class: "gd-button", click }, label);
 

@@ -105,11 +105,18 @@ function firstChoice(jobs) {
 /** @param {Context} context */
 export function jobs({ assets, store, link }) {
   let hasChosen = !isServed();
+  /** A job that could not be opened because it is not answering. It opens when it does. @type {number | null} */
+  let awaited = null;
+
+  /** @param {number | null} pid */
+  const listed = (pid) => store.parts.get("jobs").items.find((/** @type {Result} */ job) => job.pid === pid);
 
   /** @param {number | null} pid */
   async function open(pid) {
+    awaited = null;
     const refusal = await link.request({ do: "open", pid });
     setText(error, dated(refusal));
+    if (refusal && listed(pid)?.is_answering === false) awaited = pid;
     if (refusal) return;
     remember("job", `${pid ?? OWN_KERNEL}`);
     if (pid === null || !store.parts.get("jobs").has_home) return;
@@ -119,8 +126,9 @@ export function jobs({ assets, store, link }) {
   }
 
   /** @param {MouseEvent} event */
-  async function click({ target }) {
-    if (!(target instanceof Element) || !link.connection.hasKernel) return;
+  async function click({ target, detail }) {
+    // The second of a double click would land on the row that has moved up.
+    if (!(target instanceof Element) || detail > 1 || !link.connection.hasKernel) return;
     const pid = Number(target.closest("tr")?.dataset.pid);
     if (target.matches("[data-dismiss]")) setText(error, dated(await link.request({ do: "dismiss", pid })));
     else if (pid && (target.matches("button") || getSelection()?.isCollapsed)) await open(pid);
@@ -131,7 +139,7 @@ export function jobs({ assets, store, link }) {
     hasChosen = true;
     const [job, wanted] = [firstChoice(items), recall("job")];
     if (job && has_home) void open(job.pid);
-    else if (Number(wanted) && !job) setText(error, `Process ${Number(wanted)} is no longer on the list.`);
+    else if (Number(wanted) && !job) setText(error, dated(`Process ${Number(wanted)} is not on the list.`));
   }
 
   const body = make("tbody", { click });
@@ -164,8 +172,9 @@ export function jobs({ assets, store, link }) {
       const { items } = listing;
       const isCurrent = link.connection.hasKernel;
       if (!hasChosen && isCurrent) chooseFirst(listing);
+      if (isCurrent && listed(awaited)?.is_answering) void open(awaited);
       setText(title, titleOf(items));
-      const kept = `The last ${listing.most_ended} jobs that have ended stay here until you dismiss them.`;
+      const kept = `Up to ${listing.most_ended} jobs that have ended stay here until you dismiss them.`;
       setText(note, listing.note ?? (items.some(({ ended }) => ended) ? kept : null));
       table.hidden = !items.length;
       none.hidden = Boolean(items.length || listing.note);

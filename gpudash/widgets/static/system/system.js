@@ -39,17 +39,13 @@ function sectionOf(section) {
 }
 
 /**
- * It differs whenever a GPU is lost, hangs, is slowed, recovers or is first used.
+ * It differs whenever a GPU is lost, hangs, recovers or is first used. Throttling comes and goes too often to count.
  * @param {Context["store"]} store
  */
 function gpuStates({ parts }) {
   const states = (parts.get("devices") ?? []).map((/** @type {Result} */ { key }) => {
     const telemetry = parts.get(`telemetry/${key}`);
-    return [
-      telemetry?.missing?.used_bytes,
-      telemetry?.throttle_reasons,
-      Boolean(parts.get(`memory/${key}`)?.peak_reserved_bytes),
-    ];
+    return [telemetry?.missing?.used_bytes, Boolean(parts.get(`memory/${key}`)?.peak_reserved_bytes)];
   });
   return JSON.stringify(states);
 }

@@ -26,7 +26,8 @@ export function snapshotList({ store, link }, show, remove) {
   const shown = make("select", { "aria-label": "Snapshot", change: () => show(shown.value, null) });
   const other = make("select", { change: () => show(shown.value, other.value) });
   const compare = make("label", { class: "gd-row" }, "Compare with", other);
-  const [remover, count] = [button("Remove", () => remove(shown.value)), make("span", { class: "gd-notes" })];
+  const remover = button("Remove", ({ detail }) => detail > 1 || remove(shown.value)); // a double click removes one
+  const count = make("span", { class: "gd-notes" });
   const element = make("div", { class: "gd-row" }, shown, remover, compare, count);
   return {
     element,

@@ -1,7 +1,7 @@
 // Takes, fetches and saves the snapshots that the explorer shows. `widgets/snapshot_viewer.py` keeps them.
 
 import { button, download, errorLine, fileName, make, reveal, setText } from "../../core/dom.js";
-import { dated } from "../../core/format.js";
+import { dated, timeOfDay } from "../../core/format.js";
 import { explorer } from "./explorer.js";
 import { recorder } from "./recorder.js";
 import { SnapshotData } from "./snapshot_data.js";
@@ -99,11 +99,13 @@ export function snapshots(context) {
     async (name) => setText(error, dated(await link.request({ do: "remove_snapshot", name }))),
   );
   const [history, takeButton] = [recorder(context, take), button("Take snapshot", take)];
+  const keptTime = () => store.parts.get("kept_history_time");
+  const openKept = button("", () => load("Loading…", { do: "kept_history", time: keptTime() }));
   const saves = [button("Save for PyTorch's viewer", () => save("pickle")), button("Save as HTML", () => save("html"))];
   const [name, doing] = [make("b"), make("span", { role: "status" })];
   const progress = make("progress", { "aria-label": "Working" });
   const [error, empty] = [errorLine(), make("p", { class: "gd-empty" })];
-  const left = make("div", { class: "gd-row" }, history.controls, takeButton, name, progress, doing);
+  const left = make("div", { class: "gd-row" }, history.controls, takeButton, openKept, name, progress, doing);
   const bar = make("div", { class: "gd-spread" }, left, make("div", { class: "gd-row" }, ...saves));
   const top = make("div", {}, bar, history.notes);
   const element = make("div", { class: "gd-stacked" }, top, list.element, error, empty, inner.element);
@@ -116,6 +118,8 @@ export function snapshots(context) {
       const isBusy = activities.length > 0;
       history.draw();
       list.draw(snapshot?.data, isBusy);
+      setText(openKept, keptTime() && `Open the history that was stopped at ${timeOfDay(keptTime())}`);
+      link.gate(openKept, "kept_history", { isWanted: Boolean(keptTime()), isBusy });
       link.gate(takeButton, "snapshot", { isBusy });
       for (const each of saves) each.disabled = isBusy || !link.connection.hasKernel;
       for (const each of [...saves, inner.element]) each.hidden = !snapshot;
