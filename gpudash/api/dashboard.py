@@ -29,6 +29,9 @@ if TYPE_CHECKING:
     from gpudash.api.snapshot import Snapshot
     from gpudash.api.trace import Trace
 
+_kept_in_kernel: Store = {}
+"""Snapshots and ended jobs. All dashboards share it, so that running a cell again loses none."""
+
 
 def _open(source: object, store: Store, *, demo: bool, jobs: bool) -> Source:
     if source is None:
@@ -119,6 +122,6 @@ def show(
     given = InputFile(checked_path(source)) if isinstance(source, str | os.PathLike) else source
     if _is_snapshot_or_trace(given):
         return _show_snapshot_or_trace(given, panels, dock=dock)
-    store: Store = {}
+    store = {} if isinstance(given, InputFile) else _kept_in_kernel
     opened = _open(given, store, demo=demo, jobs=jobs)
     return _dashboard(opened, store, panels or PANELS, read_only=read_only, dock=dock)

@@ -8,6 +8,8 @@ from gpudash.remote import metrics_server, publisher
 from gpudash.remote.job_list import JobList
 from gpudash.remote.metrics_server import MetricsServer
 
+NONE_PUBLISHED = "No process is published. Call gpudash.publish(), or use `gpudash run`."
+
 
 def publish(*, read_only: bool = False) -> None:
     """Lets this user's other processes watch this one through a Unix socket, until `stop()`.
@@ -40,7 +42,7 @@ def jobs() -> Results[Job]:
         job_list.close()
     if silent:
         return Results(found, f"Published but not answering: pid {silent}.")
-    return Results(found, None if found else "No process is published. Call gpudash.publish(), or use `gpudash run`.")
+    return Results(found, None if found else NONE_PUBLISHED)
 
 
 def serve_metrics(port: int, *, host: str = "127.0.0.1") -> MetricsServer:

@@ -15,7 +15,8 @@ _PAGE = """<!doctype html>
 font: 15px/1.5 system-ui, sans-serif } input, button { font: inherit }</style>
 """
 _FORM = """<p>Open the whole address that <code>gpudash serve</code> printed, which ends in
-<code>?token=…</code>, or paste that token here. If you have lost it, stop the command and run it again.</p>
+<code>?token=…</code>, or paste that token here. If it is refused or you have lost it,
+stop the command and run it again.</p>
 <form action="{{ base_url }}"><label>Token <input name="token" type="password" autofocus></label> <button>Open</button>
 </form>"""
 _FAILED = """<h1>gpudash could not show this page</h1>

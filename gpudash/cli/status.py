@@ -6,7 +6,7 @@ import queue
 import threading
 from dataclasses import dataclass
 
-from gpudash.api.jobs import jobs
+from gpudash.api.jobs import NONE_PUBLISHED, jobs
 from gpudash.backend import devices, diagnosis, telemetry
 from gpudash.backend.drivers.selected import driver
 from gpudash.backend.system.survey import survey
@@ -20,7 +20,7 @@ from gpudash.model.units import format_field, printable
 from gpudash.model.updates import Notice
 from gpudash.model.version import __version__
 
-_JOB_HEADINGS = ["Published", "Rank", "Command", "GPUs", "Busy", "Reserved", "Stands out"]
+_JOB_HEADINGS = ["Published", "Rank", "Command", "GPUs", "Busy", "Reserved", "Stands out", "Slowed by"]
 _CUDA_TIMEOUT_SECONDS = 30.0
 
 
@@ -70,7 +70,10 @@ def gather(*, with_system: bool) -> StatusReport:
     versions |= {"driver": inventory.driver_version, "driver_cuda": inventory.cuda_version}
     notices = diagnosis.notices(inventory, found) + diagnosis.installation_notices(installed, inventory)
     try:
-        published: list[Job] = jobs()
+        listed = jobs()
+        published: list[Job] = listed
+        if listed.note and listed.note != NONE_PUBLISHED:
+            notices.append(Notice(level="warning", text=listed.note))
     except GpudashError as error:
         published, notices = [], [*notices, Notice(level="warning", text=str(error))]
     if with_system := with_system and not torch_access.why_too_old(installed["torch"]):

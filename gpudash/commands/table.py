@@ -277,6 +277,12 @@ class OpenJob(Command[None], tag="open"):
     pid: int | None = None
 
 
+class ListJobs(Command[None], tag="list_jobs"):
+    """Has a `JobPicker` look for new and ended jobs, while no page is asking it for updates."""
+
+    is_read_only = True
+
+
 class DismissJob(Command[None], tag="dismiss"):
     """Has a `JobPicker` forget a job that has ended, with its snapshots."""
 

@@ -1,12 +1,18 @@
 """Knows whether the kernel is running the user's code, and tells subscribers when that ends."""
 
 import contextlib
+import os
 import threading
 from collections.abc import Callable
 from typing import Any
 
 from gpudash.backend.python.ipython_access import cells_run, current_shell
 from gpudash.model import failures
+
+
+def is_served() -> bool:
+    """Gives whether this is the kernel of a Voila page, whose user sees no cells and saves no notebook."""
+    return os.environ.get("SERVER_SOFTWARE", "").startswith("voila")
 
 
 class Cells:

@@ -1,6 +1,5 @@
 """This process as a source for a dashboard in a notebook, where cells get spans."""
 
-import os
 from typing import Any
 
 from gpudash.backend.python.ipython_access import current_shell
@@ -10,7 +9,7 @@ from gpudash.commands.table import Command, ImportTorch, name_of
 from gpudash.model.errors import UnavailableError
 from gpudash.model.updates import Cursor, Update
 from gpudash.notebook.cell_spans import CellSpans
-from gpudash.notebook.cells import cells
+from gpudash.notebook.cells import cells, is_served
 from gpudash.sampling import lifecycle
 from gpudash.sampling.sampler import Sampler
 from gpudash.sources.local import LocalSource
@@ -35,11 +34,9 @@ def follow_cells(sampler: Sampler) -> None:
         sampler.settings_queue.poll()
 
     sampler.settings_queue.user_code_is_running = cells.are_running
-    sampler.captures.has_cells = sampler.settings_queue.has_cells = not os.environ.get(
-        "SERVER_SOFTWARE", ""
-    ).startswith("voila")
+    sampler.captures.has_cells = sampler.settings_queue.has_cells = not is_served()
     sampler.on_stop.append(lambda: cells.unsubscribe(sampler))
-    cells.subscribe(sampler, on_begin=on_begin, on_end=on_end)
+    cells.subscribe(sampler, on_begin=None if is_served() else on_begin, on_end=on_end)
 
 
 class KernelSource(SourceWrapper):

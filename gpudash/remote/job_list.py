@@ -76,7 +76,7 @@ def _settings(source: JobSource) -> list[Setting]:
 class JobList:
     """This user's published processes. It attaches to all of them, so that any can still be opened after it has died.
 
-    `store` has the jobs' snapshots. If it outlasts this process, the jobs that have ended are saved there too.
+    `store` has the jobs' snapshots. Jobs that have ended are saved there too, for the next list that is made on it.
     """
 
     def __init__(self, store: Store | None = None, *, briefly: bool = False) -> None:
@@ -87,11 +87,11 @@ class JobList:
         self.sources: dict[int, JobSource] = {}
         self._successors: dict[int, PublishedSource] = {}
         """New connections to pids that are on the list. Each takes its place once it has said who it is."""
-        for source_id, _, kind in (key.partition("_") for key in self._store):
+        for source_id, _, kind in (key.partition("_") for key in list(self._store)):
             if kind == _SAVED:
                 with contextlib.suppress(KeyError):  # another page has just dismissed it
                     restored = SavedJob(source_id, self._store[f"{source_id}_{_SAVED}"])
-                    self.sources[restored.pid] = restored
+                    self.sources[restored.pid], self._saved[source_id] = restored, True
 
     def scan(self) -> None:
         for pid in sockets.listed_pids():
@@ -117,6 +117,7 @@ class JobList:
     def _hand_over(self, old: JobSource, new: JobSource) -> None:
         """Gives the snapshots of a process that has called `exec` to its new program, and forgets the old one."""
         old_id, new_id = old.history.source_id, new.history.source_id
+        self._saved.pop(old_id, None)
         if old_id != new_id:
             with contextlib.suppress(psutil.Error, KeyError):
                 is_same_process = psutil.Process(new.pid).create_time() < old.history.clock()
@@ -136,11 +137,15 @@ class JobList:
 
     def save(self) -> None:
         """Saves each job that has ended, and each that has snapshots, in case it ends while no page is open."""
-        for source in self.sources.values() if isinstance(self._store, stores.FolderStore) else ():
+        keys = set(self._store)
+        for source in list(self.sources.values()):
             source_id, has_ended = source.history.source_id, bool(source.ending)
-            is_due = source.job and self._saved.get(source_id) != has_ended
-            if is_due and isinstance(source, PublishedSource) and (has_ended or self._has_snapshots(source)):
-                self._store[f"{source_id}_{_SAVED}"] = saved_job.to_bytes(source)
+            key, was_saved_as_ended = f"{source_id}_{_SAVED}", self._saved.get(source_id)
+            if was_saved_as_ended and has_ended and key not in keys:  # another page has dismissed it
+                del self.sources[source.pid]
+            is_due = source.job and was_saved_as_ended != has_ended and (has_ended or self._has_snapshots(source))
+            if is_due and isinstance(source, PublishedSource):
+                self._store[key] = saved_job.to_bytes(source)
                 self._saved[source_id] = has_ended
 
     def forget(self, pid: int) -> None:

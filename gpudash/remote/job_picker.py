@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from gpudash.commands.source import AddedPart, Source
-from gpudash.commands.table import Command, DismissJob, NoteViewer, OpenJob
+from gpudash.commands.table import Command, DismissJob, ListJobs, NoteViewer, OpenJob
 from gpudash.files.stores import Store
 from gpudash.model import clock
 from gpudash.model.errors import GpudashError, UnavailableError, UnknownJobError, briefly
@@ -51,14 +51,17 @@ class JobPicker:
         opened, note, job_list = self._opened, None, self._job_list
         try:
             lists_others = self._home or (opened and opened.job and opened.job.group)
-            if lists_others and not self._is_closed:
-                job_list.scan()
+            if not self._is_closed:  # closing cuts the connections, which would pass for the jobs' ends
+                if lists_others:
+                    job_list.scan()
                 job_list.save()
         except GpudashError as error:
             note = str(error)
         if not self._listing:  # a served page decides from the first list which job to open
             job_list.wait_for_all()
         latest = job_list.sources.get(opened.pid) if opened else None
+        if opened and not latest and self._home:  # another page has dismissed it
+            opened = self._opened = None
         if latest and latest.job:  # the same process may have stopped gpudash and published again
             opened = self._opened = latest
         job_list.forget_excess(but=opened.pid if opened else None)
@@ -71,18 +74,24 @@ class JobPicker:
         about = {"opened": opened and opened.pid, "has_home": self._home is not None, "most_ended": MOST_ENDED}
         return {"items": jobs, "note": note, **about}
 
+    def _list_if_due(self, *, is_urgent: bool = False) -> None:
+        if is_urgent or clock.now() - self._listed_at >= _SCAN_SECONDS:
+            self._listing, self._listed_at = self._list(), clock.now()
+
     def update_since(self, cursor: Cursor | None) -> Update:
         update = self._shown.update_since(cursor)
         # Listing saves the jobs that have ended, and a page that is told of an end may be reloaded at once.
         tells_of_end = getattr(update.parts.get("origin"), "state", None) == "ended"
-        if cursor is not PARTS_ONLY and (tells_of_end or clock.now() - self._listed_at >= _SCAN_SECONDS):
-            self._listing, self._listed_at = self._list(), clock.now()
+        if cursor is not PARTS_ONLY:
+            self._list_if_due(is_urgent=tells_of_end)
         return self._part.added_to(update, cursor, self._listing)
 
     def run(self, command: Command[Any]) -> Any:
         match command:
             case OpenJob(pid=pid):
                 return self._open(pid)
+            case ListJobs():
+                return self._list_if_due()
             case DismissJob(pid=pid):
                 return self._dismiss(pid)
             case NoteViewer():  # the list shows what each job is spending, so the page is watching them all

@@ -34,7 +34,8 @@ _MAX_VIEWERS = 32
 _COMMANDS_PER_TICK = 32
 _ANNOUNCEMENT_TICKS = 5
 _PIECE_BYTES = 1 << 20
-_STOP_SECONDS = 2.0
+_HAND_OVER_SECONDS = 1.5
+_STOP_SECONDS = _HAND_OVER_SECONDS + 1
 
 
 def _line(record: dict[str, Any]) -> bytes:
@@ -62,6 +63,7 @@ class _Viewer:
     source: SamplerSource
     cursor: Cursor | None = None
     """`None` until it asks to watch."""
+    is_brief: bool = False
     unsent: bytearray = field(default_factory=bytearray)
     unread: bytes = b""
     commands: deque[bytes] = field(default_factory=deque)
@@ -135,9 +137,24 @@ class Publisher:
         with failures.swallowed("ending publishing"):
             self._path.unlink(missing_ok=True)
             self._tick()
+            self._hand_over_oom_snapshot()
         for viewer in self._viewers:
             viewer.source.close()
         self.close_sockets()
+
+    def _hand_over_oom_snapshot(self) -> None:
+        """Sends pages the last OOM's snapshot, which would end with this process. Only here is a viewer waited for."""
+        viewers, kept = (
+            [each for each in self._viewers if each.cursor and not each.is_brief],
+            self.sampler.ooms.snapshot,
+        )
+        if not (viewers and kept and kept.time == getattr(self.sampler.history.parts().get("oom"), "time", None)):
+            return
+        line = _line({"kind": "oom_snapshot", "time": kept.time, "data": base64.b64encode(kept.tables.pack()).decode()})
+        for viewer in viewers if len(line) < sockets.MAX_LINE_BYTES else ():
+            with contextlib.suppress(OSError):
+                viewer.connection.settimeout(_HAND_OVER_SECONDS / len(viewers))
+                viewer.connection.sendall(viewer.unsent + line, sockets.SEND_FLAGS)
 
     def _handle(self, key: selectors.SelectorKey, events: int) -> None:
         if key.fileobj is self._listener:
@@ -237,6 +254,7 @@ class Publisher:
         records.expect(message.get("id"), int, "an id")
         if message.get("do") == "watch" and viewer.cursor is None:
             history, briefly = self.sampler.history, message.get("briefly") is True
+            viewer.is_brief = briefly
             self._queue(viewer, history.latest_update(sockets.BRIEF_SECONDS) if briefly else history.update_since(None))
         elif messages.is_slow(message):
             viewer.is_waiting = True

@@ -37,6 +37,8 @@ _STALL_SECONDS = 2.0
 _STOP_SECONDS = 2.0
 
 _random = random.Random()  # the user's random state is not ours to advance
+_SOURCE_ID = os.urandom(4).hex()
+"""It is the same for every sampler of this process, so that a dashboard finds the snapshots of an earlier one."""
 
 
 @dataclass
@@ -65,7 +67,7 @@ class Sampler:
     """
 
     def __init__(self) -> None:
-        self.history = HistoryStore(steady_clock())
+        self.history = HistoryStore(steady_clock(), _SOURCE_ID)
         self.streams = StreamCollector(self.history)
         self.settings_queue = SettingsQueue(self.history)
         self.block_map = BlockMapCache(self.history)

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from gpudash.commands import messages
-from gpudash.commands.table import Command, NoteViewer, SetSettings, UndoSettings
+from gpudash.commands.table import Command, GetOomSnapshot, NoteViewer, SetSettings, UndoSettings, name_of
 from gpudash.histories import parts, records
 from gpudash.histories.records import FrameRecord
 from gpudash.histories.store import HistoryStore
@@ -26,7 +26,6 @@ from gpudash.sources.read_only import read_only_among
 
 _FIRST_COMMANDS = ["set", "sample_streams", "refresh_streams"]
 """What a job accepts if it does not say."""
-_MAX_LINE_BYTES = 64 << 20
 FIRST_FRAME_SECONDS = 3.0
 _TIMEOUT_SECONDS = 5.0
 _SLOW_TIMEOUT_SECONDS = 600.0  # the first snapshot of a history with C++ stacks can take minutes
@@ -58,6 +57,8 @@ class PublishedSource:
         """Why there will be no more frames."""
         self.is_unreadable = False
         """Whether it sent what we cannot read, so that attaching again would only cost it."""
+        self.oom_snapshot: bytes | None = None
+        """That of its last OOM, as packed tables, if it sent that as it ended."""
         self.history = HistoryStore(self._now, f"pid{pid}")
         self._connection = connection
         self._announced: Job | None = None
@@ -97,7 +98,7 @@ class PublishedSource:
         ending = "The process has ended without a word: it was killed, or it crashed"
         try:
             with self._connection, self._connection.makefile("rb") as lines:
-                while (line := lines.readline(_MAX_LINE_BYTES)).endswith(b"\n"):
+                while (line := lines.readline(sockets.MAX_LINE_BYTES)).endswith(b"\n"):
                     threads.stay_unnoticed()
                     self._take(records.parse(line))
         except OSError:
@@ -126,6 +127,8 @@ class PublishedSource:
                 self.history.absorb(records.frame_of(record))
             case "frame" if self._announced:
                 self._take_frame(records.frame_of(record), self._announced)
+            case "oom_snapshot":
+                self.oom_snapshot = base64.b64decode(records.expect(record.get("data"), str, "data"))
             case "piece":
                 self._replies.put(record | {"data": base64.b64decode(records.expect(record.get("data"), str, "data"))})
             case "reply" if record.get("id") != _UNAWAITED:
@@ -144,7 +147,9 @@ class PublishedSource:
     def _put_origin(self, job: Job) -> None:
         command = job.command[:_LABEL_CHARACTERS] + "…" * (len(job.command) > _LABEL_CHARACTERS)
         description = f"{command}, {'' if job.rank is None else f'rank {job.rank}, '}pid {self.pid}"
-        origin = Origin(state="ended", description=description)
+        origin = Origin(
+            state="ended", description=description, commands=(name_of(GetOomSnapshot),) * bool(self.oom_snapshot)
+        )
         if not self.ending:
             commands = read_only_among(self._commands) if job.read_only else self._commands
             origin = Origin(state="live", description=description, process=f"pid {self.pid}", commands=commands)
@@ -152,7 +157,7 @@ class PublishedSource:
 
     def update_since(self, cursor: Cursor | None) -> Update:
         notice = None
-        if self.ending:
+        if self.ending and "crash_notice" not in self.history.parts():
             level: Any = "info" if self._stopped_by_itself else "warning"
             notice = Notice(level=level, text=f"{self.ending}. This is its history up to then.")
         elif not self.is_answering:
@@ -166,6 +171,8 @@ class PublishedSource:
     def run(self, command: Command[Any]) -> Any:
         if isinstance(command, NoteViewer):
             return self._note_viewer()
+        if isinstance(command, GetOomSnapshot) and self.oom_snapshot:
+            return self.oom_snapshot
         timeout = _SLOW_TIMEOUT_SECONDS if command.is_slow else _TIMEOUT_SECONDS / 2
         if not self._command_lock.acquire(timeout=timeout):
             raise UnavailableError("The process is still busy with an earlier request. Try again.")

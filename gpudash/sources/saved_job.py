@@ -1,11 +1,12 @@
 """A job as an earlier load of a served page saved it."""
 
+import base64
 from dataclasses import replace
 from typing import Any
 
 import msgspec
 
-from gpudash.commands.table import Command
+from gpudash.commands.table import Command, GetOomSnapshot
 from gpudash.histories import records
 from gpudash.histories.store import HistoryStore
 from gpudash.model.errors import UnavailableError
@@ -25,6 +26,7 @@ def to_bytes(source: PublishedSource) -> bytes:
         parts["origin"] = Origin(state="ended", description=parts["origin"].description)
         parts["source_notice"] = Notice(level="info", text=f"{_UNSEEN}. Only its snapshots are kept.")
     about = {"job": source.job, "ending": source.ending or _UNSEEN, "failure": source.failure}
+    about["oom_snapshot"] = base64.b64encode(source.oom_snapshot or b"").decode()
     return to_json(vars(replace(update, parts=parts)) | about | {"time": update.now})
 
 
@@ -42,6 +44,7 @@ class SavedJob:
         self.failure: str | None = record["failure"]
         self.history = HistoryStore(lambda: frame.time, source_id)
         self.history.absorb(frame)
+        self._oom_snapshot = base64.b64decode(record["oom_snapshot"])
         self.is_answering = True
         self._was_running, self._as_saved = self.ending == _UNSEEN, frame.parts
 
@@ -59,7 +62,9 @@ class SavedJob:
     def update_since(self, cursor: Cursor | None) -> Update:
         return self.history.update_since(cursor)
 
-    def run(self, _command: Command[Any]) -> Any:
+    def run(self, command: Command[Any]) -> Any:
+        if isinstance(command, GetOomSnapshot) and self._oom_snapshot:
+            return self._oom_snapshot
         raise UnavailableError(f"{self.ending}." if self.ending else NOT_ANSWERING.text)
 
     def close(self) -> None:

@@ -13,6 +13,7 @@ from gpudash.backend.python.descriptors import Socket
 from gpudash.model.errors import UnavailableError
 
 PROTOCOL = 1
+MAX_LINE_BYTES = 64 << 20
 MAX_COMMAND_BYTES = 4096
 BRIEF_SECONDS = 10.0
 """How much history a viewer gets that only lists jobs."""

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from gpudash.commands import messages
 from gpudash.commands.client import Client
 from gpudash.commands.messages import Message
-from gpudash.commands.table import NoteViewer
+from gpudash.commands.table import ListJobs, NoteViewer
 from gpudash.model import failures, threads
 from gpudash.model.errors import GpudashError
 from gpudash.model.updates import Cursor
@@ -80,6 +80,7 @@ class Channel:
         self._sent_as_of: float | None = None
         self._deaf_ticks = 0
         self._is_deaf = False
+        self._has_jobs = True
         self._next_note = 0.0
         self._first_page_expected_until = clock() + LEASE_SECONDS
 
@@ -159,6 +160,11 @@ class Channel:
                 self._send_since(self._cursors[-1 if self._deaf_ticks % _REPEAT_EVERY_TICKS else 0], only_news=True)
             elif any((page.lease_end or 0.0) > now for page in self._pages.values()):
                 self._send_since(self._cursors[-1], only_news=True)
+            elif self._pages and self._has_jobs:  # a job that crashes behind a hidden page must still be on its list
+                try:
+                    self._client.send(ListJobs())
+                except GpudashError:
+                    self._has_jobs = False
 
     def _note_deafness(self, *, deaf: bool) -> None:
         """Tells the pages at once, even those of a file, which are otherwise sent nothing."""

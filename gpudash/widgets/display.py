@@ -1,7 +1,6 @@
 """Displays a widget the moment that it is made, yet only once in that cell, whatever the cell then does with it."""
 
 import importlib.util
-import os
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -11,7 +10,7 @@ from ipywidgets.widgets import widget as ipywidgets_internals
 
 from gpudash.model.errors import UnavailableError
 from gpudash.model.updates import Update
-from gpudash.notebook.cells import cells
+from gpudash.notebook.cells import cells, is_served
 from gpudash.widgets import still
 
 _DOCKED = {"text/plain": "The dashboard is in JupyterLab's side panel.\nIn any other host, leave out dock=True."}
@@ -110,8 +109,7 @@ class StillDisplay:
         self._rows: list[list[str]] | None = None
 
     def display(self) -> None:
-        # A served page is never saved.
-        if hasattr(get_ipython(), "kernel") and not os.environ.get("SERVER_SOFTWARE", "").startswith("voila"):
+        if hasattr(get_ipython(), "kernel") and not is_served():
             update = self._read()
             self._rows = still.rows_of(update)
             display(still.bundle(update, self._model_id), raw=True, display_id=self._model_id)

@@ -32,7 +32,7 @@ def rows_of(update: Update) -> list[list[str]]:
 def bundle(update: Update, model_id: str) -> dict[str, str]:
     """Gives the summary as text and as HTML. `loader.js` hides the HTML while that dashboard is shown."""
     rows, headings = rows_of(update), ["GPU", "Name", *_COLUMNS, "OOMs"]
-    subject = getattr(update.parts.get("origin"), "description", "gpudash")
+    subject = getattr(update.parts.get("origin"), "description", "gpudash").replace("This kernel", "A kernel")
     caption = printable(f"{subject}, as of {time.strftime('%Y-%m-%d %H:%M', time.localtime(update.now))}.")
     plain, marked_up = (table(rows, headings, style) if rows else "" for style in ("plain", "html"))
     body = f"<p><b>{_RUN_AGAIN}</b><br>{html.escape(caption)}</p>{marked_up}"

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 import gpudash
+from gpudash.cli import status
 from gpudash.remote.job_picker import JobPicker
 from gpudash.sources import sockets
 from gpudash.sources.published import attach
@@ -145,6 +146,10 @@ def test_after_kill_9_the_history_stays_although_a_worker_lives_on(job, sockets_
         gpudash.show(source=job.pid)
 
 
+def test_status_has_a_heading_for_each_field_of_a_job():
+    assert len(status._JOB_HEADINGS) == len(gpudash.Job(pid=1, command="").shown_fields())
+
+
 def test_a_rank_that_was_started_again_is_compared_in_place_of_the_dead_one(tmp_path):
     def start(rank):
         return Running(tmp_path, "-c", "import time; time.sleep(99)", RANK=rank, MASTER_PORT=1)
@@ -169,6 +174,7 @@ def test_a_stopped_job_is_reported_and_a_clean_end_is_not_called_a_crash(job):
         assert "not answering" in eventually(lambda: parts(source)["source_notice"]).text
         assert f"not answering: pid {job.pid}" in gpudash.jobs().note
         assert parts(source)["is_silent"]
+        assert f"not answering: pid {job.pid}" in status.as_text(status.gather(with_system=False))
         job.process.resume()
         job.order("raise SystemExit")
         eventually(lambda: source.ending)

@@ -8,6 +8,7 @@ import pytest
 
 import gpudash
 from gpudash.api.connecting import open_recording
+from gpudash.api.snapshot import from_packed
 from gpudash.files.stores import FolderStore
 from gpudash.remote import job_list
 from gpudash.remote.job_picker import JobPicker
@@ -60,12 +61,13 @@ def test_ended_jobs_stay_across_reloads_within_a_bound_and_a_failed_one_is_the_l
             eventually(lambda: listed(picker) == only_failed | {well.pid: False})
             (tmp_path / "second").touch()
             eventually(lambda: listed(picker) == only_failed)
-    with page(store) as picker:
-        assert listed(picker) == only_failed
+    with page(store) as picker, page(store) as other:
+        assert listed(picker) == listed(other) == only_failed
         send(picker, {"do": "open", "pid": failing.pid})
         assert picker.update_since(None).parts["origin"].state == "ended"
         send(picker, {"do": "dismiss", "pid": failing.pid})
         assert (listed(picker), list(store.iterdir())) == ({}, [])
+        eventually(lambda: not listed(other))
 
 
 def test_a_command_for_a_job_that_is_no_longer_shown_is_refused(tmp_path):
@@ -127,3 +129,19 @@ def test_snapshots_follow_a_job_through_exec_and_go_when_it_is_dismissed(tmp_pat
         eventually(lambda: listed(picker) == {job.pid: "well"})
         send(picker, {"do": "dismiss", "pid": job.pid})
         assert list(store) == []
+
+
+def test_a_job_that_dies_of_an_oom_behind_a_hidden_page_leaves_its_report_and_its_snapshot(tmp_path):
+    (store := tmp_path / "store").mkdir()
+    with page(store) as picker, Running(tmp_path, SCRIPT) as job:
+        job.training_jobs()
+        send(picker, {"do": "list_jobs"})
+        job.order("torch.empty(1 << 40, device='cuda')")
+        eventually(lambda: send(picker, {"do": "list_jobs"}) or len(FolderStore(store)))
+    with page(store) as picker:
+        assert "OutOfMemoryError" in listed(picker)[job.pid]
+        send(picker, {"do": "open", "pid": job.pid})
+        parts = picker.update_since(None).parts
+        assert parts["origin"].commands == ("oom_snapshot",)
+        snapshot = from_packed(send(picker, {"do": "oom_snapshot", "time": parts["oom"].time}), "OOM")
+        assert snapshot.summary().ooms == 1

@@ -25,7 +25,7 @@ class Wire:
         self.channel.backlog()
 
     def send(self, command):
-        self.notes.append(command)
+        self.notes.append(type(command).__name__)
 
     def answer(self, command):
         if command.get("do") != "good":
@@ -96,9 +96,17 @@ def test_the_source_hears_of_a_viewer_only_while_a_page_speaks(wire):
             if is_speaking:
                 wire.say("hide")
             wire.tick(60)
-        return len(wire.notes)
+        return wire.notes.count("NoteViewer")
 
     assert [notes_in_ten_minutes(is_speaking=each) for each in (False, True, False, False)] == [0, 10, 1, 0]
+
+
+def test_jobs_are_followed_behind_a_hidden_page_and_not_once_it_has_left(wire):
+    for message, count in (("watch", 0), ("hide", 1), ("leave", 0)):
+        wire.say(message)
+        wire.notes.clear()
+        wire.tick()
+        assert wire.notes.count("ListJobs") == count
 
 
 def test_a_command_is_answered_with_its_refusal(wire):

@@ -25,7 +25,7 @@ from gpudash.model.snapshot import (
     SnapshotSummary,
 )
 
-NO_STACKS = "No allocation here has a stack. Make them inside gpudash.record_allocations()."
+NO_STACKS = "No allocation here has a stack. Only those made while history is being recorded have one."
 DERIVED = "Replayed from the trace, which has requested sizes: a block since freed may have been up to 1 MiB larger."
 INFERRED = "Inferred from stacks and lifetimes."
 _OF_HISTORY = ("peak_requested_bytes", "peak_reserved_bytes", "peak_at", "end_at", "timeline_unit", "start_time")

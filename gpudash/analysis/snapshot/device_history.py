@@ -12,7 +12,7 @@ from gpudash.analysis.snapshot.tables import ABSENT, NO_STACK, Action, Entries, 
 from gpudash.model.units import format_bytes
 
 MICROSECONDS = 1_000_000
-NO_HISTORY = "no allocation was recorded; see gpudash.record_allocations()"
+NO_HISTORY = "no allocation was made while history was being recorded, as by gpudash.record_allocations()"
 _CHANGES = [action for action in Action if action not in (Action.SNAPSHOT, Action.ANNOTATE)]
 
 

@@ -11,8 +11,9 @@ const WORDS = {
       "The kernel has gone quiet. It may be inside a call that holds the GIL. If it has ended, run this cell again.",
   },
   served: {
-    gone: `This page's kernel has ended. ${KEPT} Reload to start a new one; your jobs are not affected.`,
-    unreachable: "The connection to the server is lost. If it does not come back, check the server and reload.",
+    gone: `This page's kernel has ended. ${KEPT} Reload to start a new one.`,
+    unreachable:
+      "The connection to the server is lost. After a short break the page goes on by itself. After a minute or more, reload it.",
     quiet: "The server has gone quiet. If it stays so, check that it is running and reload.",
   },
 };

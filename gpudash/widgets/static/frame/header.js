@@ -35,7 +35,17 @@ export function header(context) {
   );
   const controls = make("span", { class: "gd-controls" }, unzoom, windows, pause, csv);
   const [messages, costs] = [notices(context), make("span", { class: "gd-costs" })];
-  const bar = make("div", { class: "gd-bar" }, make("h2", {}, "gpudash"), state, costs, description, controls);
+  const readOnly = make("span", { class: "gd-tag" }, "read-only");
+  const bar = make(
+    "div",
+    { class: "gd-bar" },
+    make("h2", {}, "gpudash"),
+    state,
+    readOnly,
+    costs,
+    description,
+    controls,
+  );
 
   return {
     element: make("header", {}, bar, moment.element, messages.element),
@@ -55,6 +65,7 @@ export function header(context) {
       unzoom.hidden = !view.zoom;
       const running = isAnswering ? (store.parts.get("costs") ?? []) : [];
       setChildren(costs, costTags(running, assets));
+      readOnly.hidden = !isAnswering || link.offers("set");
       costs.hidden = !running.length;
     },
   };

@@ -2,7 +2,7 @@
 
 import { breakdownView } from "../memory/breakdown.js";
 import { button, errorLine, make, setText, whenChanged } from "../core/dom.js";
-import { dated, formatBytes, timeOfDay } from "../core/format.js";
+import { dated, deviceLabel, formatBytes, timeOfDay } from "../core/format.js";
 
 /** @import {Context, Result} from "../core/types" */
 
@@ -79,7 +79,8 @@ export function oomBanner({ options, store, link, view }) {
       element.hidden = !report || view.dismissedOoms.has(report.time);
       if (element.hidden) return;
       const times = report.count > 1 ? `, ${report.count.toLocaleString("en")} times` : "";
-      const what = `Out of memory on cuda:${report.device}, asking for ${formatBytes(report.requested_bytes)}${times}`;
+      const device = view.devices.find(({ index }) => index === report.device) ?? { index: report.device };
+      const what = `Out of memory on ${deviceLabel(device)}, asking for ${formatBytes(report.requested_bytes)}${times}`;
       setText(title, `${what} (${timeOfDay(report.time)})`);
       ifReport([report.time, JSON.stringify(report.pins)], () => fill(report));
       const hasMemoryTab = options.panels.includes("memory");

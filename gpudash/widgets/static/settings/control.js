@@ -136,7 +136,7 @@ export class SettingControl {
   #describeWait(value) {
     const { hasProcess, isAnswering, isDeaf } = this.#context.link.connection;
     if (!hasProcess) return null;
-    if (!isAnswering) return `A change to ${spoken(value)} was asked for, but the process cannot be heard.`;
+    if (!isAnswering) return `You chose “${spoken(value)}”. There is no word yet of whether it took effect.`;
     const until = this.#sent ? isDeaf && "the end of the cell" : this.#setting.pending_until;
     return until ? `Pending: ${spoken(value)}, at ${until}.` : `Asking for ${spoken(value)}…`;
   }

@@ -5,7 +5,8 @@ import { dated } from "../../core/format.js";
 
 /** @import {Context} from "../../core/types" */
 
-const NOT_KEPT = "It is still recording, because stopping would erase the history. Press again to stop anyway.";
+const NOT_KEPT =
+  "It is still recording, because stopping would erase the history. Another press tries the snapshot again, and then stops even if that fails.";
 
 /**
  * @param {Context} context
@@ -20,8 +21,8 @@ export function recorder({ store, link, view }, keep) {
     isAsking = true;
     view.redraw();
     // A snapshot that keeps failing must not keep the program slow, so a second press stops it regardless.
-    const mustKeep = !on && refusal !== NOT_KEPT && store.parts.get("allocation_history")?.state === "gpudash";
-    if (mustKeep && !(await keep())) refusal = NOT_KEPT;
+    const mustKeep = !on && store.parts.get("allocation_history")?.state === "gpudash";
+    if (mustKeep && !(await keep()) && refusal !== NOT_KEPT) refusal = NOT_KEPT;
     else refusal = dated(await link.request({ do: "record_allocations", on, max_entries: Number(bound.value) }));
     isAsking = false;
     view.redraw();

@@ -9,9 +9,11 @@ import { snapshotList } from "./snapshot_list.js";
 
 /** @import {Context, Panel} from "../../core/types" */
 
-/** @param {Context["link"]} link */
-function whyNone(link) {
+/** @param {Context} context */
+function whyNone({ link, store }) {
+  if (link.offers("oom_snapshot") && !link.offers("snapshot")) return "Only an OOM has a snapshot here.";
   if (!link.offers("snapshot")) return "Only a running process, or an OOM in a recording, has a snapshot.";
+  if (store.parts.get("allocation_history")?.state !== "off") return "Take a snapshot to see the history so far.";
   const how = link.offers("record_allocations")
     ? "Turn on “Record history” first"
     : "The program must call gpudash.record_allocations() first";
@@ -101,11 +103,12 @@ export function snapshots(context) {
   const [history, takeButton] = [recorder(context, take), button("Take snapshot", take)];
   const keptTime = () => store.parts.get("kept_history_time");
   const openKept = button("", () => load("Loading…", { do: "kept_history", time: keptTime() }));
+  const openOom = button("Open the OOM's snapshot", exploreOom);
   const saves = [button("Save for PyTorch's viewer", () => save("pickle")), button("Save as HTML", () => save("html"))];
   const [name, doing] = [make("b"), make("span", { role: "status" })];
   const progress = make("progress", { "aria-label": "Working" });
   const [error, empty] = [errorLine(), make("p", { class: "gd-empty" })];
-  const left = make("div", { class: "gd-row" }, history.controls, takeButton, openKept, name, progress, doing);
+  const left = make("div", { class: "gd-row" }, history.controls, takeButton, openKept, openOom, name, progress, doing);
   const bar = make("div", { class: "gd-spread" }, left, make("div", { class: "gd-row" }, ...saves));
   const top = make("div", {}, bar, history.notes);
   const element = make("div", { class: "gd-stacked" }, top, list.element, error, empty, inner.element);
@@ -120,13 +123,14 @@ export function snapshots(context) {
       list.draw(snapshot?.data, isBusy);
       setText(openKept, keptTime() && `Open the history that was stopped at ${timeOfDay(keptTime())}`);
       link.gate(openKept, "kept_history", { isWanted: Boolean(keptTime()), isBusy });
+      link.gate(openOom, "oom_snapshot", { isWanted: view.dismissedOoms.has(store.parts.get("oom")?.time), isBusy });
       link.gate(takeButton, "snapshot", { isBusy });
       for (const each of saves) each.disabled = isBusy || !link.connection.hasKernel;
       for (const each of [...saves, inner.element]) each.hidden = !snapshot;
       progress.hidden = !isBusy;
       setText(doing, isBusy ? link.waiting(activities[0]) : null);
       setText(name, isAlone ? snapshot?.data.name : null);
-      setText(empty, snapshot || isBusy || !list.element.hidden ? null : whyNone(link));
+      setText(empty, snapshot || isBusy || !list.element.hidden ? null : whyNone(context));
       if (snapshot) inner.draw(device);
     },
     close: inner.close,
