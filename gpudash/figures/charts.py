@@ -176,7 +176,6 @@ TIMELINE: Spec = {
             "name": "Peak",
             "mode": "markers+text",
             "marker": {"color": COLORS["trouble"], "symbol": "diamond", "size": 8},
-            "textposition": "middle left",
             "hoverinfo": "skip",
             "cliponaxis": False,
         },

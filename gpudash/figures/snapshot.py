@@ -46,7 +46,7 @@ def timeline(found: DeviceAnalysis, first: int, last: int, search: str) -> "Figu
     ]
     traces += [line(reserved, history.reserved[moments]), line(total, sums := levels.sum(axis=0))]
     top = int(sums.argmax())
-    side = "middle left" if 2 * places[top] > places[0] + places[-1] else "middle right"
+    side = "top left" if 2 * places[top] > places[0] + places[-1] else "top right"
     label = {"text": [f" {format_bytes(sums[top])} "], "textposition": side}
     traces.append(peak | {"x": [places[top]], "y": [sums[top] / divisor]} | label)
     events = [event for event in found.events() if places[0] <= event.at <= places[-1]]

@@ -106,6 +106,8 @@ class User:
     def restart_kernel(self):
         self.tab.open_tab("Settings")
         self.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+        self.page.wait_for_function(KERNEL_IS_IDLE, polling=100)
+        expect(self.page.get_by_text("Run this cell again for a new dashboard")).to_be_visible()
         expect(self.page.locator(".gd-state")).to_have_text("ended" if self.shown.state == "killed" else "lost")
         self._check_settings(is_live=False)
         for job in self.jobs:
@@ -114,7 +116,6 @@ class User:
                 job.process.resume()
                 job.state = "running"
         self.jobs = [job for job in self.jobs if job.state == "running"]
-        self.page.wait_for_function(KERNEL_IS_IDLE, polling=100)
         self.start()
 
     def start(self):
@@ -143,9 +144,9 @@ class User:
             self._check_row(each, is_live=each.state == "running")
         left_on = page.locator(".gpudash [role=tab][aria-selected=true]").inner_text()
         self.tab.open_tab("Memory")
-        levels = page.locator(".gd-table", has=page.get_by_role("table", name="Allocator"))
+        levels = page.get_by_role("table", name="Allocator")
         expect(levels.locator("[data-field=allocated_bytes]")).to_have_text(f"{job.mib + 10 * self.gpu}.0 MiB")
-        expect(levels.locator("h3")).to_contain_text("now" if is_live else " at ")
+        expect(levels.locator("thead")).to_contain_text("Now" if is_live else "At ")
         self.tab.open_tab("Settings")
         self._check_settings(is_live=is_live)
         self.tab.open_tab(left_on)

@@ -19,7 +19,8 @@ export class Table {
    * @param {string[]} headings
    */
   constructor(title, headings = []) {
-    const head = make("tr", {}, ...headings.map((heading) => make("th", { scope: "col" }, heading)));
+    this.headings = headings.map((heading) => make("th", { scope: "col" }, heading));
+    const head = make("tr", {}, ...this.headings);
     const sections = headings.length ? [make("thead", {}, head), this.#body] : [this.#body];
     this.#table = make("table", { "aria-label": title }, ...sections);
     this.#title = make("h3", {}, title);

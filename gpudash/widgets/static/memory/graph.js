@@ -27,7 +27,7 @@ const CAPTION =
  */
 export function memoryGraph(context) {
   const chart = new Chart(context, "memory");
-  const levels = new Table("Allocator", ["", "Level", "Peak"]);
+  const levels = new Table("Allocator", ["", "Now", "Peak"]);
   const pools = new Table("Pools", ["", "Allocated", "Reserved"]);
   const counters = new Table("Counters");
   const spans = spanTable(context.store);
@@ -71,7 +71,7 @@ export function memoryGraph(context) {
           label,
           ...fieldsOf(name).map((field) => /** @type {[any, string]} */ ([stats, field])),
         ]);
-      levels.title = `Allocator ${momentLabel(context).toLowerCase()}`;
+      setText(levels.headings[1], momentLabel(context));
       levels.draw(rows(LEVELS, (level) => [`${level}_bytes`, `peak_${level}_bytes`]));
       pools.draw(rows(POOLS, (pool) => [`${pool}_allocated_bytes`, `${pool}_reserved_bytes`]));
       counters.draw(rows(COUNTERS, (field) => [field]));

@@ -137,7 +137,7 @@ export class Timeline {
     // The moment's line would hide a spike, and the peak is where it starts.
     const top = history.highestIn(selection.moments, selection.matching);
     const [at, size] = [Math.max(this.#range[0], history.placeOf(top)), selection.matching[top]];
-    const textposition = 2 * at > this.#range[0] + this.#range[1] ? "middle left" : "middle right";
+    const textposition = 2 * at > this.#range[0] + this.#range[1] ? "top left" : "top right";
     if (size) traces.push({ ...peak, x: [at], y: [size / divisor], text: [` ${formatBytes(size)} `], textposition });
     return { traces, suffix };
   }
