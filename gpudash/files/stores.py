@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterable, Iterator, MutableMapping
 from pathlib import Path
 
 from gpudash.model.errors import file_error
@@ -43,8 +43,8 @@ class FolderStore(Store):
         return sum(1 for _ in self)
 
 
-def keys_of(store: Store, source_id: str, kind: str = "") -> list[str]:
-    return [key for key in list(store) if key.startswith(f"{source_id}_{kind}")]
+def keys_of(keys: Iterable[str], source_id: str, kind: str = "") -> list[str]:
+    return [key for key in list(keys) if key.startswith(f"{source_id}_{kind}")]
 
 
 def forget(store: Store, source_id: str) -> None:

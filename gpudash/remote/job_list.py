@@ -69,8 +69,11 @@ def _measured(job: Job, source: JobSource) -> Job:
 
 
 def _settings(source: JobSource) -> list[Setting]:
-    settings = (part for name, part in source.history.parts().items() if name.startswith("setting/"))
-    return list(settings)
+    return [part for name, part in source.history.parts().items() if name.startswith("setting/")]
+
+
+def _has_snapshots(source: JobSource, keys: set[str]) -> bool:
+    return bool(stores.keys_of(keys, source.history.source_id, "snapshot"))
 
 
 class JobList:
@@ -132,9 +135,6 @@ class JobList:
                 source.wait_for_history(max(0.0, deadline - clock.now()))
         self._admit_successors()
 
-    def _has_snapshots(self, source: JobSource) -> bool:
-        return bool(stores.keys_of(self._store, source.history.source_id, "snapshot"))
-
     def save(self) -> None:
         """Saves each job that has ended, and each that has snapshots, in case it ends while no page is open."""
         keys = set(self._store)
@@ -143,7 +143,7 @@ class JobList:
             key, was_saved_as_ended = f"{source_id}_{_SAVED}", self._saved.get(source_id)
             if was_saved_as_ended and has_ended and key not in keys:  # another page has dismissed it
                 del self.sources[source.pid]
-            is_due = source.job and was_saved_as_ended != has_ended and (has_ended or self._has_snapshots(source))
+            is_due = source.job and was_saved_as_ended != has_ended and (has_ended or _has_snapshots(source, keys))
             if is_due and isinstance(source, PublishedSource):
                 self._store[key] = saved_job.to_bytes(source)
                 self._saved[source_id] = has_ended
@@ -155,10 +155,11 @@ class JobList:
         """Keeps to the bound on ended jobs. The first to go are those that ended well and have no snapshots."""
         ended = [each for each in self.sources.values() if each.ending and not each.is_unreadable]
         if len(ended) > MOST_ENDED:
+            keys = set(self._store)
             ended.sort(
                 key=lambda each: (
                     each.pid == but,
-                    self._has_snapshots(each),
+                    _has_snapshots(each, keys),
                     bool(each.failure or "oom" in each.history.parts()),
                     each.history.clock(),
                 )

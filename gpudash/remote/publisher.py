@@ -1,6 +1,6 @@
 """Lets this user's other processes watch this one. docs/jobs.md has the protocol.
 
-One thread serves every viewer and never blocks on any. A viewer that does not read is simply not written to.
+One thread serves every viewer and, until publishing ends, blocks on none. One that does not read is not written to.
 """
 
 import base64
@@ -144,10 +144,8 @@ class Publisher:
 
     def _hand_over_oom_snapshot(self) -> None:
         """Sends pages the last OOM's snapshot, which would end with this process. Only here is a viewer waited for."""
-        viewers, kept = (
-            [each for each in self._viewers if each.cursor and not each.is_brief],
-            self.sampler.ooms.snapshot,
-        )
+        viewers = [each for each in self._viewers if each.cursor and not each.is_brief]
+        kept = self.sampler.ooms.snapshot
         if not (viewers and kept and kept.time == getattr(self.sampler.history.parts().get("oom"), "time", None)):
             return
         line = _line({"kind": "oom_snapshot", "time": kept.time, "data": base64.b64encode(kept.tables.pack()).decode()})

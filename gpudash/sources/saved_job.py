@@ -1,4 +1,4 @@
-"""A job as an earlier load of a served page saved it."""
+"""A job as an earlier list saved it: that of another load of a served page, or of another run of a cell."""
 
 import base64
 from dataclasses import replace

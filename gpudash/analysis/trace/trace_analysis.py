@@ -56,6 +56,11 @@ def _place(spans: Spans, row: int) -> dict[str, Any]:
     return {"at": int(spans.start[row]) / PER_SECOND, "end_at": int(spans.end[row]) / PER_SECOND}
 
 
+def _gaps_in(busy: Intervals, rows: Ints) -> tuple[Ints, Ints, Ints]:
+    """Gives each gap's start and end, and the row that ends it. `busy` is the union of those rows."""
+    return busy.end[:-1], busy.start[1:], rows[busy.first[1:]]
+
+
 class TraceAnalysis:
     """Works out a trace's results, such as its kernels, gaps and waits."""
 
@@ -116,10 +121,8 @@ class TraceAnalysis:
         return int(min(each.start.min() for each in parts)), int(max(each.end.max() for each in parts))
 
     def _idle(self, device: int) -> tuple[Ints, Ints, Ints]:
-        """Each gap's start and end, and the row that ends it."""
         rows = self._rows_of(device)
-        busy = self._union(rows)
-        return busy.end[:-1], busy.start[1:], rows[busy.first[1:]]
+        return _gaps_in(self._union(rows), rows)
 
     @functools.cached_property
     def gpus(self) -> Results[GpuActivity]:
@@ -168,7 +171,7 @@ class TraceAnalysis:
             union_of(self._of_kind(rows, kind)) for kind in (Kind.KERNEL, Kind.COPY, Kind.COLLECTIVE)
         )
         span = max(1, int(busy.end[-1] - busy.start[0]))
-        starts, ends, enders = busy.end[:-1], busy.start[1:], rows[busy.first[1:]]
+        starts, ends, enders = _gaps_in(busy, rows)
         launched = self.host.launched_by(self._gpu.launch[enders])
         late, unexplained = (
             int((launched.clip(starts, ends) - starts).sum()),

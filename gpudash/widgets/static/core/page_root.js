@@ -1,6 +1,6 @@
 // The root of a page: it has the colours, follows the theme and the width, and draws at most once a frame.
 
-import { make, setText } from "./dom.js";
+import { errorLine, make, setText } from "./dom.js";
 import { keepKeys } from "./keys.js";
 import { followTheme } from "./theme.js";
 
@@ -9,7 +9,7 @@ import { followTheme } from "./theme.js";
 /** The element that holds one view of a dashboard, and schedules its drawing. */
 export class PageRoot {
   #frame = 0;
-  #failure = make("p", { class: "gd-error", role: "alert", hidden: "" });
+  #failure = errorLine();
   root = make("div", { class: "gpudash" }, this.#failure);
   #releaseKeys = keepKeys(this.root);
   isSeen = true;

@@ -1,6 +1,6 @@
 // Says whose allocator a served page shows, and starts and stops the demo workload.
 
-import { button, make, setText } from "../core/dom.js";
+import { button, errorLine, make, setText } from "../core/dom.js";
 import { dated, deviceLabel } from "../core/format.js";
 
 /** @import {Context, Result} from "../core/types" */
@@ -21,7 +21,7 @@ export function demo({ store, link, view }) {
     refusal = dated(await link.request(command));
     view.redraw();
   });
-  const [text, error] = [make("p"), make("p", { class: "gd-error", role: "alert" })];
+  const [text, error] = [make("p"), errorLine()];
   const element = make("div", { class: "gd-demo" }, make("div", {}, text, error), toggle);
   return {
     element,

@@ -1,6 +1,6 @@
 // Explores one snapshot. It needs no kernel, so the offline page is this alone.
 
-import { button, choice, make, setText, whenChanged } from "../../core/dom.js";
+import { button, choice, errorLine, make, setText, whenChanged } from "../../core/dom.js";
 import { deviceLabel, formatBytes, formatField, sentence } from "../../core/format.js";
 import { blockMap } from "./blocks.js";
 import { ExplorerSelection } from "./selection.js";
@@ -69,7 +69,7 @@ export function explorer(assets, redraw, onDevice) {
     choice("Details", Object.keys(VIEWS), redraw),
   ];
   const unzoom = button("Whole history", () => selection?.zoomTo(null));
-  const [figures, warnings] = [make("div", { class: "gd-figures" }), make("p", { class: "gd-error", role: "alert" })];
+  const [figures, warnings] = [make("div", { class: "gd-figures" }), errorLine()];
   const [empty, filtered] = [make("p", { class: "gd-empty" }), make("p", { class: "gd-error", role: "note" })];
   const [details, stack] = [
     make("div", { class: "gd-details" }),

@@ -1,6 +1,6 @@
 // The switch that records allocations with their stacks, and what that costs.
 
-import { make, setText, uniqueId } from "../../core/dom.js";
+import { errorLine, make, setText, uniqueId } from "../../core/dom.js";
 import { dated } from "../../core/format.js";
 
 /** @import {Context} from "../../core/types" */
@@ -29,7 +29,7 @@ export function recorder({ store, link, view }, keep) {
   }
   const toggle = make("input", { type: "checkbox", role: "switch", id: uniqueId(), change });
   const bound = make("select", { "aria-label": "Entries to keep", change: view.redraw });
-  const [cost, error] = [make("p", { class: "gd-notes" }), make("p", { class: "gd-error", role: "alert" })];
+  const [cost, error] = [make("p", { class: "gd-notes" }), errorLine()];
   const controls = make("div", { class: "gd-row" }, toggle, make("label", { for: toggle.id }, "Record history"), bound);
   return {
     controls,

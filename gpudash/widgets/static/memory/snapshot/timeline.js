@@ -74,8 +74,8 @@ export class Timeline {
     const spec = structuredClone(this.#assets.charts.timeline);
     const range = (this.#range = selection.zoom ?? [0, history.end]);
     const columns = width / PIXELS_PER_COLUMN;
-    const marks = spec.data.slice(4);
-    const { traces, suffix } = this.#curves(selection, spec.data, columns);
+    const [band, total, reserved, peak, ...marks] = spec.data;
+    const { traces, suffix } = this.#curves(selection, { band, total, reserved, peak }, columns);
     const shapes = [];
     for (const mark of marks) {
       const events = eventsIn(selection, mark.meta.marks === "oom", range, columns / 2);
@@ -108,10 +108,10 @@ export class Timeline {
 
   /**
    * @param {ExplorerSelection} selection
-   * @param {any[]} specs
+   * @param {Record<string, any>} specs
    * @param {number} columns
    */
-  #curves(selection, [band, total, reserved, peak], columns) {
+  #curves(selection, { band, total, reserved, peak }, columns) {
     const { history, snapshot } = selection;
     const { leaders } = history.data;
     const moments = history.tellingMoments(selection.moments, columns, selection.matching);
