@@ -43,6 +43,12 @@ def write_notebook(path, *cells):
     nbformat.write(notebook, path)
 
 
+def box_in_view(locator):
+    """The mouse reaches only what is in the window, and unlike a click, moving it scrolls nothing."""
+    locator.evaluate("element => element.scrollIntoView({block: 'center'})")
+    return locator.bounding_box()
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from gpudash.widgets.dashboard import PANELS
+from tests.browser.servers import box_in_view
 from tests.support import eventually
 
 TWO_GPUS = """
@@ -58,7 +59,7 @@ def test_gpu_choice_window_pause_and_zoom(tab, lab):
     page.get_by_role("button", name="Resume").click()
     assert settled_range() != settled_range()
 
-    box = page.locator("[data-chart=memory] .nsewdrag").first.bounding_box()
+    box = box_in_view(page.locator("[data-chart=memory] .nsewdrag").first)
     page.mouse.move(box["x"] + box["width"] * 0.5, box["y"] + 100)
     page.mouse.down()
     page.mouse.move(box["x"] + box["width"] * 0.6, box["y"] + 100, steps=3)
@@ -73,6 +74,7 @@ def test_gpu_choice_window_pause_and_zoom(tab, lab):
     eventually(lambda: tab.time_range("overview")[1] > end)
 
     tab.run_cell(2)
+    page.locator(".gd-state").scroll_into_view_if_needed()
     expect(page.locator(".gd-state")).to_have_text("ended")
 
 

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 import gpudash
-from tests.browser.servers import TOKEN, start_serve
+from tests.browser.servers import TOKEN, box_in_view, start_serve
 from tests.jobs.running import SCRIPT, Running
 from tests.snapshots import MARKUP, opened, saved, segment, training
 from tests.support import MIB, on_simulator
@@ -28,7 +28,7 @@ def press(page, name):
 
 
 def point_at(page, share):
-    box = page.locator("[data-chart=timeline] .nsewdrag").first.bounding_box()
+    box = box_in_view(page.locator("[data-chart=timeline] .nsewdrag").first)
     page.mouse.move(box["x"] + share * box["width"], box["y"] + box["height"] / 2, steps=3)
 
 

@@ -2,7 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 import gpudash
-from tests.browser.servers import TOKEN, start_serve
+from tests.browser.servers import TOKEN, box_in_view, start_serve
 from tests.browser.test_snapshots import LEAKING, press
 from tests.snapshots import MARKUP
 from tests.support import on_simulator
@@ -10,7 +10,7 @@ from tests.traces import ADD, crowded, step, written
 
 
 def point_at_the_first_lane(page, share=0.5):
-    box = page.locator("[data-chart=kernels] canvas").bounding_box()
+    box = box_in_view(page.locator("[data-chart=kernels] canvas"))
     page.mouse.move(box["x"] + 128 + (box["width"] - 128) * share, box["y"] + 10, steps=2)
     return page.locator(".gd-tip")
 
