@@ -38,6 +38,7 @@ if TYPE_CHECKING:
         release_outputs,
         release_tracebacks,
     )
+    from gpudash.api.module_memory import module_memory, next_step_module_memory
     from gpudash.api.profiling import last_trace, profile, profile_steps
     from gpudash.api.regions import mark, spans
     from gpudash.api.sampling import History, history, record, start, stop
@@ -96,7 +97,9 @@ __all__ = [
     "load_trace",
     "mark",
     "memory",
+    "module_memory",
     "name_stream",
+    "next_step_module_memory",
     "profile",
     "profile_steps",
     "publish",
@@ -136,6 +139,7 @@ _NAMES_BY_MODULE = {
     "api.gpus": ["devices", "memory", "streams", "telemetry"],
     "api.jobs": ["jobs", "publish", "serve_metrics"],
     "api.magics": ["load_ipython_extension"],
+    "api.module_memory": ["module_memory", "next_step_module_memory"],
     "api.profiling": ["last_trace", "profile", "profile_steps"],
     "api.regions": ["mark", "spans"],
     "api.sampling": ["History", "history", "record", "start", "stop"],

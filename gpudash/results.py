@@ -3,6 +3,7 @@
 from gpudash.api.allocations import AllocationRecorder
 from gpudash.api.comparison import Comparison
 from gpudash.api.memory_usage import OomReport
+from gpudash.api.module_memory import ModuleMemory
 from gpudash.api.sampling import History
 from gpudash.api.settings import Plan
 from gpudash.api.snapshot import Snapshot
@@ -11,7 +12,9 @@ from gpudash.api.trace import Trace
 from gpudash.model.comparison import Trial
 from gpudash.model.gpu import Device, Memory, Process, Stream, Telemetry
 from gpudash.model.job import Job
-from gpudash.model.memory_usage import Advice, Breakdown, Finding, Holder, Part, Pin
+from gpudash.model.memory_usage import Breakdown, Finding, Holder, Part, Pin
+from gpudash.model.module_memory import ModuleUsage
+from gpudash.model.oom import Advice, GrowingHolder, InForce
 from gpudash.model.result import Results
 from gpudash.model.settings import Setting, SettingChange
 from gpudash.model.snapshot import (
@@ -50,16 +53,20 @@ __all__ = [
     "Frame",
     "Gap",
     "GpuActivity",
+    "GrowingHolder",
     "Growth",
     "History",
     "Holder",
     "HostSync",
+    "InForce",
     "Job",
     "Kernel",
     "LeakSuspect",
     "Mark",
     "Memory",
     "MetricsServer",
+    "ModuleMemory",
+    "ModuleUsage",
     "OomReport",
     "PageableCopy",
     "Part",

@@ -13,6 +13,7 @@ from tests.support import ROOT, is_older
 
 # In each of the hundreds of processes that the tests start, idle BLAS threads would spin.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["COLUMNS"] = "120"  # or tables would be laid out for the developer's terminal
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT / "tests/startup")]))
 
 

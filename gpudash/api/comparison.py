@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from gpudash.analysis import noise
 from gpudash.backend import devices
 from gpudash.backend.settings import changes, values
-from gpudash.backend.torch import dynamo, measuring, outputs, torch_access
+from gpudash.backend.torch import dynamo, measuring, outputs, thread_state, torch_access
 from gpudash.files.progress import progress_bar
 from gpudash.model.comparison import Trial
 from gpudash.model.errors import InvalidArgumentError, UnavailableError, briefly
@@ -201,7 +201,7 @@ def compare(
     found = devices.resolve_for_cuda(device)
     if found.index is None:
         raise UnavailableError(f"Nothing can be timed on this GPU: {found.missing['index']}.")
-    if measuring.is_capturing_graph():
+    if thread_state.is_capturing_graph():
         raise UnavailableError("Nothing can be timed while a CUDA graph is being captured.")
     with_control = [*combinations, combinations[0]]
     calls, total = itertools.count(1), warmup * len(combinations) + (repeats + 1) * len(with_control)

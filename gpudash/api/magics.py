@@ -49,7 +49,7 @@ def _measure(cell: str) -> object:
         finally:
             spans = sampler.spans.end(span, keep=False)
             sampler.sample_now()
-            oom = [] if sampler.ooms.report() == before else [repr(sampler.ooms.report_with_holders())]
+            oom = [] if sampler.ooms.report() == before else [repr(sampler.ooms.report(with_search=True))]
             print(_report(sampler, spans), *oom, sep="\n\n")  # noqa: T201 - it was asked for
     finally:
         lifecycle.release(holder)

@@ -8,7 +8,8 @@ from gpudash.api.paths import PathLike
 from gpudash.backend import devices
 from gpudash.commands.table import FindHolders, GetBreakdown, GetLastOom, GetOomSnapshot, Release
 from gpudash.histories import parts
-from gpudash.model.memory_usage import Breakdown, Finding, Holder, OomDiagnosis
+from gpudash.model.memory_usage import Breakdown, Finding, Holder
+from gpudash.model.oom import OomDiagnosis
 from gpudash.model.result import Results
 
 if TYPE_CHECKING:
@@ -28,8 +29,21 @@ class OomReport(OomDiagnosis):
         stack: The Python frames, innermost first.
         breakdown: The GPU's memory at that moment.
         pins: The live blocks that kept free memory from being used.
-        advice: What would help.
+        advice: What would help, the best first, each with about how much it would save.
         count: How many times in a row it failed in just this way.
+        phase: "loading", "forward", "backward", "optimizer" or "inference", or `None` outside all of those.
+        module: The path of the module that was running, as in `named_modules()`.
+        library_line: The innermost line of a library, or else of torch, that the user's line had called.
+        place: The last three as a sentence.
+        bytes_by_use: The allocated bytes as "parameters", "gradients", "state" (the optimizer's), "activations",
+            "kv_cache" and "other". If the error's frames are gone, the last three are all under "other".
+        holders: The largest, by name.
+        in_force: What was switched on, such as grad mode and autocast.
+        growth: The holder that was getting larger from step to step, if one was found.
+        bytes_to_come: What the run was still going to allocate, under the keys of `bytes_by_use`.
+        needed_bytes: The least that the run needs, with what was to come.
+        available_bytes: All that this process's allocator could have had.
+        note: What the report could not see, and why.
     """
 
     __slots__ = ("_source",)  # outside `vars`, and so no field
@@ -146,7 +160,10 @@ def release_cublas_workspaces(*, source: int | None = None) -> int:
 
 
 def last_oom(*, source: PathLike | int | None = None) -> OomReport | None:
-    """Explains the last out-of-memory error since the sampler started, whether or not it was caught.
+    """Explains the last out-of-memory error: what filled the GPU, and what to do.
+
+    One that was caught is known only if the sampler was running. The first call for an OOM searches the heap, for about
+    a second. It tells most while the error still has its frames, as inside the `except` block or after a failed cell.
 
     Args:
         source: A published process's pid or a recording's path, to ask in place of this process.
@@ -155,7 +172,7 @@ def last_oom(*, source: PathLike | int | None = None) -> OomReport | None:
         Its cause, the memory at that moment and what would help, or `None` if there has been none.
 
     Raises:
-        SamplerNotRunningError: Neither `start()` nor a dashboard is running the sampler here.
+        SamplerNotRunningError: The sampler is not running here, and no OOM is known without it.
         UnavailableError: The allocator in use does not report OOMs, or could not be read at the time.
         UnknownJobError: No process of this user is published under that pid.
         FileAccessError: The recording is missing or cannot be read.

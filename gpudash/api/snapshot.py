@@ -13,7 +13,7 @@ from gpudash.backend.devices import cuda_index
 from gpudash.figures import snapshot as figures
 from gpudash.model.errors import InvalidArgumentError, UnavailableError, UnknownDeviceError, briefly
 from gpudash.model.gpu import Device
-from gpudash.model.memory_usage import OomDiagnosis
+from gpudash.model.oom import OomDiagnosis
 from gpudash.model.result import Results
 from gpudash.model.snapshot import (
     Allocation,

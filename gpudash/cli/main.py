@@ -42,6 +42,7 @@ def serve(file: Path | None, no_browser: bool, **options: Any) -> None:
 @click.option("--record", type=click.Path(path_type=Path), help="Record to this file; ranks add .rankN to its name.")
 @click.option("--overwrite", is_flag=True, help="Replace an earlier recording of that name, and those of its ranks.")
 @click.option("--read-only", is_flag=True, help="Refuse every change from a viewer.")
+@click.option("--quiet", is_flag=True, help="Print no report when the script dies of an out-of-memory error.")
 @click.option("--metrics-port", type=click.IntRange(1, 65535), help="Serve Prometheus metrics on it + the local rank.")
 @click.option("--metrics-host", default="127.0.0.1", show_default=True, help="The address for metrics.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)

@@ -14,8 +14,9 @@ from gpudash.backend.torch import torch_access
 from gpudash.model.errors import GpudashError, warnings_ignored
 from gpudash.model.gpu import Device, Telemetry, device_label
 from gpudash.model.job import Job
-from gpudash.model.result import table, to_plain
+from gpudash.model.result import to_plain
 from gpudash.model.system import System
+from gpudash.model.text_tables import table
 from gpudash.model.units import format_field, printable
 from gpudash.model.updates import Notice
 from gpudash.model.version import __version__

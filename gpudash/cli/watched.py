@@ -4,16 +4,22 @@ import contextlib
 import itertools
 import json
 import os
+import shlex
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from gpudash.api.jobs import publish, serve_metrics
 from gpudash.backend import identity
 from gpudash.model.errors import ExistingFileError, GpudashError
+from gpudash.model.oom import OomDiagnosis
+from gpudash.model.units import printable
 from gpudash.recording.recorder import Recorder
 from gpudash.sampling import lifecycle
+
+T = TypeVar("T")
 
 VARIABLE = "GPUDASH_RUN"
 """The pid of the script, or 0 if the command is a launcher; a space; and the options as JSON."""
@@ -27,21 +33,23 @@ class Options:
     read_only: bool
     metrics_port: int | None
     metrics_host: str
+    quiet: bool = False
 
 
 def tagged(path: Path, tag: str) -> Path:
     return path.with_name(f"{path.stem}.{tag}{path.suffix}")
 
 
-def _record(path: Path) -> None:
+def _record(path: Path) -> Path:
+    """Starts recording, and gives the name that the file got."""
     if identity.is_one_of_several() and (rank := identity.rank()) is not None:
         path = tagged(path, f"rank{rank}")
     # A restarted rank or a second process finds the name taken, and one that calls exec finds its own pid's taken too.
     repeats = (tagged(path, f"pid{os.getpid()}" + f"-{number}" * (number > 1)) for number in itertools.count(1))
-    for candidate in itertools.chain([path], repeats):
+    candidates = itertools.chain([path], repeats)
+    while True:
         with contextlib.suppress(ExistingFileError):
-            Recorder(candidate, overwrite=False)
-            return
+            return Recorder(next(candidates), overwrite=False).path
 
 
 def _spawn_number() -> int:
@@ -53,16 +61,24 @@ def _spawn_number() -> int:
     return int(number) if number.isdecimal() else 0
 
 
-def _attempt(action: Callable[[], object]) -> None:
+def _attempt(action: Callable[[], T]) -> T | None:
     try:
-        action()
+        return action()
     except GpudashError as error:
         sys.stderr.write(f"gpudash: {error} The job goes on.\n")
+        return None
 
 
 def _say_if_cut_short() -> None:
     if not lifecycle.is_exiting():
         sys.stderr.write("gpudash: the script called gpudash.stop(), so from here on it runs unwatched.\n")
+
+
+def _print_oom(report: OomDiagnosis, recording: Path | None) -> None:
+    rank = f"rank {identity.rank()}: " * identity.is_one_of_several()
+    more = [f"The whole report: gpudash inspect {shlex.quote(str(recording))}"] * bool(recording)
+    first, *rest = map(printable, [*report.in_brief(), *more])
+    sys.stderr.write("\n  ".join([f"\ngpudash: {rank}{first}", *rest]) + "\n")  # at once, since ranks share stderr
 
 
 def inherited_options() -> Options | None:
@@ -78,7 +94,8 @@ def start() -> None:
     if processes and helpers and processes.parent_process():
         helpers.Finalize(None, lifecycle.at_exit, exitpriority=0)  # a forked child ends without running `atexit`
     _attempt(lambda: publish(read_only=options.read_only))
-    if path := options.record:
-        _attempt(lambda: _record(Path(path)))
+    recording = _attempt(lambda: _record(Path(path))) if (path := options.record) else None
+    if not options.quiet:
+        lifecycle.on_fatal_oom.append(lambda report: _print_oom(report, recording))
     if port := options.metrics_port:
         _attempt(lambda: serve_metrics(port + _spawn_number(), host=options.metrics_host))

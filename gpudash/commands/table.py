@@ -6,17 +6,22 @@ must not change. The messages that carry commands already use the fields `id` an
 """
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 
 import msgspec
 
-from gpudash.model.memory_usage import Breakdown, Holder, OomDiagnosis
+from gpudash.model.memory_usage import Breakdown, Holder
+from gpudash.model.module_memory import MeasuredModules
+from gpudash.model.oom import OomDiagnosis
 from gpudash.model.result import Results
 from gpudash.model.settings import SettingChange, Value
 from gpudash.model.snapshot import HistoryStatus
 from gpudash.model.system import System
 
 R = TypeVar("R")
+
+LONGEST_WAIT_SECONDS = 500
+"""For a step. A viewer gives up on any command soon after that."""
 
 DeviceName = int | str | None
 """An index, a name such as "cuda:0", or a UUID. `None` leaves the choice to the process."""
@@ -166,6 +171,13 @@ class GetOomSnapshot(Command[bytes], tag="oom_snapshot"):
 
     is_read_only = is_slow = True
     time: float | None = None
+
+
+class MeasureModules(Command[MeasuredModules], tag="measure_modules"):
+    """Waits for the next whole optimizer step, and gives its memory by module."""
+
+    is_slow = True
+    timeout_seconds: Annotated[float, msgspec.Meta(gt=0, le=LONGEST_WAIT_SECONDS)] = 30
 
 
 # Settings and the system

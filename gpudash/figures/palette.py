@@ -30,3 +30,13 @@ TRACE_KINDS = {
     "Host waits": "trouble",
 }
 """The label and the colour of each bar of a trace, in the order of `analysis.trace.tables.Kind`."""
+
+USE_COLORS = {
+    "parameters": "allocated",
+    "gradients": "power",
+    "optimizer state": "reserved",
+    "activations": "busy",
+    "KV cache": "collective",
+    "other": "driver",
+}
+"""The colour of each use of memory. `static/memory/uses.js` has the same."""

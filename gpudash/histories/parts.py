@@ -7,7 +7,8 @@ import msgspec
 
 from gpudash.model.errors import FileFormatError
 from gpudash.model.gpu import Device, Memory, Stream, Telemetry
-from gpudash.model.memory_usage import Finding, OomDiagnosis
+from gpudash.model.memory_usage import Finding
+from gpudash.model.oom import OomDiagnosis
 from gpudash.model.settings import Setting, SettingChange
 from gpudash.model.snapshot import HistoryStatus
 from gpudash.model.trace import CaptureProgress

@@ -30,9 +30,17 @@ class Deadline:
     def __init__(self, seconds: float) -> None:
         self._end = time.monotonic() + seconds
 
+    @property
+    def has_passed(self) -> bool:
+        return time.monotonic() > self._end
+
     def check(self) -> None:
-        if time.monotonic() > self._end:
+        if self.has_passed:
             raise OutOfTimeError
+
+    def set_aside(self, seconds: float) -> None:
+        """Ends the search that much sooner, for work that must follow it."""
+        self._end -= seconds
 
 
 def _ids(objects: Iterable[object], count: int) -> Ints:

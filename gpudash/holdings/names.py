@@ -1,20 +1,35 @@
-"""The names from which a search for holders starts, and how finely a container is named."""
+"""The names from which a search for holders starts: variables, locals, outputs and exceptions."""
 
 import sys
+import traceback
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
+from gpudash.analysis.oom.failure import FAILED_CALL
 from gpudash.analysis.snapshot.sites import Owner, owner_of
-from gpudash.backend.python import ipython_access
-from gpudash.backend.torch.tensors import TensorReader, derives, namespace_of
-from gpudash.holdings import inside
+from gpudash.backend.python import inside, ipython_access
 from gpudash.holdings.heap import Heap
 from gpudash.model.snapshot import Frame
 
-ANY_TRACEBACK = "stored traceback"
-_MOST_ITEMS, _MOST_ATTRIBUTES, _MOST_NAMES_PER_VARIABLE = 8, 32, 64
+STORED, HANDLED = "stored traceback", "exception being handled"
 _HOSTS = ("sys", "builtins", "gpudash", "IPython", "ipykernel", "__main__", "__mp_main__")
+
+
+class Removal(NamedTuple):
+    """How code can let go of what a name stands for."""
+
+    target: str
+    """The expression that the statement acts on."""
+    root: str
+    """The variable with which that expression begins."""
+    way: Literal["del", "del last item", "assign", "clear", "cache_clear"] = "del"
+    slot: tuple[int, str] | None = None
+    """The id of the container that it is taken from, and where in that. Aliases have the same."""
+
+    @property
+    def key(self) -> object:
+        return self.slot or self.target
 
 
 class Name(NamedTuple):
@@ -23,26 +38,31 @@ class Name(NamedTuple):
     text: str
     kind: Literal["variable", "local", "output", "traceback", "library", "cycle"]
     target: Any
-    deletable: str | None = None
-    """What `del` would be given."""
+    removal: Removal | None = None
     place: str = ""
     """Of a local."""
-    slot: tuple[int, str] | None = None
-    """The id of the container that `del` would take it from, and where in that. Aliases have the same."""
-    is_amid_list: bool = False
-    """Then `del` would renumber the later items."""
-    is_cyclic: bool = False
     around: frozenset[int] = frozenset()
     """The containers that it was found in. What is reached only back through them is not this name's."""
+    module: int | None = None
+    """The id of the model on one of whose modules it is an attribute."""
+
+    @property
+    def label(self) -> str:
+        return self.text + self.place
 
     @property
     def is_library_local(self) -> bool:
-        return self.kind == "local" and not self.deletable
+        return self.kind == "local" and not self.removal
 
 
 def _modules() -> dict[str, dict[str, Any]]:
-    modules = [(name, module) for name, module in list(sys.modules.items()) if derives(type(module), types.ModuleType)]
-    return {name: inside.instance_dict(module) for name, module in modules}
+    listed = list(sys.modules.items())
+    return {name: inside.instance_dict(each) for name, each in listed if inside.derives(type(each), types.ModuleType)}
+
+
+def user_namespace() -> dict[str, Any]:
+    shell = ipython_access.current_shell()
+    return shell.user_ns if shell else inside.instance_dict(sys.modules.get("__main__"))
 
 
 def stops() -> set[int]:
@@ -53,22 +73,30 @@ def _package(frame: types.FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
-def _owner(frame: types.FrameType) -> Owner:
+def owner_of_frame(frame: types.FrameType) -> Owner:
     if _package(frame) == "gpudash":
         return Owner.LAUNCHER
     return owner_of(Frame(frame.f_code.co_name, frame.f_code.co_filename, frame.f_lineno or 1))
+
+
+def is_users_function(thing: Any) -> bool:
+    return type(thing) is types.FunctionType and owner_of(Frame("f", thing.__code__.co_filename, 1)) == Owner.USER
+
+
+def _locals(frame: types.FrameType) -> Iterator[Name]:
+    owner, function = owner_of_frame(frame), f"{frame.f_code.co_name}()"
+    for name, value in inside.locals_of(frame).items() if owner <= Owner.LIBRARY else ():
+        if owner == Owner.USER:
+            yield Name(name, "local", value, Removal(name, name), f" in {function}")
+        else:  # not the user's to delete, and so named whole
+            yield Name(name, "local", value, place=f" in {function} of {_package(frame)}")
 
 
 def _running_locals() -> Iterator[Name]:
     frames = list(sys._current_frames().values())
     while frames:
         frame = frames.pop()
-        owner, function = _owner(frame), f"{frame.f_code.co_name}()"
-        for name, value in inside.locals_of(frame).items() if owner <= Owner.LIBRARY else ():
-            if owner == Owner.USER:
-                yield Name(name, "local", value, name, f" in {function}")
-            else:  # not the user's to delete, and so named whole
-                yield Name(name, "local", value, place=f" in {function} of {_package(frame)}")
+        yield from _locals(frame)
         frames += [frame.f_back] if frame.f_back else []
         del frame  # it can be this very one, and the cycle would keep the last value alive
 
@@ -77,90 +105,90 @@ def running_values() -> list[object]:
     return [name.target for name in _running_locals()]
 
 
-def _tracebacks(errors: list[Any]) -> Iterator[types.TracebackType]:
-    seen: set[int] = set()
-    while errors:
-        if (error := errors.pop()) is None or id(error) in seen:
-            continue
-        seen.add(id(error))
-        if type(error) is types.TracebackType:
-            yield error
-            errors.append(error.tb_next)
-        elif derives(type(error), BaseException):
-            errors += [
-                getattr(BaseException, name).__get__(error) for name in ("__traceback__", "__context__", "__cause__")
-            ]
+def chain_of(errors: Iterable[Any]) -> list[Any]:
+    """Gives these errors or tracebacks, and the errors that caused them or that were being handled at the time."""
+    found, waiting = dict[int, Any](), list(errors)
+    while waiting:
+        if (error := waiting.pop(0)) is not None and id(error) not in found:
+            found[id(error)] = error
+            links = ("__cause__", "__context__") if inside.derives(type(error), BaseException) else ()
+            waiting += [vars(BaseException)[name].__get__(error) for name in links]
+    return list(found.values())
 
 
-def _stored() -> Iterator[Name]:
-    for traceback in _tracebacks(ipython_access.stored_errors()):
-        if _owner(frame := traceback.tb_frame) == Owner.USER:
-            for name, value in inside.locals_of(frame).items():
-                yield Name(f"{ANY_TRACEBACK}: {name} in {frame.f_code.co_name}()", "traceback", value)
-    yield from (Name(ANY_TRACEBACK, "traceback", error) for error in ipython_access.stored_errors())
+def frames_of(error: Any) -> list[types.FrameType]:
+    """Gives the frames of an error or a traceback, outermost first."""
+    first = vars(BaseException)["__traceback__"].__get__(error) if inside.derives(type(error), BaseException) else error
+    return [frame for frame, _ in traceback.walk_tb(first)] if type(first) is types.TracebackType else []
+
+
+def parts_of(error: BaseException | None) -> list[object]:
+    """Gives an error, the entries of its traceback, and their frames."""
+    found: list[object] = [] if error is None else [error]
+    entry = None if error is None else error.__traceback__
+    while entry:
+        found += [entry, entry.tb_frame]
+        entry = entry.tb_next
+    return found
+
+
+def handled_errors() -> dict[int, BaseException]:
+    """Gives the error of each thread that is inside an `except` block, by the thread's id."""
+    found: dict[int, Any] = sys._current_exceptions()
+    errors = {key: each[1] if type(each) is tuple else each for key, each in found.items()}  # a tuple before 3.12
+    return {key: each for key, each in errors.items() if each is not None}
+
+
+def _of_errors(text: str, errors: list[Any], live: set[int]) -> Iterator[Name]:
+    """`live` has the ids of the frames whose locals have better names."""
+    for error in errors:
+        for frame in frames_of(error):
+            if id(frame) not in live and owner_of_frame(frame) == Owner.USER:
+                for name, value in inside.locals_of(frame).items():
+                    yield Name(f"{text}: {name} in {frame.f_code.co_name}()", "traceback", value)
+    yield from (Name(text, "traceback", error) for error in errors)
+
+
+def _of_failure(error: BaseException) -> Iterator[Name]:
+    """Names what an OOM's frames hold as it was when they ran. Inside a model's call, it all has one name."""
+    is_in_model = False
+    for frame in frames_of(error):
+        is_in_model |= frame.f_code.co_name in ("_call_impl", "forward")
+        if is_in_model or owner_of_frame(frame) == Owner.TORCH:
+            yield from (Name(FAILED_CALL, "local", value) for value in inside.locals_of(frame).values())
+        else:
+            yield from _locals(frame)
+
+
+def _in_errors(failure: BaseException | None) -> Iterator[Name]:
+    stored, handled = chain_of(ipython_access.stored_errors()), chain_of(handled_errors().values())
+    live = {id(frame) for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top)}
+    if failure is not None:
+        yield from _of_failure(failure)
+        live.update(map(id, frames_of(failure)))
+        handled = chain_of([failure])[1:]
+        if any(each is failure for each in stored):  # it has taken the place of what was stored at the time
+            stored = []
+    yield from _of_errors(STORED, stored, live)
+    yield from _of_errors(HANDLED, handled, live)
 
 
 def _globals(heap: Heap) -> Iterator[Name]:
-    modules, shell = _modules(), ipython_access.current_shell()
     outputs = ipython_access.outputs()
-    for name, value in list((shell.user_ns if shell else modules.get("__main__", {})).items()):
+    for name, value in list(user_namespace().items()):
         if id(value) in heap.members and inside.is_name(name) and name not in outputs:
-            yield Name(name, "variable", value, name)
+            yield Name(name, "variable", value, Removal(name, name))
     yield from (Name(name, "output", value) for name, value in outputs.items())
-    for module, namespace in modules.items():
-        if module.partition(".")[0] not in _HOSTS and not heap.members.keys().isdisjoint(
-            map(id, list(namespace.values()))
-        ):
-            for name, value in list(namespace.items()):
-                if id(value) in heap.members and inside.is_name(name) and not name.startswith("__"):
-                    yield Name(f"{module}.{name}", "library", value, f"{module}.{name}")
+    for module, namespace in _modules().items():
+        if module.partition(".")[0] in _HOSTS or heap.members.keys().isdisjoint(map(id, list(namespace.values()))):
+            continue
+        for name, value in list(namespace.items()):
+            if id(value) in heap.members and inside.is_name(name) and not name.startswith("__"):
+                yield Name(text := f"{module}.{name}", "library", value, Removal(text, text))
 
 
-def _may_lose(cls: type, selector: str) -> bool:
-    """Gives whether one item or attribute may be deleted from such an object.
-
-    If it is frozen or would be left broken, the whole object must go.
-    """
-    namespace = namespace_of(cls)
-    is_frozen = derives(cls, tuple) or (selector[0] == "." and type(namespace.get("__delattr__")) is types.FunctionType)
-    is_torchs = type(module := namespace.get("__module__")) is str and module.startswith("torch.")
-    return not (is_frozen or is_torchs or selector.startswith("._"))
-
-
-def _pieces(name: Name, heap: Heap, reader: TensorReader) -> list[Name] | None:
-    """Names for all that the target holds, if they are few. A tensor, a module and an optimizer stay whole."""
-    target, cls = name.target, type(name.target)
-    if reader.kind_of(cls) or derives(cls, type):
-        return None
-    held, own_dict = set(heap.children.get(id(target), ())) - {id(cls)}, id(inside.instance_dict(target))
-    if own_dict in held:
-        held = held - {own_dict} | set(heap.children[own_dict])
-    if len(held) > _MOST_ATTRIBUTES:
-        return None
-    parts = inside.parts(target, held)
-    if held != {id(value) for _, value in parts} or sum(text[0] == "[" for text, _ in parts) > _MOST_ITEMS:
-        return None
-    around, pieces = name.around | {id(target)}, []
-    for text, value in parts:
-        piece = name._replace(text=name.text + text, target=value, around=around)
-        if _may_lose(cls, text):
-            is_amid_list = derives(cls, list) and text[0] == "[" and text != f"[{list.__len__(target) - 1}]"
-            piece = piece._replace(deletable=piece.text, slot=(id(target), text), is_amid_list=is_amid_list)
-        pieces += [piece] * (id(value) not in around)
-    return pieces
-
-
-def _finest(root: Name, heap: Heap, reader: TensorReader) -> list[Name]:
-    names, index = [root], 0
-    while index < len(names):
-        pieces = _pieces(names[index], heap, reader) if len(names[index].around) < _MOST_ITEMS else None
-        if pieces and len(names) + len(pieces) <= _MOST_NAMES_PER_VARIABLE:
-            names[index : index + 1] = pieces
-        else:
-            index += 1
-    return names
-
-
-def find(heap: Heap, reader: TensorReader) -> list[Name]:
-    roots = [name for name in (*_globals(heap), *_running_locals(), *_stored()) if id(name.target) in heap.members]
-    return [name for root in roots for name in (_finest(root, heap, reader) if root.deletable else [root])]
+def roots(heap: Heap, failure: BaseException | None) -> list[Name]:
+    """Gives the names that lead to a tensor. `failure` is the OOM that is being explained, if any."""
+    return [
+        name for name in (*_globals(heap), *_running_locals(), *_in_errors(failure)) if id(name.target) in heap.members
+    ]

@@ -1,11 +1,13 @@
 """The storages that an object keeps alive, through Python's references and through torch's own."""
 
 import enum
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from gpudash.backend.torch.tensors import Extent, ObjectKind, TensorReader, derives
-from gpudash.holdings import inside
+from gpudash.backend.python import inside
+from gpudash.backend.torch import modules
+from gpudash.backend.torch.tensors import Extent, ObjectKind, TensorReader
 from gpudash.holdings.heap import Deadline, Heap
 
 _STEPS_PER_CHECK = 4096
@@ -42,14 +44,15 @@ class Reach:
         self._heap, self._reader, self._deadline = heap, reader, deadline
         self._links: dict[int, _Links] = {}
         self._uses: dict[int, HeldAs] = {}
-        self.cyclic: set[int] = set()
-        """Starts that lead back to themselves."""
+        """What a storage is for, by its address, where that does not depend on who holds it."""
+        self._walked: dict[int, tuple[dict[int, HeldAs], set[int]]] = {}
+        """For a start whose walk met no barrier: what it found, and the objects that it passed."""
         self.sizes: dict[int, int] = {}
         """Of each storage met, by address, as is the next."""
         self.viewed: dict[int, int] = {}
         """The bytes of the tensors on it, together."""
 
-    def _adopt(self, things: list[Any]) -> list[int]:
+    def adopt(self, things: list[Any]) -> list[int]:
         """Adds torch's own objects to the heap's members.
 
         Anything else is a member already, if it leads to a tensor.
@@ -61,35 +64,38 @@ class Reach:
         members.update((id(thing), thing) for thing in kept)
         return list(map(id, kept))
 
+    def _note_use(self, tensors: list[Any], use: HeldAs) -> None:
+        for tensor in filter(self._reader.is_tensor, tensors):
+            self._uses.update((extent.address, use) for extent in self._reader.extents_of(tensor))
+
     def _of_tensor(self, tensor: Any, children: list[int]) -> _Links:
         extent, (gradient, node) = self._reader.extent_of(tensor), self._reader.autograd_of(tensor)
         parts = [] if extent else [*self._reader.sparse_parts(tensor), *inside.attributes(tensor).values()]
+        if self._reader.is_parameter(tensor):
+            self._note_use([tensor], HeldAs.PARAMETERS)
         if gradient is not None:
-            self._uses[id(gradient)] = HeldAs.GRADIENTS
+            self._note_use([gradient], HeldAs.GRADIENTS)
             parts.append(gradient)
         if node is not None:
             self._heap.members[id(node)] = node
-        return _Links(extent, children + self._adopt(parts) if parts else children, () if node is None else [id(node)])
+        return _Links(extent, children + self.adopt(parts) if parts else children, () if node is None else [id(node)])
 
     def _read(self, key: int) -> _Links:
         members = self._heap.members
         # Not through classes: deleting an instance does not free what its class holds.
-        children = [each for each in self._heap.children.get(key, ()) if not derives(type(members[each]), type)]
+        children = [each for each in self._heap.children.get(key, ()) if not inside.derives(type(members[each]), type)]
         thing = members[key]
         match self._reader.kind_of(type(thing)):
-            case ObjectKind.TENSOR:
-                return self._of_tensor(thing, children)
-            case ObjectKind.PARAMETER:
-                self._uses[key] = HeldAs.PARAMETERS
+            case ObjectKind.TENSOR | ObjectKind.PARAMETER:
                 return self._of_tensor(thing, children)
             case ObjectKind.STORAGE:
                 return _Links(self._reader.extent_of_storage(thing), children)
             case ObjectKind.NODE:
-                return _Links(None, [], children + self._adopt(self._reader.held_by_node(thing)))
+                return _Links(None, [], children + self.adopt(self._reader.held_by_node(thing)))
             case ObjectKind.CHECKPOINT:
-                return _Links(None, children + self._adopt(self._reader.held_by_checkpoint(thing)))
-            case ObjectKind.MODULE if type(buffers := inside.instance_dict(thing).get("_buffers")) is dict:
-                self._uses.update(dict.fromkeys(map(id, buffers.values()), HeldAs.BUFFERS))
+                return _Links(None, children + self.adopt(self._reader.held_by_checkpoint(thing)))
+            case ObjectKind.MODULE:
+                self._note_use(list(modules.own_buffers(thing).values()), HeldAs.BUFFERS)
         return _Links(None, children)
 
     def _links_of(self, key: int) -> _Links:
@@ -106,12 +112,22 @@ class Reach:
         return extent.used if extent else 0
 
     def of(self, starts: list[int], barred: frozenset[int] = frozenset()) -> dict[int, HeldAs]:
-        """Gives how each storage that these objects reach is held, by address.
+        """Gives how each storage that these objects reach is held, by address, without passing those that are barred.
 
-        Graphs are followed last, so that only what nothing else reaches counts as a graph's.
+        If time runs out, it gives those found so far. Names for the same object get the very same dict.
         """
+        found, passed = self._walked.get(starts[0], (None, barred))
+        if found is not None and len(starts) == 1 and passed.isdisjoint(barred):
+            return found
+        found, passed = self._walk(starts, barred)
+        if len(starts) == 1 and passed.isdisjoint(barred):
+            self._walked[starts[0]] = found, passed
+        return found
+
+    def _walk(self, starts: list[int], barred: frozenset[int]) -> tuple[dict[int, HeldAs], set[int]]:
+        """Graphs are followed last, so that only what nothing else reaches counts as a graph's."""
         found: dict[int, HeldAs] = {}
-        seen, waiting, graphs = {*barred, *starts}, list(starts), list[int]()
+        seen, waiting, graphs = set(starts), list(starts), list[int]()
         is_optimizer = self._reader.kind_of(type(self._heap.members[starts[0]])) == ObjectKind.OPTIMIZER
         usual, steps = HeldAs.STATE if is_optimizer else HeldAs.TENSORS, 0
         while waiting or graphs:
@@ -119,16 +135,26 @@ class Reach:
                 waiting, graphs, usual = [key for key in dict.fromkeys(graphs) if key not in seen], [], HeldAs.GRAPH
                 seen.update(waiting)
                 continue
-            if (steps := steps + 1) % _STEPS_PER_CHECK == 1:
-                self._deadline.check()
-            extent, direct, graph = self._links_of(key := waiting.pop())
-            if extent and found.get(extent.address, usual) is usual:
-                found[extent.address] = usual if usual is HeldAs.GRAPH else self._uses.get(key, usual)
+            if (steps := steps + 1) % _STEPS_PER_CHECK == 0 and self._deadline.has_passed:
+                break
+            extent, direct, graph = self._links_of(waiting.pop())
+            if extent:
+                found.setdefault(extent.address, usual)
             graphs += graph
-            for child in direct:
-                if child not in seen:
-                    seen.add(child)
-                    waiting.append(child)
-                elif child == starts[0]:
-                    self.cyclic.add(child)
-        return found
+            fresh = [child for child in direct if child not in seen]
+            seen.update(fresh)
+            waiting += [child for child in fresh if child not in barred]
+        uses = self._uses
+        return {at: use if use is HeldAs.GRAPH else uses.get(at, use) for at, use in found.items()}, seen
+
+    def behind_cycles(self) -> set[int]:
+        """Gives the addresses of the storages that a reference cycle leads to, which only the collector can free."""
+        edges = self._heap.children | {key: [*links.direct, *links.graph] for key, links in self._links.items()}
+        owners = Counter(child for children in edges.values() for child in children)
+        unowned = [key for key in edges if key not in owners]
+        while unowned:
+            for child in edges.get(unowned.pop(), ()):
+                owners[child] -= 1
+                if not owners[child]:
+                    unowned.append(child)
+        return {links.extent.address for key, links in self._links.items() if links.extent and owners[key]}

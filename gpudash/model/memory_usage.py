@@ -1,19 +1,15 @@
-"""Where a GPU's memory went: its parts, its holders, and why it ran out."""
+"""Where a GPU's memory went: its parts, its holders, and what looks wrong."""
 
-import html
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 from gpudash.model.errors import InvalidArgumentError, briefly
 from gpudash.model.result import Result, Results, Row
-from gpudash.model.settings import Value
-from gpudash.model.snapshot import Frame
-from gpudash.model.units import format_bytes, format_field, printable
-
-Cause = Literal["capacity", "fragmentation", "other_processes", "memory_fraction"]
+from gpudash.model.units import format_bytes, format_field
 
 _SHARERS_SHOWN = 4
+_LONGEST_SHOWN_LINE = 300
 # The name is released, so it stays. To a CUDA user, though, "pinned" means page-locked host memory.
 _LABELS = {"cached, pinned": "cached, fragmented"}
 
@@ -81,7 +77,7 @@ class Holder(Row):
         size_bytes: Of the blocks that are counted here. Each is counted once, under the name that suits it best.
         bytes_by_use: Its bytes by what they are, such as parameters or gradients.
         shared_with: The other names that keep some of it alive.
-        release: The code that would free it all.
+        release: The code that would free it all, or `None` if running code still holds some of it.
     """
 
     name: str
@@ -97,12 +93,13 @@ class Holder(Row):
         uses = [f"{use} {format_bytes(size)}" for use, size in self.bytes_by_use.items()]
         unshown = len(self.shared_with) - _SHARERS_SHOWN
         holds = ", ".join(uses if len(uses) > 1 else self.bytes_by_use)
+        release = (self.release or "").replace("\n", " | ")
         return {
             "name": self.name,
             "size_bytes": format_bytes(self.size_bytes),
             "holds": holds,
             "shared_with": ", ".join(self.shared_with[:_SHARERS_SHOWN]) + f" and {unshown} more" * (unshown > 0),
-            "release": (self.release or "").replace("\n", " | "),
+            "release": release if len(release) <= _LONGEST_SHOWN_LINE else "too long to show; see its .release",
             "note": self.note or "",
         }
 
@@ -134,65 +131,6 @@ class Pin(Row):
             f"The {format_bytes(self.size_bytes)} block at {self.address:#x}{whose} keeps a segment of "
             f"{format_bytes(self.segment_bytes)} reserved, with {format_bytes(self.free_bytes)} free."
         )
-
-
-@dataclass(frozen=True, kw_only=True, repr=False)
-class Advice(Row):
-    """One thing to do about an OOM.
-
-    Attributes:
-        setting: A key of `gpudash.settings`, if setting it to `value` does what the text says.
-    """
-
-    text: str
-    setting: str | None = None
-    value: Value | None = None
-
-    def __str__(self) -> str:
-        return self.text + (f" gpudash.settings[{self.setting!r}] = {self.value!r}" if self.setting else "")
-
-
-@dataclass(frozen=True, kw_only=True, repr=False)
-class OomDiagnosis(Result):
-    """Why an allocation failed, and what would help. The public `OomReport` adds a way to its snapshot."""
-
-    time: float | None
-    device: int
-    requested_bytes: int
-    cause: Cause
-    explanation: str
-    line: str | None
-    """The failing line of the user's own code."""
-    stack: tuple[Frame, ...]
-    breakdown: Breakdown
-    largest_free_block_bytes: int | None
-    pins: tuple[Pin, ...]
-    advice: tuple[Advice, ...]
-    count: int = 1
-    """How many times in a row it failed in just this way."""
-
-    def paragraphs(self) -> list[str]:
-        """Gives the report as text, without the breakdown."""
-        times = f", {self.count:,} times" * (self.count > 1)
-        largest = self.largest_free_block_bytes
-        return [
-            f"Out of memory on cuda:{self.device}, asking for {format_bytes(self.requested_bytes)}{times}"
-            + (f", at {self.line}" if self.line else "."),
-            f"Cause: {self.cause.replace('_', ' ')}. {self.explanation}"
-            + (f" The largest free block was {format_bytes(largest)}." if largest else ""),
-            *map(str, self.pins),
-            *(f"• {advice}" for advice in self.advice),
-        ]
-
-    def shown_fields(self) -> dict[str, str]:
-        shown = super().shown_fields()
-        return {name: shown[name] for name in ("requested_bytes", "cause", "line", "explanation")}
-
-    def __repr__(self) -> str:
-        return "\n".join([*map(printable, self.paragraphs()), "", repr(self.breakdown)])
-
-    def _repr_html_(self) -> str:
-        return "".join(f"<p>{html.escape(text)}</p>" for text in self.paragraphs()) + self.breakdown._repr_html_()
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

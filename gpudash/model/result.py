@@ -2,11 +2,12 @@
 
 import html
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, TypeVar
 
 from gpudash.model.packed_rows import PackedCells
+from gpudash.model.text_tables import table
 from gpudash.model.units import format_field, printable
 
 _MOST_PRINTED_ROWS = 60
@@ -35,13 +36,6 @@ def to_json(value: Any) -> bytes:
 
 
 _ENCODER = json.JSONEncoder(separators=(",", ":"), default=_encodable, check_circular=False)
-
-
-def table(rows: Iterable[Sequence[str]], headers: Sequence[str] = (), style: str = "simple") -> str:
-    from tabulate import tabulate  # noqa: PLC0415 - only printing pays for it
-
-    cells = [[printable(cell) for cell in row] for row in rows]
-    return tabulate(cells, headers, tablefmt=style, disable_numparse=True)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

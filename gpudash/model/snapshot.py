@@ -136,7 +136,10 @@ class _AtSite(Row):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class CallSite(_AtSite):
-    """The innermost line of the user's own code under which memory was allocated."""
+    """The innermost line of the user's own code under which memory was allocated.
+
+    Where that line only starts a library's work, `site` also has the library's innermost line, after a `>`.
+    """
 
     requested_bytes: int
     allocations: int
@@ -162,6 +165,7 @@ class LeakSuspect(_AtSite):
 
     Attributes:
         growth_bytes: From the first step to the last, in the least that it held during each.
+        per_step_bytes: The steady rate, without anything that was allocated there only once.
     """
 
     growth_bytes: int

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpudash.model.errors import InvalidArgumentError, briefly
-from gpudash.model.result import Result, Row, table
+from gpudash.model.result import Result, Row
+from gpudash.model.text_tables import table
 from gpudash.model.units import printable
 
 Scalar = bool | int | float | str | None
@@ -96,7 +97,7 @@ class System(Row):
     def __repr__(self) -> str:
         blocks = [printable(f"Warning: {warning}") for warning in self.warnings]
         for section in self.sections:
-            rows = table(section.rows(), ["", *section.columns] if section.columns else [], "plain")
+            rows = table(section.rows(), ["", *section.columns] if section.columns else [], "plain", indent=2)
             body = "\n".join(filter(None, [rows, *map(printable, section.footnotes())]))
             blocks.append(f"{printable(section.title)}\n{textwrap.indent(body, '  ')}")
         return "\n\n".join(blocks)

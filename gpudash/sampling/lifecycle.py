@@ -2,6 +2,7 @@
 
 import abc
 import atexit
+import sys
 import threading
 from collections.abc import Callable
 
@@ -10,7 +11,9 @@ from typing_extensions import Self
 from gpudash.backend.python import exits, worker
 from gpudash.model import failures, forks, threads
 from gpudash.model.errors import SamplerNotRunningError
+from gpudash.model.oom import OomDiagnosis
 from gpudash.model.updates import Mark, Notice
+from gpudash.sampling import ooms
 from gpudash.sampling.sampler import Sampler
 
 NOT_RUNNING = "the sampler is not running; call gpudash.start() or gpudash.show()"
@@ -25,6 +28,9 @@ _followers: dict[object, Callable[[], None]] = {}
 _stop_callbacks: list[Callable[[], None]] = []
 """The `on_stop` of each owner that has yet to be told."""
 _exiting = threading.Event()
+
+on_fatal_oom: list[Callable[[OomDiagnosis], None]] = []
+"""Each is called at the exit of a process that an OOM has ended."""
 
 
 class Stoppable(abc.ABC):
@@ -99,6 +105,7 @@ def stop() -> None:
     while _followers:
         _followers.popitem()[1]()
     threads.join_all(threads.REQUEST_THREAD, _REQUEST_SECONDS)
+    ooms.last.forget()
 
 
 def _stop_sampler() -> None:
@@ -133,6 +140,7 @@ def _forget_in_child() -> None:
     _owners.clear()
     _followers.clear()
     _stop_callbacks.clear()
+    on_fatal_oom.clear()
 
 
 def at_exit() -> None:
@@ -144,6 +152,12 @@ def at_exit() -> None:
     if _sampler and (text := exits.failure()):
         _sampler.history.mark(Mark(time=_sampler.history.clock(), kind="crash", text=text))
         _sampler.history.put("crash_notice", Notice(level="warning", text=f"The process ended with {text}"))
+    with failures.swallowed("explaining the OOM that ended the process"):
+        # A child of multiprocessing gets here while its error is still on its way up.
+        error = sys.exc_info()[1] or exits.uncaught_error()
+        if _sampler and error and (report := _sampler.ooms.explain_if_uncaught(error)):
+            for listener in on_fatal_oom:
+                listener(report)
     stop()
 
 

@@ -11,7 +11,7 @@ from gpudash.backend.drivers.selected import driver
 from gpudash.backend.torch import torch_access
 from gpudash.model import child_python
 from gpudash.model.errors import UnavailableError, UnknownDeviceError
-from gpudash.model.result import table
+from gpudash.model.text_tables import table
 from gpudash.model.units import printable
 from gpudash.model.version import __version__
 from gpudash.selftest.checks import CHECKS, Outcome, Target, is_simulated, run_check

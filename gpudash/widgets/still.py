@@ -4,7 +4,7 @@ import html
 import time
 
 from gpudash.model.gpu import device_label
-from gpudash.model.result import table
+from gpudash.model.text_tables import table
 from gpudash.model.units import format_field, printable
 from gpudash.model.updates import Update
 

@@ -19,38 +19,48 @@ def train_step(batch):
     optimizer.step()
     optimizer.zero_grad()
     losses.append(model.layers[0].linear1(batch).square().mean())
-
-def evaluate(batch):
-    features = torch.empty(900 << 18, device="cuda")
-    return torch.empty(len(batch) << 26, device="cuda")
 """
 TRAIN = """\
 recording = gpudash.record_allocations()
 for _ in range(24):
     train_step(torch.randn(16, 256, 1024, device="cuda"))
-evaluate(torch.randn(20, 256, 1024, device="cuda"))
+train_step(torch.randn(160, 256, 1024, device="cuda"))
+"""
+LOOP = """\
+gpudash.release_tracebacks()
+while True:
+    train_step(torch.randn(16, 256, 1024, device="cuda"))
+    losses.clear()
 """
 
 
 def take(tab, lab, folder):
     page = tab.page
     dashboard = page.locator(".gpudash")
-    tab.open_notebook(lab, START, DEFINE, TRAIN)
+    tab.open_notebook(lab, START, DEFINE, TRAIN, LOOP)
     tab.run_cell(0)
     tab.trace("overview", "Utilization")
     tab.run_cell(1)
     tab.run_cell(2)
     banner = page.get_by_role("region", name="Out of memory")
-    banner.get_by_role("button", name="Find holders").click(timeout=180_000)
+    expect(banner).to_contain_text("should be enough", timeout=180_000)
+    banner.screenshot(path=folder / "oom.png")
+    banner.get_by_role("button", name="Find holders").click()
     expect(page.get_by_role("table", name="Holders")).to_contain_text("del losses", timeout=60_000)
     expect(page.get_by_role("table", name="Breakdown")).to_contain_text("tensors")
-    dashboard.screenshot(path=folder / "memory.png")
+    page.get_by_role("tabpanel", name="Memory").screenshot(path=folder / "memory.png")
 
     banner.get_by_role("button", name="Explore its snapshot").click()
     page.get_by_role("button", name="Peak", exact=True).click()
     banner.get_by_role("button", name="Dismiss").click()
     page.wait_for_timeout(1500)
     dashboard.screenshot(path=folder / "explorer.png")
+
+    page.get_by_role("button", name="By module").click()
+    tab.run_cell(3)
+    page.get_by_role("button", name="Measure the next step").click()
+    expect(page.get_by_role("table", name="Modules")).to_be_visible(timeout=60_000)
+    page.get_by_role("tabpanel", name="Memory").screenshot(path=folder / "modules.png")
 
 
 def main(folder="docs", scheme="light"):

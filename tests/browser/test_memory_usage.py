@@ -18,17 +18,28 @@ large, pin = block(2900), block(100)
 del large
 load()
 """
+TRAIN = """
+from torch import nn
+model = nn.Sequential(*(nn.Linear(1024, 1024, bias=False) for _ in range(4))).cuda()
+optimizer = torch.optim.Adam(model.parameters())
+for _ in range(3000):
+    model(torch.ones(256, 1024, device="cuda")).sum().backward()
+    optimizer.step()
+    time.sleep(0.05)
+"""
 
 
 def test_an_oom_is_explained_its_holders_named_and_the_memory_got_back(tab, lab):
     page = tab.page
-    tab.open_notebook(lab, START, FAIL)
+    tab.open_notebook(lab, START, FAIL, TRAIN)
     tab.run_cell(0)
     tab.trace("overview", "Utilization")
     tab.run_cell(1)
     banner = page.get_by_role("region", name="Out of memory")
     expect(banner).to_contain_text("Cause: fragmentation")
     expect(banner).to_contain_text("In[1]:2")
+    expect(banner.get_by_role("group", name="What filled the GPU")).to_contain_text("other 600.0 MiB")
+    expect(banner.get_by_text("Do this first. Turn on expandable segments")).to_be_visible()
     page.locator(".gpudash").scroll_into_view_if_needed()
     tab.open_tab("Memory")
     assert tab.trace("memory", "Region", "trace.x.length")["y"][0]
@@ -56,3 +67,11 @@ def test_an_oom_is_explained_its_holders_named_and_the_memory_got_back(tab, lab)
     tab.open_tab("Memory")
     press(page, "History and snapshots")
     expect(page.get_by_label("Snapshot", exact=True)).to_contain_text("Snapshot 1, at the OOM")
+
+    press(page, "By module")
+    tab.run_cell(2)
+    press(page, "Measure the next step")
+    folded = page.get_by_role("table", name="Modules").get_by_role("row").nth(2)
+    expect(folded.get_by_role("cell")).to_have_text(
+        ["0-3 (4 x Linear)", "16.0 MiB", "16.0 MiB", "32.0 MiB", "4.0 MiB", ""]
+    )

@@ -20,6 +20,13 @@ def block(mib, device="cuda"):
     return torch.empty(mib * MIB, dtype=torch.uint8, device=device)
 
 
+def start_process_group():
+    """One process, which is enough for DDP and FSDP."""
+    from torch import distributed
+
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+
+
 def cuda_has_started():
     """Asks below torch, which does not notice every call that starts CUDA."""
     if simulated := getattr(ctypes.CDLL(None), "cudasim_started", None):

@@ -3,13 +3,14 @@
 import collections
 import contextlib
 import pickle
+import sys
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import gpudash
-from tests.cuda.helpers import block, keep_busy
+from tests.cuda.helpers import block, keep_busy, start_process_group
 from tests.snapshots import opened
 from tests.support import MIB
 
@@ -180,3 +181,71 @@ def test_gradients_under_sgd_and_leaks_in_validation_and_on_some_steps():
     step = [event for event in snapshot.events() if "step" in event.text][3]
     assert {each.category: each.requested_bytes for each in snapshot.categories(at=step.at)}["gradients"] == 4 * MIB
     assert [each.function for each in snapshot.leak_suspects()] == ["block", "validate"]
+
+
+def suspects_of(run):
+    with gpudash.record_allocations() as recording:
+        _kept = run()
+    return {each.function: each.per_step_bytes / MIB for each in recording.snapshot().leak_suspects()}
+
+
+def test_one_pass_and_a_short_list_are_no_leak_but_collected_outputs_are():
+    import torch
+
+    from tests.cuda.oom_scenarios import LanguageModel, mlp, on_gpu, tokens
+
+    flat, deep = on_gpu(lambda: mlp(512, 24)), on_gpu(lambda: LanguageModel(depth=12))
+    rows, words = torch.ones(512, 512, device="cuda"), tokens(2, 256)
+
+    def collect(model, inputs):
+        with torch.no_grad():
+            return [model(inputs) for _ in range(10)]
+
+    for healthy in (
+        lambda: flat(rows),
+        lambda: deep(words),
+        lambda: deep.blocks[0].mlp(rows[:, :256]),
+        lambda: [block(4) for _ in range(5)],
+    ):
+        assert suspects_of(healthy) == {}
+    assert list(suspects_of(lambda: collect(deep, words)).values()) == [1]
+    assert list(suspects_of(lambda: collect(flat, rows))) == ["<listcomp>" if sys.version_info < (3, 12) else "collect"]
+
+
+def test_a_leaks_rate_is_the_steady_one_and_is_found_under_gradient_accumulation():
+    import torch
+
+    model = torch.nn.Linear(512, 512).cuda()
+    optimizer = torch.optim.SGD(model.parameters())
+
+    def train(steps, passes, once=None):
+        kept = []
+        for step in range(steps * passes):
+            model(torch.ones(8, 512, device="cuda")).sum().backward()
+            kept.append(block(200 if step == once else 2))
+            if step % passes == passes - 1:
+                optimizer.step()
+                optimizer.zero_grad()
+        return kept
+
+    assert suspects_of(lambda: train(12, 1, once=6)) == suspects_of(lambda: train(3, 8)) == {"block": 2}
+
+
+def test_buckets_are_gradients_and_the_gradient_of_the_logits_is_a_temporary():
+    import torch
+
+    start_process_group()
+    with gpudash.record_allocations() as recording:
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(128, 16384, bias=False, device="cuda"))
+        labels, inside = torch.zeros(2048, dtype=torch.long, device="cuda"), []
+        for _ in range(3):
+            model.zero_grad()
+            logits = model(torch.ones(2048, 128, device="cuda"))
+            logits.register_hook(lambda _: inside.append(recording.snapshot()))
+            torch.nn.functional.cross_entropy(logits, labels).backward()
+
+    def by_category(snapshot):
+        return {each.category: round(each.requested_bytes / MIB) for each in snapshot.categories()}
+
+    assert (by_category(inside[-1])["gradients"], by_category(inside[-1])["temporaries"]) == (8, 128)
+    assert by_category(recording.snapshot())["gradients"] == 16

@@ -9,7 +9,7 @@ from gpudash.histories import parts
 from gpudash.sources.published import attach
 from tests.jobs.outcomes import outcome
 from tests.jobs.running import Running
-from tests.support import eventually
+from tests.support import eventually, is_older
 
 # `…` stands for `source=`. A call that changes something takes it back, and one whose result moves picks what does not.
 RESULTS = [
@@ -32,6 +32,7 @@ RESULTS = [
     "[settings.update(matmul_precision='high', …), settings.reset('matmul.precision', …), settings.reset(…)]",
     "settings.clear_cufft_plans(…)",
     "[profile_steps(1, …).name[:13], last_trace(…).name[:13]]",
+    "next_step_module_memory(…)",
 ]
 ERRORS = {
     "breakdown('banana', …)": "UnknownDeviceError",
@@ -40,6 +41,7 @@ ERRORS = {
     "history('cuda:7', …)": "UnknownDeviceError",
     "spans('banana', …)": "UnknownDeviceError",
     "record_allocations(0, …)": "InvalidArgumentError",
+    "next_step_module_memory(timeout_seconds=0, …)": "InvalidArgumentError",
     "profile_steps(0, …)": "InvalidArgumentError",
     "settings.preset('best', …)": "InvalidArgumentError",
     "settings.update({'cudnn.benchmrak': True}, …)": "UnknownSettingError",
@@ -52,6 +54,8 @@ ERRORS = {
     "settings.reset('banana', …)": "UnknownSettingError",
     "settings.undo(…)": "UnavailableError",
 }
+if is_older("torch", "2.8"):
+    ERRORS["next_step_module_memory(…)"] = "UnavailableError"
 # `show` gives a widget, which the browser tests open both ways. The other is safe only on the job's own main thread.
 DIFFERENT_BY_DESIGN = {"show", "release_cublas_workspaces"}
 BEFORE = """

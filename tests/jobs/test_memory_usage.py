@@ -38,9 +38,15 @@ def test_a_job_answers_for_its_memory(tmp_path):
 def test_a_crashed_scripts_recording_has_its_last_oom_and_the_snapshot(tmp_path):
     (tmp_path / "crash.py").write_text(CRASH)
     options = {"cwd": tmp_path, "env": on_simulator(), "capture_output": True}
-    assert subprocess.run([*RUN, "--record", "run.gpudash", "crash.py"], check=False, **options).returncode == 1
+    quiet = subprocess.Popen([*RUN, "--quiet", "crash.py"], cwd=tmp_path, env=on_simulator(), stderr=subprocess.PIPE)
+    crashed = subprocess.run([*RUN, "--record", "run.gpudash", "crash.py"], check=False, **options)
+    torchs, _, ours = crashed.stderr.decode().partition("\ngpudash: Out of memory on cuda:0")
+    assert (crashed.returncode, "Traceback" in torchs, ours.count("\n") < 8) == (1, True, True)
+    assert all(words in ours for words in ("What filled it: other 4.88 GiB", "`del kept`", "gpudash inspect"))
+    assert (b"gpudash:" in quiet.communicate()[1], quiet.returncode) == (False, 1)
     report = gpudash.last_oom(source=tmp_path / "run.gpudash")
     assert (report.cause, report.requested_bytes, report.line[:11]) == ("capacity", 4000 * MIB, "crash.py:9 ")
+    assert (report.holders[0].name, report.bytes_by_use["activations"]) == ("kept", 0)
     assert report.snapshot().summary().allocated_bytes == 5000 * MIB
     inspected = json.loads(
         subprocess.run([*RUN[:-1], "inspect", "run.gpudash", "--json"], check=False, **options).stdout

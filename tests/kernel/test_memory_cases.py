@@ -119,13 +119,15 @@ assert gpudash.telemetry().used_bytes == 2448 * MIB""",
 
 
 def test_cells_have_spans_and_the_magic_reports_on_one():
-    *_, reported, failed, table = run(
+    *_, reported, failed, table, _, _ = run(
         "%load_ext gpudash",
         "token = 'secret'; kept = block(20)",
         "%%gpudash\nblock(300)\nmore = block(40)",
         "%%gpudash\nblock(9000)  # raises",
         "print(gpudash.spans())\ngpudash.stop()\n"
         "assert not any('gpudash' in str(each) for each in get_ipython().events.callbacks.values())",
+        "%%gpudash\ntry:\n    block(9002)\nexcept torch.OutOfMemoryError:\n    pass",
+        "report = gpudash.last_oom()\nassert report.requested_bytes == 9002 * MIB and report.snapshot().ooms()",
     )
     assert "cuda:0: allocated +40.0 MiB, peak 320.0 MiB" in reported
     assert all(words in failed for words in ("Cause: capacity", "OutOfMemoryError"))
@@ -140,6 +142,8 @@ def test_a_retry_that_fails_for_the_first_traceback_is_told_so():
         "def attempt(n):\n    first = block(n)\n    return block(n)",
         "attempt(5000)  # raises",
         "attempt(2000)  # raises",
+        "from gpudash.sampling import lifecycle  # the end of the cell has searched, without being asked\n"
+        "assert 'activations' in lifecycle.require().history.parts()['oom'].bytes_by_use",
         "assert 'release_tracebacks' in gpudash.last_oom().advice[0].text",
         "assert {each.kind for each in gpudash.holders()} == {'traceback'}",
         "gpudash.release_tracebacks()\nattempt(2000);",

@@ -174,3 +174,28 @@ def test_the_timeline_has_a_line_that_reaches_a_peak_of_no_duration():
     figure = opened({"segments": [segment(0, -100)], "device_traces": [entries]}).plot_timeline()
     traces = {each.name: each for each in figure.data}
     assert (max(traces["Total"].y), traces["Peak"].x, traces["Peak"].y) == (100, (1,), (100,))
+
+
+def test_a_librarys_lines_are_told_apart_under_one_line_of_the_users():
+    def under_trainer(function):
+        return frames(
+            f"{TORCH}/functional.py linear",
+            f"/venv/site-packages/lib/model.py {function}",
+            "/venv/site-packages/lib/trainer.py train",
+            "main",
+        )
+
+    before = opened([segment(0, (4, under_trainer("attend")))])
+    after = opened([segment(0, (4, under_trainer("attend")), (6, under_trainer("project")))])
+    assert mib(after.call_sites()) == [
+        ("train.py:7 main > lib/model.py:7 project", 6),
+        ("train.py:7 main > lib/model.py:7 attend", 4),
+    ]
+    assert mib(after.diff(before), "function", "change_bytes") == [("main", 6)]
+
+
+def test_weights_that_a_loaders_threads_make_are_parameters():
+    stack = frames(
+        "/venv/site-packages/transformers/core_model_loading.py _job", "/usr/lib/python3.11/threading.py run"
+    )
+    assert mib(opened([segment(0, (4, stack))]).categories(), "category") == [("parameters", 4)]

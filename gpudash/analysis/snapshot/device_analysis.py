@@ -9,7 +9,7 @@ from gpudash.analysis.packing import Ints, Mask
 from gpudash.analysis.snapshot import categories, leaks
 from gpudash.analysis.snapshot.device_history import MICROSECONDS, DeviceHistory
 from gpudash.analysis.snapshot.layout import Layout, layout_at, pool_name
-from gpudash.analysis.snapshot.sites import Site, Sites
+from gpudash.analysis.snapshot.sites import Site, Sites, model_calls
 from gpudash.analysis.snapshot.tables import ABSENT, NO_STACK, Action
 from gpudash.model.result import Results
 from gpudash.model.snapshot import (
@@ -60,8 +60,8 @@ def _figures(layout: Layout, rows: Ints) -> dict[str, Any]:
 def growth(before: Held, after: Held) -> Results[Growth]:
     rows = []
     # A label can differ between two snapshots, if only one has a file's namesake.
-    renamed = {site.frame: site for site in after if site.frame}
-    before = {renamed.get(site.frame, site) if site.frame else site: held for site, held in before.items()}
+    renamed = {site[1:]: site for site in after if site.frame}
+    before = {renamed.get(site[1:], site): held for site, held in before.items()}
     for site in after | before:
         (old, old_count), (new, new_count) = before.get(site, (0, 0)), after.get(site, (0, 0))
         if (old, old_count) != (new, new_count):
@@ -231,8 +231,14 @@ class DeviceAnalysis:
         ends = np.searchsorted(history.ticks, [each.end for each in marked], "right") - 1
         # The other uses beat once for each parameter.
         can_beat = np.isin(history.uses, [categories.Use.OTHER, categories.Use.ACTIVATIONS])
-        later = leaks.repeated_steps(history.allocations[can_beat], int(ends.max(initial=0)), history.last_moment)
-        return list(filter(None, [leaks.annotated_steps([each.text for each in marked], ends), later]))
+        annotated = leaks.annotated_steps([each.text for each in marked], ends)
+        # With gradient accumulation, a few marked steps can have many passes.
+        starts = dict.fromkeys([int(ends.max(initial=0))] + [0] * (annotated is None))
+        calls = model_calls(history.tables)
+        repeated = (
+            leaks.repeated_steps(history.allocations[can_beat], calls, first, history.last_moment) for first in starts
+        )
+        return list(filter(None, [annotated, next(filter(None, repeated), None)]))
 
     def leak_suspects(self) -> Results[LeakSuspect]:
         history = self.history

@@ -1,17 +1,21 @@
 """Finds the call sites whose live bytes rise step after step."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from gpudash.analysis.packing import Ints
 from gpudash.analysis.snapshot.replay import Allocations
+from gpudash.analysis.snapshot.sites import ModelCall
 
 FEWEST_STEPS = 4
 _SPANS = (10, FEWEST_STEPS)  # steps are judged in so many runs, so that a leak on every tenth step counts too
 _SPANS_FOR_BYTES_ALONE = 8
+_FEWEST_STEPS_WITHOUT_FREES = 16
+_MOST_USUAL_RISE = 2  # times the median
 _MOST_BEATS_PER_STEP = 4
 _LEAST_RISING_SHARE = 0.75
 _LEAST_COVERED_SHARE = 0.5
@@ -73,11 +77,47 @@ def _beat(born: Ints, length: int) -> Ints | None:
     return None
 
 
-def repeated_steps(allocations: Allocations, first: int, last: int) -> Steps | None:
+def _beats_with_layers(later: Allocations, calls: Callable[[int], ModelCall | None], last: int) -> set[int]:
+    """Gives the stacks that may repeat only because one pass goes through many layers of one kind.
+
+    That is so unless the model is seen to be called many times: every part of it repeats, and either its `forward`
+    goes from line to line, or one stack both keeps and frees, as a last layer does whose outputs are collected.
+    """
+    stacks, counts = np.unique(later.stack, return_counts=True)
+    kept = Counter(later.stack[later.died > last].tolist())
+    by_caller: dict[tuple[int, ...], dict[int, tuple[int, int]]] = defaultdict(dict)
+    for stack, count in zip(stacks.tolist(), counts.tolist(), strict=True):
+        if call := calls(stack):
+            by_caller[call.caller][stack] = call.line, count
+    found: set[int] = set()
+    for own in by_caller.values():
+        keepers = [stack for stack in own if kept[stack]]
+        is_collected = len(keepers) == 1 and 2 * kept[keepers[0]] <= own[keepers[0]][1]
+        has_lines = len({line for line, _ in own.values()}) > 1
+        if min(count for _, count in own.values()) < FEWEST_STEPS or not (is_collected or has_lines or not keepers):
+            found.update(own)
+    return found
+
+
+def repeated_steps(
+    allocations: Allocations, calls: Callable[[int], ModelCall | None], first: int, last: int
+) -> Steps | None:
     """The slowest beat: the stack that allocates least often, among those that do so evenly between two moments."""
     later = allocations[allocations.born > first]
+    later = later[~np.isin(later.stack, list(_beats_with_layers(later, calls, last)))] if len(later) else later
     beats = [beat for rows in _groups(later.stack) if (beat := _beat(later.born[rows], last - first)) is not None]
-    return Steps(min(beats, key=len), "inferred from a stack that repeats") if beats else None
+    if not beats:
+        return None
+    beat = min(beats, key=len)
+    # A step drops what it worked with. A few allocations that are all kept are a list being filled, not a loop.
+    frees = int(((allocations.born >= beat[0]) & (allocations.died <= beat[-1])).sum())
+    is_loop = frees >= FEWEST_STEPS or len(beat) >= _FEWEST_STEPS_WITHOUT_FREES
+    return Steps(beat, "inferred from a stack that repeats") if is_loop else None
+
+
+def _steady_rise(changes: Ints) -> float:
+    """Gives the mean rise, leaving out any span in which something else was allocated once."""
+    return float(changes[changes <= _MOST_USUAL_RISE * np.median(changes)].mean())
 
 
 def _floor_changes(allocations: Allocations, weights: Ints, edges: Ints) -> Ints:
@@ -107,7 +147,7 @@ def _rise(site: int, allocations: Allocations, steps: Steps) -> Rise | None:
             or _keeps_rising(_floor_changes(allocations, np.ones_like(allocations.size), edges))
         ):
             growth, spanned = int(changes.sum()), stride * len(changes)
-            return Rise(site, growth, growth // spanned, spanned)
+            return Rise(site, growth, int(_steady_rise(changes) / stride), spanned)
     return None
 
 

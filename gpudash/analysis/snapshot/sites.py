@@ -1,10 +1,11 @@
 """Reads stacks as their user would: by their own lines, with torch's and C++ frames folded away."""
 
 import enum
+import functools
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from gpudash.model.snapshot import Frame
 NO_STACK_LABEL = "(no stack: backward, or before recording)"
 _LABEL_CHARACTERS = 120
 _MOST_FOLDERS = 8
+_FEWEST_LIBRARY_FRAMES = 2  # one is a helper, which says no more than the line that called it
 
 
 class Owner(enum.IntEnum):
@@ -78,21 +80,30 @@ def label_of(frame: Frame, names: Mapping[str, str]) -> str:
     return f"{file[-_LABEL_CHARACTERS:]}:{frame.line} {frame.name[:_LABEL_CHARACTERS]}"
 
 
+def library_frame(stack: Sequence[Frame]) -> Frame | None:
+    """Gives the innermost frame of a library, or else of torch, that the user's line has called."""
+    inner = list(itertools.takewhile(lambda frame: owner_of(frame) != Owner.USER, stack))
+    best = min(inner, key=owner_of, default=None)
+    return best if best and owner_of(best) <= Owner.TORCH and len(inner) < len(stack) else None
+
+
 class Site(NamedTuple):
     """The line of code under which an allocation is counted."""
 
     label: str
     frame: Frame | None
+    library_frame: Frame | None = None
+    """Where the user's line only starts a library's work, as `trainer.train()` does."""
 
 
 class Sites:
-    """The call site of every stack: its innermost frame of the most telling owner."""
+    """The call site of every stack: its innermost frame of the most telling owner, and of a library below it."""
 
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
-        names = _short_paths(tables.frames) | dict(tables.cells)
+        self.file_names = _short_paths(tables.frames) | dict(tables.cells)
         self.owners = list(map(owner_of, tables.frames))
-        self.labels = [label_of(frame, names) for frame in tables.frames]
+        self.labels = [label_of(frame, self.file_names) for frame in tables.frames]
         """By frame."""
         found: dict[Site, int] = {}
         sites = map(self._site, range(len(tables.stack_ends)))
@@ -109,6 +120,10 @@ class Sites:
         if not (frames := self._tables.frames_of(stack)):
             return Site(NO_STACK_LABEL, None)
         best = self._telling(frames)
+        in_library = [each for each in frames[: frames.index(best)] if self.owners[each] == Owner.LIBRARY]
+        if len(in_library) >= _FEWEST_LIBRARY_FRAMES:
+            label = f"{self.labels[best]} > {self.labels[in_library[0]]}"
+            return Site(label, self._tables.frames[best], self._tables.frames[in_library[0]])
         return Site(self.labels[best], None if self.owners[best] == Owner.NATIVE else self._tables.frames[best])
 
     def path(self, stack: int) -> list[str]:
@@ -133,3 +148,28 @@ class Sites:
 def any_in_stack(tables: Tables, by_frame: list[bool]) -> Mask:
     counts = np.concatenate([[0], np.cumsum(np.array(by_frame, bool)[tables.stack_frames])])
     return np.diff(counts[tables.stack_ends], prepend=0) > 0
+
+
+class ModelCall(NamedTuple):
+    """How a stack leads through a model to one of its submodules."""
+
+    caller: tuple[int, ...]
+    """The frames outside the model."""
+    line: int
+    """The frame of the model's own `forward`."""
+
+
+def model_calls(tables: Tables) -> Callable[[int], ModelCall | None]:
+    """Gives a function that says how a stack enters a submodule, if it does."""
+    is_call = [frame.name == "_call_impl" for frame in tables.frames]
+    is_forward = [frame.name == "forward" for frame in tables.frames]
+
+    @functools.cache
+    def of_stack(stack: int) -> ModelCall | None:
+        frames = tables.frames_of(stack)
+        forwards = [place for place, frame in enumerate(frames) if is_forward[frame]]
+        if not forwards or not any(is_call[frame] for frame in frames[: forwards[-1]]):
+            return None
+        return ModelCall(tuple(frames[forwards[-1] + 1 :]), frames[forwards[-1]])
+
+    return of_stack

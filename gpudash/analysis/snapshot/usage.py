@@ -5,18 +5,28 @@ from collections import Counter
 
 import numpy as np
 
-from gpudash.analysis import oom
 from gpudash.analysis.breakdown import DriverFigures, Usage
+from gpudash.analysis.oom import phases, report
+from gpudash.analysis.oom.failure import Failure, Occupants, Situation
+from gpudash.analysis.snapshot import sites
+from gpudash.analysis.snapshot.categories import Use
 from gpudash.analysis.snapshot.device_analysis import DeviceAnalysis
 from gpudash.analysis.snapshot.device_history import MICROSECONDS
 from gpudash.analysis.snapshot.layout import DEFAULT_POOL, Layout
 from gpudash.analysis.snapshot.tables import ABSENT, NO_STACK, Action
-from gpudash.model.memory_usage import OomDiagnosis, Pin
+from gpudash.model.memory_usage import Pin
+from gpudash.model.oom import OomDiagnosis
 from gpudash.model.result import Results
 
 _MOST_PINS, _MOST_PINS_PER_SEGMENT = 5, 3
 _MOST_OOMS = 20
 _LEAST_NOTABLE_SHARE = 0.1
+_USES = {
+    "parameters": Use.PARAMETERS,
+    "gradients": Use.GRADIENTS,
+    "state": Use.OPTIMIZER_STATE,
+    "activations": Use.ACTIVATIONS,
+}
 _NOT_IN_FILE = "a snapshot does not have it"
 
 
@@ -64,27 +74,42 @@ def usage_at(found: DeviceAnalysis, moment: int) -> Usage:
     )
 
 
-def _failure(found: DeviceAnalysis, row: int) -> oom.Failure:
+def _occupants(found: DeviceAnalysis, moment: int) -> Occupants | str:
+    alive = found.history.allocations.alive_at(moment)
+    sizes = np.bincount(found.history.uses[alive], found.history.allocations.size[alive], len(Use)).astype(int).tolist()
+    if 2 * sizes[Use.UNKNOWN] >= sum(sizes):
+        return "most of it was allocated while no history was being recorded"
+    uses = {name: sizes[use] for name, use in _USES.items()}
+    return Occupants(
+        bytes_by_use=uses | {"other": sum(sizes) - sum(uses.values())},
+        note="What filled it is inferred from stacks and lifetimes.",
+    )
+
+
+def _failure(found: DeviceAnalysis, row: int) -> Failure:
     entries, tables = found.history.entries, found.history.tables
     free, stack, time_us = int(entries.address[row]), int(entries.stack[row]), int(entries.time_us[row])
     is_expandable = json.loads(tables.settings_json).get("expandable_segments") or tables.segments.is_expandable.any()
-    return oom.Failure(
+    inner = sites.library_frame(frames := found.stack(stack))
+    return Failure(
         time=time_us / MICROSECONDS if time_us > 0 else None,
         device=found.history.device,
         requested=int(entries.size[row]),
         usage=usage_at(found, row + 1),
         driver=DriverFigures(_NOT_IN_FILE, _NOT_IN_FILE if free == ABSENT else free, _NOT_IN_FILE, _NOT_IN_FILE),
         limit=None,
-        circumstances=oom.Circumstances(bool(is_expandable)),
-        line=None if stack == NO_STACK else found.label(stack),
-        stack=found.stack(stack),
+        situation=Situation(phase=phases.of_stack(frames), is_expandable=bool(is_expandable)),
+        occupants=_occupants(found, row + 1),
+        library_line=inner and sites.label_of(inner, {}),
+        line=sites.label_of(min(frames, key=sites.owner_of), found.sites.file_names) if frames else None,
+        stack=frames,
     )
 
 
 def explained_ooms(found: DeviceAnalysis) -> dict[int, OomDiagnosis]:
     """The last few, by moment."""
     rows = np.flatnonzero(found.history.entries.action == Action.OOM)[-_MOST_OOMS:]
-    return {row + 1: oom.explain(_failure(found, row)) for row in rows.tolist()}
+    return {row + 1: report.explain(_failure(found, row)) for row in rows.tolist()}
 
 
 def ooms(found: DeviceAnalysis) -> Results[OomDiagnosis]:

@@ -90,12 +90,17 @@ def _was_uncaught(error: BaseException) -> bool:
     return is_outermost and not dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN")
 
 
+def uncaught_error() -> BaseException | None:
+    """Gives the error that is ending this script, if any. Call it at the exit."""
+    error = getattr(sys, "last_value", None)
+    return error if not hasattr(sys, "ps1") and isinstance(error, BaseException) and _was_uncaught(error) else None
+
+
 def failure() -> str | None:
     """Describes the error or the status that is ending this script, unless it is ending well. Call it at the exit."""
     if _uncaught:
         return _uncaught[max(_uncaught)]
-    error = getattr(sys, "last_value", None)
-    if hasattr(sys, "ps1") or not isinstance(error, BaseException) or not _was_uncaught(error):
+    if (error := uncaught_error()) is None:
         return None
     first, *rest = "".join(traceback.format_exception_only(error)).strip().splitlines()
     # A message that holds another process's traceback has its point at the end.

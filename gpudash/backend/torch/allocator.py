@@ -23,6 +23,17 @@ def take_snapshot(*, with_history: bool) -> dict[str, Any]:
     return torch_access.memory_snapshot(with_history=with_history) | {"gpudash_cells": ipython_access.cell_names()}
 
 
+def blocks_in(snapshot: dict[str, Any], index: int | None) -> dict[int, tuple[int, int]]:
+    """Gives the size and the requested size of each of a device's allocated blocks, by address."""
+    return {
+        block["address"]: (block["size"], block["requested_size"])
+        for segment in snapshot["segments"]
+        if segment["device"] == index
+        for block in segment["blocks"]
+        if block["state"] == "active_allocated"
+    }
+
+
 def allocated_blocks(device: Device) -> tuple[int, dict[int, tuple[int, int]]]:
     """The allocated bytes, and if the backend tells, each block's size and what was requested, by address."""
     if memory.why_no_blocks():
@@ -30,13 +41,7 @@ def allocated_blocks(device: Device) -> tuple[int, dict[int, tuple[int, int]]]:
         if counters.allocated_bytes is None and torch_access.has_context(device.index or 0):
             raise UnavailableError(f"What holds the memory cannot be told: {counters.missing['allocated_bytes']}.")
         return counters.allocated_bytes or 0, {}
-    blocks = {
-        block["address"]: (block["size"], block["requested_size"])
-        for segment in take_snapshot(with_history=False)["segments"]
-        if segment["device"] == device.index
-        for block in segment["blocks"]
-        if block["state"] == "active_allocated"
-    }
+    blocks = blocks_in(take_snapshot(with_history=False), device.index)
     return sum(size for size, _ in blocks.values()), blocks
 
 

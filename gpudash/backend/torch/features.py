@@ -48,6 +48,7 @@ MOBILE_ALLOCATOR = _name("2.7", "_C._is_default_mobile_cpu_allocator_set")
 SHARED_MEMORY_SIZES = _name("2.7", "_C._CudaDeviceProperties.shared_memory_per_block")
 PCI_BUS = _name("2.8", "_C._CudaDeviceProperties.pci_bus_id")
 HISTORY_ANNOTATIONS = _argument("2.8", _RECORD, "global_record_annotations")
+TOP_SAVED_TENSOR_HOOKS = _name("2.8", "_C._autograd._top_saved_tensors_default_hooks")
 # An older torch fills the last place with a repeat.
 ATTENTION_ORDER = Feature("2.9", lambda torch: len(set(torch._C._get_sdp_priority_order())) == 5)
 FP32_PRECISION = _name("2.9", "_C._get_fp32_precision_getter")

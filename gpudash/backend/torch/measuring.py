@@ -28,10 +28,6 @@ def keep_random_state() -> Callable[[], None]:
     return restore
 
 
-def is_capturing_graph() -> bool:
-    return bool(torch_access.load().cuda.is_current_stream_capturing())
-
-
 def seconds_of(call: Callable[[], object], index: int) -> float:
     """Times one call between two CUDA events. The second follows a wait for every stream, so side streams count."""
     cuda = torch_access.load().cuda

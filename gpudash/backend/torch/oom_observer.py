@@ -16,11 +16,7 @@ class Listener(Protocol):
     def allocation_failed(self, index: int, size: int, limit: int, free: int) -> None:
         """Takes the device, the bytes asked for, those allowed, and those that the driver had free."""
 
-    def error_raised(self) -> None: ...
-
-
-def is_allocators_message(text: str) -> bool:
-    return "out of memory. Tried to allocate" in text
+    def error_raised(self, error: BaseException) -> None: ...
 
 
 class _Observer:
@@ -68,8 +64,8 @@ class _Observer:
 def _note_error(error: RuntimeError, *args: Any) -> None:
     """Stands in for the `__init__` of torch's `OutOfMemoryError`."""
     RuntimeError.__init__(error, *args)
-    if (listener := observer.listener) and any(isinstance(each, str) and is_allocators_message(each) for each in args):
-        dynamo.run_hook("counting an OOM", listener.error_raised)
+    if listener := observer.listener:
+        dynamo.run_hook("counting an OOM", listener.error_raised, error)
 
 
 observer = _Observer()

@@ -2,12 +2,16 @@
 
 import contextlib
 import enum
+import math
 import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from gpudash.backend.python import inside
+from gpudash.backend.python.inside import derives, namespace_of
 from gpudash.backend.torch import features, torch_access
 
+_DEEPEST_WRAPPING = 3
 _SAVED_PREFIX = "_raw_saved_"  # `_saved_` would unpack: it calls the user's hook, or reruns a checkpointed forward
 
 
@@ -33,16 +37,17 @@ class Extent(NamedTuple):
     """By this tensor's elements."""
 
 
-def derives(cls: type, base: type) -> bool:
-    """Gives whether `cls` inherits from `base`.
+class TensorFacts(NamedTuple):
+    """What kind of tensor one is. It holds no memory, so it can outlive the tensor."""
 
-    Unlike `isinstance` and `issubclass`, this asks neither the object nor a metaclass.
-    """
-    return type.__subclasscheck__(base, cls)
+    shape: tuple[int, ...]
+    element_bytes: int
+    is_floating: bool
+    requires_grad: bool
 
-
-def namespace_of(cls: type) -> Any:
-    return type.__dict__["__dict__"].__get__(cls)
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * self.element_bytes
 
 
 class TensorReader:
@@ -122,6 +127,69 @@ class TensorReader:
             return [part(base.detach(tensor)) for part in (*indices, base.values)]
         return []
 
+    def is_tensor(self, thing: object) -> bool:
+        return derives(type(thing), self._base)
+
+    def is_parameter(self, tensor: Any) -> bool:
+        """A parameter of a subclass, such as a DTensor, keeps that class and has a flag."""
+        if type(tensor) is self._torch.Tensor:
+            return False
+        return self.kind_of(type(tensor)) is ObjectKind.PARAMETER or "_is_param" in inside.instance_dict(tensor)
+
+    def plain_parts(self, tensor: Any, depth: int = 0) -> list[Any]:
+        """Gives the tensors that have its memory: itself, a DTensor's local shard, or a sparse tensor's columns."""
+        if sparse := self.sparse_parts(tensor):
+            return sparse
+        is_plain = type(tensor) in (self._torch.Tensor, self._torch.nn.Parameter)
+        if is_plain or depth > _DEEPEST_WRAPPING or self.extent_of(tensor):
+            return [tensor]
+        inner = filter(self.is_tensor, inside.attributes(tensor).values())
+        return [part for each in inner for part in self.plain_parts(each, depth + 1)] or [tensor]
+
+    def extents_of(self, tensor: Any) -> list[Extent]:
+        return list(filter(None, map(self.extent_of, self.plain_parts(tensor))))
+
+    def storages_of(self, tensor: Any) -> dict[int, int]:
+        """Gives the size of each of a tensor's storages, on any device, by a key that is unique while it lives."""
+        found = {}
+        for part in self.plain_parts(tensor):
+            with contextlib.suppress(RuntimeError, NotImplementedError):  # it has no storage
+                storage = self._base.untyped_storage(part)
+                found[storage._cdata] = storage.nbytes()
+        return found
+
+    def device_of(self, tensor: Any) -> Any:
+        return self._get(tensor, "device")
+
+    def facts_of(self, tensor: Any) -> TensorFacts:
+        try:
+            shape = tuple(self._get(tensor, "shape"))
+        except RuntimeError:  # a nested tensor has none
+            shape = (0,)
+        if not all(type(each) is int for each in shape):  # using a symbolic size would add a guard to a compile
+            shape = (0,)
+        dtype = self._get(tensor, "dtype")
+        return TensorFacts(shape, dtype.itemsize, dtype.is_floating_point, self._get(tensor, "requires_grad"))
+
+    def local_bytes(self, tensor: Any) -> int:
+        """Gives the size of the elements that this process has of a tensor, on whichever device they are."""
+        return sum(self.facts_of(part).size for part in self.plain_parts(tensor))
+
+    def output_of_node(self, node: Any) -> TensorFacts | None:
+        """Describes the first result of the operator that a node stands for. That is known even after backward."""
+        with contextlib.suppress(RuntimeError, AttributeError, IndexError, TypeError):
+            first = node._input_metadata[0]
+            return TensorFacts(tuple(first.shape), first.dtype.itemsize, is_floating=True, requires_grad=True)
+        return None
+
+    def earlier_nodes(self, node: Any) -> list[Any]:
+        with contextlib.suppress(RuntimeError):
+            return [each for each, _ in self._class_of_node(node).next_functions.__get__(node) if each is not None]
+        return []
+
+    def _class_of_node(self, node: Any) -> Any:
+        return self._torch._C._FunctionBase if derives(type(node), self._torch._C._FunctionBase) else type(node)
+
     def autograd_of(self, tensor: Any) -> tuple[Any, Any]:
         """Gives a tensor's gradient and its graph, either of which may be `None`."""
         try:
@@ -140,12 +208,10 @@ class TensorReader:
 
     def held_by_node(self, node: Any) -> list[Any]:
         """The nodes before it, and what it saved: a tensor, or what a hook packed together with the hook."""
-        cls = self._torch._C._FunctionBase if derives(type(node), self._torch._C._FunctionBase) else type(node)
+        cls = self._class_of_node(node)
         if id(cls) not in self._saved_names:
             self._saved_names[id(cls)] = [name for name in namespace_of(cls) if name.startswith(_SAVED_PREFIX)]
-        held: list[Any] = []
-        with contextlib.suppress(RuntimeError):
-            held += [earlier for earlier, _ in cls.next_functions.__get__(node)]
+        held = self.earlier_nodes(node)
         if "variable" in namespace_of(cls):
             held.append(node.variable)
         for name in self._saved_names[id(cls)] if self._sees_saved else ():

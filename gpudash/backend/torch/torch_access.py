@@ -337,3 +337,30 @@ def set_fp32_precision(backend: str, operation: str, precision: str) -> None:
 def in_backward() -> bool:
     """Whether the calling thread is running a backward pass."""
     return bool(load()._C._current_graph_task_id() != -1)
+
+
+def _top_saved_tensor_hooks() -> tuple[object, object] | None:
+    """Gives the calling thread's innermost pack and unpack hooks. An older torch cannot tell, and gives `None`."""
+    return (
+        None if lacks(features.TOP_SAVED_TENSOR_HOOKS) else load()._C._autograd._top_saved_tensors_default_hooks(False)
+    )
+
+
+def can_add_saved_tensor_hooks() -> bool:
+    return bool(load()._C._autograd._saved_tensors_hooks_is_enabled()) and _top_saved_tensor_hooks() is None
+
+
+def push_saved_tensor_hooks(pack: Callable[[Any], Any], unpack: Callable[[Any], Any]) -> None:
+    load()._C._autograd._push_saved_tensors_default_hooks(pack, unpack)
+
+
+def pop_saved_tensor_hooks(unpack: Callable[[Any], Any]) -> bool:
+    """Removes the innermost hooks if they are those with this unpack hook, and gives whether they were."""
+    if (top := _top_saved_tensor_hooks()) and top[1] is not unpack:
+        return False
+    load()._C._autograd._pop_saved_tensors_default_hooks()
+    return True
+
+
+def before_saved_tensor_hooks_are_forbidden(hook: Callable[[], None]) -> Callable[[], None]:
+    return _before_calls(load()._C._autograd, ("_saved_tensors_hooks_disable",), hook)

@@ -1,17 +1,12 @@
 // The banner that tells of the last OOM, with its report.
 
-import { breakdownView } from "../memory/breakdown.js";
+import { evidence, whatFilledIt, whereAndWhy, withCode } from "./oom_report.js";
 import { button, errorLine, make, setText, whenChanged } from "../core/dom.js";
 import { dated, deviceLabel, formatBytes, timeOfDay } from "../core/format.js";
 
 /** @import {Context, Result} from "../core/types" */
 
-/** @param {Result} pin */
-function pinText({ address, size_bytes, segment_bytes, free_bytes, site, holder }) {
-  const whose = [holder && `held by ${holder}`, site && `made at ${site}`].filter(Boolean).join("; ");
-  const block = `The ${formatBytes(size_bytes)} block at 0x${address.toString(16)}${whose && ` (${whose})`}`;
-  return `${block} keeps a segment of ${formatBytes(segment_bytes)} reserved, with ${formatBytes(free_bytes)} free.`;
-}
+const LARGEST_STATED_REQUEST_BYTES = 2 ** 60;
 
 /** @param {Context} context */
 export function oomBanner({ options, store, link, view }) {
@@ -19,29 +14,30 @@ export function oomBanner({ options, store, link, view }) {
   let switches = [];
 
   /** @param {Result} advice */
-  function adviceItem(advice) {
-    if (!advice.setting) return make("li", {}, String(advice.text));
+  function adviceParts(advice) {
+    if (!advice.setting) return withCode(advice.text);
     const apply = button("", async () => {
       const command = { do: "set", key: advice.setting, value: advice.value, confirmed: true };
       setText(error, dated(await link.request(command)));
     });
     switches.push([apply, advice]);
-    return make("li", {}, `${advice.text} `, apply);
+    return [...withCode(advice.text), " ", apply];
   }
 
   /** @param {Result} report */
   function fill(report) {
     switches = [];
     setText(error, null);
-    const largest = report.largest_free_block_bytes;
-    const explanation = report.explanation + (!largest ? "" : ` The largest free block was ${formatBytes(largest)}.`);
+    const [first, ...others] = report.advice.map(adviceParts);
     body.replaceChildren(
-      ...(report.line ? [make("p", {}, "At ", make("code", {}, String(report.line)))] : []),
-      make("p", {}, make("b", {}, `Cause: ${report.cause.replace("_", " ")}. `), explanation),
-      ...report.pins.map((/** @type {Result} */ pin) => make("p", {}, pinText(pin))),
-      make("ul", {}, ...report.advice.map(adviceItem)),
+      ...whatFilledIt(report),
+      ...(first ? [make("p", { class: "gd-first-advice" }, make("b", {}, "Do this first. "), ...first)] : []),
+      ...whereAndWhy(report),
     );
-    then.replaceChildren(make("summary", {}, "The GPU's memory at that moment"), ...breakdownView(report.breakdown));
+    const items = others.map((/** @type {(string | Node)[]} */ parts) => make("li", {}, ...parts));
+    const more = items.length ? [make("ol", { start: "2" }, ...items)] : [];
+    const summary = make("summary", {}, items.length ? "Other things to try, and the evidence" : "The evidence");
+    then.replaceChildren(summary, make("div", { class: "gd-stacked" }, ...more, ...evidence(report)));
   }
 
   const [title, body, then] = [make("b", { role: "alert" }), make("div", { class: "gd-stacked" }), make("details")];
@@ -52,7 +48,7 @@ export function oomBanner({ options, store, link, view }) {
     view.requestOfMemoryTab(request);
   }
   const findHolders = button("Find holders", async () => {
-    if (store.parts.get("oom").pins.length) await link.fetch({ do: "oom" }); // which names them in the report
+    await link.fetch({ do: "oom" }); // which also completes the report
     if (element.isConnected) showInMemoryTab("holders");
   });
   const explore = button("Explore its snapshot", () => showInMemoryTab("oom_snapshot"));
@@ -80,12 +76,14 @@ export function oomBanner({ options, store, link, view }) {
       if (element.hidden) return;
       const times = report.count > 1 ? `, ${report.count.toLocaleString("en")} times` : "";
       const device = view.devices.find(({ index }) => index === report.device) ?? { index: report.device };
-      const what = `Out of memory on ${deviceLabel(device)}, asking for ${formatBytes(report.requested_bytes)}${times}`;
-      setText(title, `${what} (${timeOfDay(report.time)})`);
-      ifReport([report.time, JSON.stringify(report.pins)], () => fill(report));
+      const size =
+        report.requested_bytes < LARGEST_STATED_REQUEST_BYTES ? formatBytes(report.requested_bytes) : "more than 1 EiB";
+      const when = report.time === null ? "before this dashboard was opened" : timeOfDay(report.time);
+      setText(title, `Out of memory on ${deviceLabel(device)}, asking for ${size}${times} (${when})`);
+      ifReport([JSON.stringify({ ...report, count: null })], () => fill(report));
       const hasMemoryTab = options.panels.includes("memory");
       link.gate(findHolders, "holders", { isWanted: hasMemoryTab });
-      link.gate(explore, "oom_snapshot", { isWanted: hasMemoryTab });
+      link.gate(explore, "oom_snapshot", { isWanted: hasMemoryTab && report.time !== null });
       for (const [apply, { setting, value }] of switches) {
         const isSet = store.parts.get(`setting/${setting}`)?.value === value;
         setText(apply, `${setting} ${isSet ? "is" : "="} ${value}`);

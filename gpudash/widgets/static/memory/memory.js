@@ -1,8 +1,9 @@
-// The Memory tab: the graph, the breakdown, the live block map, and snapshots. Only the chosen view is drawn.
+// The Memory tab: the graph, the breakdown, the modules, the block map and snapshots. Only the chosen view is drawn.
 
 import { memoryUsage } from "./usage.js";
 import { choice, make } from "../core/dom.js";
 import { memoryGraph } from "./graph.js";
+import { moduleMemory } from "./modules.js";
 import { perDevice } from "../core/scoped.js";
 import { liveBlocks } from "./snapshot/live_blocks.js";
 import { snapshots } from "./snapshot/snapshots.js";
@@ -13,6 +14,7 @@ import { snapshots } from "./snapshot/snapshots.js";
 const VIEWS = {
   Graph: memoryGraph,
   "Where it went": (context) => perDevice(() => memoryUsage(context)),
+  "By module": moduleMemory,
   "Block map": (context) => perDevice(() => liveBlocks(context)),
   "History and snapshots": snapshots,
 };

@@ -8,11 +8,22 @@ import sys
 import types
 from typing import Any
 
-from gpudash.backend.torch.tensors import derives, namespace_of
-
 _NATIVE_DESCRIPTORS = (types.GetSetDescriptorType, types.MemberDescriptorType)
+_SEQUENCES: tuple[Any, ...] = (list, tuple, collections.deque)
 _LONGEST_KEY = 80
 _UNSHARED_REFERENCES = 3  # the frame's, our variable's and the call's
+
+
+def derives(cls: type, base: type) -> bool:
+    """Gives whether `cls` inherits from `base`.
+
+    Unlike `isinstance` and `issubclass`, this asks neither the object nor a metaclass.
+    """
+    return type.__subclasscheck__(base, cls)
+
+
+def namespace_of(cls: type) -> Any:
+    return type.__dict__["__dict__"].__get__(cls)
 
 
 def is_name(name: object) -> bool:
@@ -23,8 +34,18 @@ def name_of_class(cls: type) -> str:
     return str(type.__dict__["__name__"].__get__(cls))
 
 
+def module_of_class(cls: type) -> str:
+    module = namespace_of(cls).get("__module__")
+    return module if type(module) is str else ""
+
+
+def bases_of(cls: type) -> tuple[type, ...]:
+    """Gives the class itself and all that it inherits from."""
+    return tuple(type.__dict__["__mro__"].__get__(cls))
+
+
 def instance_dict(thing: object) -> dict[Any, Any]:
-    for cls in type.__dict__["__mro__"].__get__(type(thing)):
+    for cls in bases_of(type(thing)):
         descriptor = namespace_of(cls).get("__dict__")
         if any(type(descriptor) is native for native in _NATIVE_DESCRIPTORS):
             found = descriptor.__get__(thing)
@@ -34,7 +55,7 @@ def instance_dict(thing: object) -> dict[Any, Any]:
 
 def attributes(thing: object) -> dict[str, Any]:
     found = {name: value for name, value in list(instance_dict(thing).items()) if is_name(name)}
-    for cls in type.__dict__["__mro__"].__get__(type(thing)):
+    for cls in bases_of(type(thing)):
         slots = namespace_of(cls) if "__slots__" in namespace_of(cls) else {}
         for name, slot in slots.items():
             if type(slot) is types.MemberDescriptorType:
@@ -43,6 +64,22 @@ def attributes(thing: object) -> dict[str, Any]:
                 except AttributeError:
                     continue
     return found
+
+
+def items_of(thing: Any) -> list[Any]:
+    """Gives the items of a list, a tuple or a deque, or the values of a dict. Any other object has none."""
+    if derives(type(thing), dict):
+        return list(dict.values(thing))
+    return next((list(base.__iter__(thing)) for base in _SEQUENCES if derives(type(thing), base)), [])
+
+
+def length_of(thing: Any) -> int:
+    """Gives the length of a list, a tuple, a deque or a dict, and 0 for any other object."""
+    return next((base.__len__(thing) for base in (*_SEQUENCES, dict) if derives(type(thing), base)), 0)
+
+
+def is_module_named(thing: object, name: str) -> bool:
+    return thing is sys.modules.get(name, False)
 
 
 def _literal(key: object) -> str | None:
@@ -63,11 +100,7 @@ def parts(thing: Any, wanted: set[int]) -> list[tuple[str, Any]]:
     if derives(cls, dict):
         keys = ((_literal(key), value) for key, value in list(dict.items(thing)) if id(value) in wanted)
         return found + [(f"[{key}]", value) for key, value in keys if key]
-    for base in (list, tuple, collections.deque):
-        if derives(cls, base):
-            items = enumerate(list(base.__iter__(thing)))
-            return found + [(f"[{index}]", value) for index, value in items if id(value) in wanted]
-    return found
+    return found + [(f"[{index}]", value) for index, value in enumerate(items_of(thing)) if id(value) in wanted]
 
 
 def locals_of(frame: types.FrameType) -> dict[str, Any]:

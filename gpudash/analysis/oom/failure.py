@@ -1,0 +1,176 @@
+"""The evidence about one failed allocation. It is plain data, and keeps no tensor alive."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gpudash.analysis.breakdown import DriverFigures, Usage
+from gpudash.analysis.oom.loops import Position
+from gpudash.model.memory_usage import Holder
+from gpudash.model.oom import USES, InForce, Phase
+from gpudash.model.snapshot import Frame
+
+FAILED_CALL = "the failed call"
+"""The holder of what only the frames inside a model or an optimizer had."""
+
+
+class Layers(NamedTuple):
+    """A model's longest list of modules, such as a transformer's blocks."""
+
+    path: str
+    length: int
+    leaves_each: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelFacts:
+    """The model that was being run or loaded, and its optimizer. Of a sharded model, sizes are this process's part."""
+
+    weight_bytes: int
+    """Wherever they are now."""
+    loaded_bytes: int
+    """The weights that are on this GPU."""
+    trained_bytes: int
+    """The weights on this GPU that get gradients."""
+    largest_bytes: int
+    """Of one weight."""
+    gradient_bytes: int
+    is_float32: bool
+    layers: Layers | None
+    vocabulary: int | None
+    """The width of its last layer, if that is far wider than its input."""
+    optimizer: str | None
+    state_bytes: int
+    full_state_bytes: int | None
+    """After the first step, or `None` for an optimizer that we do not know."""
+    step_bytes: int
+    """The temporaries of a step that updates all weights at once, which is torch's default."""
+    can_fuse: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Situation:
+    """What the program was doing, as its frames and torch's state on its thread tell."""
+
+    phase: Phase | None = None
+    module: str | None = None
+    operation: str | None = None
+    """The module's class, or in backward the operator."""
+    in_force: InForce = field(default_factory=InForce)
+    model: ModelFacts | None = None
+    is_being_built: bool = False
+    """Then the model has more weights than are known."""
+    runs_backward: bool = True
+    """`False` if no backward pass is in sight."""
+    batch_size: int | None = None
+    sequence_length: int | None = None
+    most_tokens: int | None = None
+    """The length up to which text was being generated."""
+    progress: float = 1.0
+    """The share of the model's forward pass that was done."""
+    asks_for_scores: bool = False
+    """Whether the request was for a matrix of attention scores."""
+    positions: tuple[Position, ...] = ()
+    """Where the program's code stood, innermost first."""
+    had_been_climbing: bool = False
+    """Whether the sampler had seen allocated memory rise steadily."""
+    is_expandable: bool = False
+    can_expand: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class HolderFacts:
+    """A holder, with what tells whether it was growing."""
+
+    holder: Holder
+    bytes_by_use: Mapping[str, int]
+    items: int = 0
+    """If it is a container."""
+    piece_bytes: int | None = None
+    """If it is one tensor, the size of another that could be joined to it."""
+    has_graph: bool = False
+    is_scalars: bool = False
+    """Whether it holds only single numbers, apart from their graphs."""
+    is_of_model: bool = False
+    """Whether it has some of the weights, gradients or state of the model that was running."""
+    is_added_to_elsewhere: bool = False
+    """Whether a function or a hook that is not on the stack adds to it."""
+
+
+class KvCache(NamedTuple):
+    """A KV cache that gets longer with each token."""
+
+    size: int
+    tokens: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Occupants:
+    """What the allocated memory was."""
+
+    bytes_by_use: Mapping[str, int]
+    """Without activations and the KV cache if those cannot be told from the other memory."""
+    holders: tuple[HolderFacts, ...] = ()
+    passes: int = 0
+    """How many forward passes have a graph alive."""
+    score_bytes: int = 0
+    """The activations that are matrices of attention scores."""
+    largest_activations: tuple[int, ...] = ()
+    """The sizes of the few largest."""
+    last_pass: tuple[int, int] = (0, 0)
+    """What the pass before an optimizer's step had saved, going by its graph, and its largest tensor."""
+    kv_cache: KvCache | None = None
+    note: str | None = None
+
+    @property
+    def is_complete(self) -> bool:
+        return self.bytes_by_use.keys() == USES.keys()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failure:
+    """All that is known of one failed allocation."""
+
+    time: float | None
+    device: int
+    requested: int
+    usage: Usage
+    driver: DriverFigures
+    limit: int | None
+    """What the memory fraction allows, if it is known to be set."""
+    stack: tuple[Frame, ...]
+    line: str | None
+    library_line: str | None
+    situation: Situation
+    occupants: Occupants | str
+    """Or why they are not known."""
+
+    @property
+    def free(self) -> int:
+        return self.driver.free if isinstance(self.driver.free, int) else 0
+
+    @property
+    def is_capped(self) -> bool:
+        """Whether a memory fraction is set, and the GPU itself had room."""
+        return self.limit is not None and self.requested <= self.free
+
+    @property
+    def available(self) -> int:
+        """All that this process's allocator could have had."""
+        whole = self.usage.reserved + self.free
+        return whole if self.limit is None else max(self.usage.reserved, min(whole, self.limit))
+
+    @property
+    def lacking(self) -> int:
+        """What this one request lacked, had there been no gaps."""
+        return max(0, self.usage.in_use + self.requested - self.available)
+
+    @property
+    def locked_cache(self) -> int:
+        """The cache that torch would have released to make room, had a graph capture not forbidden it."""
+        parts = self.usage.cache_parts
+        return parts[0] if self.situation.in_force.graph_capture and not isinstance(parts, str) else 0
+
+    @property
+    def holders(self) -> tuple[HolderFacts, ...]:
+        return () if isinstance(self.occupants, str) else self.occupants.holders

@@ -1,0 +1,72 @@
+"""Reads an optimizer's parameters and state, and knows how much state torch's optimizers go on to make."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from gpudash.backend.python import inside
+
+Group = Mapping[str, Any]
+
+
+def _has(group: Group, option: str) -> bool:
+    value = group.get(option)
+    return type(value) in (bool, int, float) and bool(value)
+
+
+# For each of torch's optimizers, how many tensors of a parameter's size its state has.
+_COPIES: dict[str, Callable[[Group], int]] = {
+    "Adadelta": lambda _: 2,
+    "Adafactor": lambda _: 0,
+    "Adagrad": lambda _: 1,
+    "Adam": lambda group: 2 + _has(group, "amsgrad"),
+    "AdamW": lambda group: 2 + _has(group, "amsgrad"),
+    "Adamax": lambda _: 2,
+    "ASGD": lambda _: 1,
+    "Muon": lambda _: 1,
+    "NAdam": lambda _: 2,
+    "RAdam": lambda _: 2,
+    "RMSprop": lambda group: 1 + _has(group, "momentum") + _has(group, "centered"),
+    "Rprop": lambda _: 2,
+    "SGD": lambda group: int(_has(group, "momentum")),
+}
+_NEED_NO_TEMPORARIES = ("SGD", "Adafactor", "Muon")
+
+
+class ParameterGroup(NamedTuple):
+    """One group of an optimizer's parameters."""
+
+    parameters: list[Any]
+    state_copies: int | None
+    """`None` for an optimizer that is not torch's."""
+    way: str | None
+    """How it steps: "fused", "foreach" or "one by one"."""
+    copies_all_weights: bool
+    """Whether a step makes a temporary for every parameter at once."""
+    can_fuse: bool
+
+
+def name_of(optimizer: Any) -> str:
+    return inside.name_of_class(type(optimizer))
+
+
+def groups_of(optimizer: Any) -> list[ParameterGroup]:
+    """A wrapper that only passes calls on, such as Accelerate's, has none."""
+    bases = (cls for cls in inside.bases_of(type(optimizer)) if inside.module_of_class(cls).startswith("torch.optim."))
+    kind = next((name for name in map(inside.name_of_class, bases) if name in _COPIES), None)
+    found = []
+    for group in inside.items_of(inside.instance_dict(optimizer).get("param_groups")):
+        if type(group) is dict:
+            way = "fused" if _has(group, "fused") else "one by one" if group.get("foreach") is False else "foreach"
+            copies_all = bool(kind) and way == "foreach" and kind not in _NEED_NO_TEMPORARIES
+            copies = _COPIES[kind](group) if kind else None
+            found.append(
+                ParameterGroup(inside.items_of(group.get("params")), copies, kind and way, copies_all, "fused" in group)
+            )
+    return found
+
+
+def state_of(optimizer: Any) -> dict[int, list[Any]]:
+    """Gives the values in each parameter's state, by the id of the parameter."""
+    state = inside.instance_dict(optimizer).get("state")
+    items = list(dict.items(state)) if inside.derives(type(state), dict) else []  # type: ignore[arg-type]
+    return {id(parameter): inside.items_of(values) for parameter, values in items}

@@ -1,0 +1,214 @@
+"""Reads from the calls that led to a failed allocation what the program was doing. It searches no heap."""
+
+import itertools
+import linecache
+import math
+import re
+from dataclasses import replace
+from typing import Any
+
+from gpudash.analysis.oom import loops, phases
+from gpudash.analysis.oom.failure import Situation
+from gpudash.analysis.oom.loops import Position
+from gpudash.analysis.snapshot.sites import Owner
+from gpudash.backend.python import inside
+from gpudash.backend.torch import modules
+from gpudash.backend.torch.tensors import ObjectKind, TensorFacts, TensorReader
+from gpudash.evidence import graphs
+from gpudash.evidence.calls import Call, tensors_in, within
+from gpudash.evidence.structure import progress_at
+from gpudash.evidence.training import Inventory
+from gpudash.model.oom import InForce, Phase
+from gpudash.model.units import MIB
+
+_RUNS_A_MODEL = ("_call_impl", "forward")
+_BUILDS_OR_MOVES = ("__init__", "_apply")
+_EVALUATES = re.compile(r"eval|valid|predict|infer|^test$")
+_DIFFERENTIATES = re.compile(r"backward|^grad$")
+_SEGMENT_ROUNDING = 2 * MIB
+_LEAST_PROGRESS_TO_SHOW_GRAD_MODE = 0.2
+
+
+class SituationReader:
+    """Works out one failure's situation. It keeps the frames and the models alive, so it must not be kept."""
+
+    def __init__(self, reader: TensorReader, calls: list[Call], node: Any = None) -> None:
+        """`calls` come innermost first. `node` is the autograd node that was running, if any."""
+        self._reader, self._calls, self._node = reader, calls, node
+        self._phase = "backward" if node is not None else phases.of_stack([each.place for each in calls])
+        visible = {id(value): value for each in calls for value in each.visible().values()}
+        self.inventory = Inventory(reader, within(reader, list(visible.values())))
+        functions = _BUILDS_OR_MOVES if self._phase == "loading" else _RUNS_A_MODEL
+        self._in_modules = [each for each in calls if each.function in functions and self._is(each, ObjectKind.MODULE)]
+        self._depth_in_model = 0
+        if self._in_modules and self._phase != "loading":
+            self._depth_in_model = next(n for n, each in enumerate(calls, 1) if each is self._in_modules[-1])
+        self.model = self._find_model()
+        self._tree = [] if self.model is None else list(modules.walk(self.model))
+
+    def _is(self, call: Call, kind: ObjectKind) -> bool:
+        return self._reader.kind_of(type(call.variables.get("self"))) is kind
+
+    def _find_model(self) -> Any:
+        inventory = self.inventory
+        if self._in_modules:
+            whole = inventory.containing(self._in_modules[-1].variables["self"])
+            if inventory.weight_bytes(whole) or self._phase == "loading":  # a loss has no weights
+                return whole
+        if self._phase == "loading":  # a loader fills a model that is one of its own variables
+            own = [
+                each
+                for each in inventory.models
+                if any(each is value for call in self._calls for value in call.variables.values())
+            ]
+            return max(own, key=inventory.weight_bytes, default=None)
+        stepping = next((each.variables["self"] for each in self._calls if self._is(each, ObjectKind.OPTIMIZER)), None)
+        return inventory.likeliest_model(stepping)
+
+    def _tensors(self, calls: list[Call]) -> list[Any]:
+        return tensors_in(self._reader, [value for each in calls for value in each.variables.values()])
+
+    def _operands(self) -> list[Any]:
+        """Gives the tensors of the innermost calls, and those that the failing statement names."""
+        inner = [each for each in self._calls if each.owner <= Owner.TORCH][:3]
+        first = next((each for each in inner if each.owner <= Owner.LIBRARY), None)
+        words = Position(first.frame.f_code, first.offset, False, False).statement.words if first else ()
+        named = [first.visible().get(word) for word in words] if first else []
+        below = list(itertools.takewhile(lambda each: each is not first, inner))
+        return tensors_in(self._reader, named) + self._tensors(below)
+
+    def _has_graph(self, tensors: list[Any]) -> bool:
+        return any(self._reader.autograd_of(each)[1] is not None for each in tensors)
+
+    def _grad_mode(self, of_thread: bool | None, progress: float) -> bool | None:
+        """A checkpoint, a custom function and a frozen part turn it off inside a pass that does record."""
+        if self._phase in ("backward", "optimizer") or of_thread:
+            return True
+        if self._has_graph(
+            self._tensors(self._calls[: self._depth_in_model]) if self._depth_in_model else self._operands()
+        ):
+            return True if self._depth_in_model or of_thread is None else of_thread
+        would_show = self._depth_in_model and progress > _LEAST_PROGRESS_TO_SHOW_GRAD_MODE
+        return False if would_show else of_thread
+
+    def _refined_phase(self, grad_mode: bool | None) -> Phase | None:
+        if self._phase == "forward":
+            return "inference" if grad_mode is False else "forward"
+        if self._phase or grad_mode is False:
+            return self._phase or "inference"
+        if self._has_graph(self._operands()):
+            return "forward"
+        # An evaluation loop often turns grad mode off only around the model's call.
+        is_evaluating = self.model is not None and not modules.is_training(self.model)
+        return "inference" if is_evaluating and loops.under_loops(self._positions()) else None
+
+    def _module(self) -> tuple[int | None, str | None]:
+        """Gives the place in the model's tree of the module that was running, and what ran there."""
+        if self._in_modules:
+            module = self._in_modules[0].variables["self"]
+            index = next((index for index, (_, each) in enumerate(self._tree) if each is module), None)
+            return index, inside.name_of_class(type(module))
+        if self._node is None:
+            return None, None
+        weights = set(map(id, graphs.weights_of(self._reader, self._node)))
+        owners = (
+            n for n, (_, each) in enumerate(self._tree) if not weights.isdisjoint(map(id, modules.own_parameters(each)))
+        )
+        return max(owners, default=None), inside.name_of_class(type(self._node))
+
+    def _input(self) -> TensorFacts | None:
+        """Describes the first tensor that the model was called with."""
+        for call in reversed(self._in_modules if self._depth_in_model else []):
+            arguments = [value for name, value in call.variables.items() if name != "self"]
+            described = map(self._reader.facts_of, tensors_in(self._reader, arguments))
+            if first := next((each for each in described if len(each.shape) > 1), None):
+                return first
+        return None
+
+    def _asks_for_scores(self, requested: int) -> bool:
+        """Attention scores have a row and a column for each position of a query or of other scores."""
+        codes = (each.frame.f_code for each in self._calls[: self._depth_in_model])
+        is_attention = any("softmax" in name.lower() for code in codes for name in code.co_names)  # not a square image
+        for facts in map(self._reader.facts_of, self._operands() if is_attention else ()):
+            *rows, width = facts.shape or (0,)
+            if len(rows) > 1 and (rows[-1] == width or rows[-1] >= 2 * width) and facts.is_floating:
+                sizes = (math.prod(rows) * rows[-1] * element for element in (1, 2, 4))
+                if any(0 <= requested - size < _SEGMENT_ROUNDING < size for size in sizes):
+                    return True
+        return False
+
+    def _positions(self) -> tuple[Position, ...]:
+        return tuple(
+            Position(each.frame.f_code, each.offset, each.owner == Owner.USER, depth < self._depth_in_model)
+            for depth, each in enumerate(self._calls)
+            if each.owner <= Owner.LIBRARY
+        )
+
+    def _runs_backward(self, positions: tuple[Position, ...], *, has_optimizer: bool) -> bool:
+        """Looks for a backward pass in the code that called the model, outward as far as the nearest loop."""
+        is_plain_loop = True
+        for position in (each for each in positions if not each.is_in_model):
+            if any(map(_DIFFERENTIATES.search, position.words_of_this_turn())):
+                return True
+            is_plain_loop &= position.is_users
+            if _EVALUATES.match(position.code.co_name.lstrip("_")) or (position.is_in_loop and is_plain_loop):
+                return False
+            if position.is_in_loop:
+                break
+        else:  # IPython compiles each statement of a cell by itself
+            cells = (each for each in self._calls if each.function == "<module>" and each.owner == Owner.USER)
+            if any(".backward(" in "".join(linecache.getlines(each.place.filename)[each.line :]) for each in cells):
+                return True
+        return has_optimizer and self.model is not None and modules.is_training(self.model)
+
+    def _attribute(self, name: str, *, of: str | None = None) -> list[Any]:
+        """Gives an attribute of each module that has it, or of each such module's attribute `of`."""
+        owners = [module if of is None else inside.instance_dict(module).get(of) for _, module in self._tree]
+        return [found for each in owners if (found := inside.instance_dict(each).get(name)) is not None]
+
+    def _most_tokens(self) -> int | None:
+        found = (
+            inside.instance_dict(each.variables.get("generation_config")).get("max_length") for each in self._calls
+        )
+        return next((each for each in found if type(each) is int), None)
+
+    def read(self, requested: int, of_thread: InForce) -> Situation:
+        """`of_thread` has what torch's state on the failing thread tells, if that was seen."""
+        index, operation = self._module()
+        facts, progress, positions = (
+            self.inventory.facts(self.model),
+            progress_at(self._tree, index if self._phase == "forward" else None),
+            self._positions(),
+        )
+        grad_mode = self._grad_mode(of_thread.grad_mode, progress)
+        phase, first, asks_for_scores = self._refined_phase(grad_mode), self._input(), self._asks_for_scores(requested)
+        in_sdpa = any("scaled_dot_product_attention" in each.statement.words for each in positions[:1])
+        configured = (
+            each for each in self._attribute("_attn_implementation_internal", of="config") if type(each) is str
+        )
+        is_checkpointed = any(each is True for each in self._attribute("gradient_checkpointing")) or any(
+            each.place.filename.endswith("checkpoint.py") and each.owner == Owner.TORCH for each in self._calls
+        )
+        in_force = replace(
+            of_thread,
+            grad_mode=None if phase == "loading" else grad_mode,
+            autocast=of_thread.autocast if phase in ("forward", "inference") else of_thread.autocast or None,
+            checkpointing=is_checkpointed or None,
+            attention=next(configured, "sdpa" if in_sdpa else "eager" if asks_for_scores else None),
+            optimizer=facts.optimizer if facts else None,
+        )
+        return Situation(
+            phase=phase,
+            module=None if index is None else ".".join(self._tree[index][0]),
+            operation=operation,
+            in_force=in_force,
+            model=facts,
+            is_being_built=phase == "loading" and any(each.function == "__init__" for each in self._in_modules),
+            runs_backward=self._runs_backward(positions, has_optimizer=bool(facts and facts.optimizer)),
+            batch_size=first and first.shape[0],
+            sequence_length=graphs.sequence_length(first) if first else None,
+            most_tokens=self._most_tokens(),
+            progress=progress if phase in ("forward", "inference") else 1.0,
+            asks_for_scores=asks_for_scores and not in_sdpa,
+            positions=positions,
+        )

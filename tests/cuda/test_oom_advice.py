@@ -1,0 +1,123 @@
+"""The scorecard: for each OOM, the first piece of advice is followed, and the run must then fit."""
+
+import importlib
+import os
+import pickle
+import traceback
+import warnings
+
+import pytest
+
+import gpudash
+from tests.support import ROOT
+
+pytestmark = pytest.mark.simulator(CUDASIM_MEMORY_MIB=1024, USE_HUB_KERNELS="NO")
+
+SHARDS = 4
+
+
+def scenarios():
+    """They are imported late, since that imports torch."""
+    return importlib.import_module("tests.cuda.oom_scenarios")
+
+
+def in_fork(function, *arguments):
+    """Each run needs a GPU of its own, and so a process that has not started CUDA."""
+    reading, writing = os.pipe()
+    if not (child := os.fork()):
+        try:
+            outcome = function(*arguments), None
+        except BaseException:
+            outcome = None, traceback.format_exc()
+        with os.fdopen(writing, "wb") as pipe:
+            pickle.dump(outcome, pipe)
+        os._exit(0)
+    os.close(writing)
+    with os.fdopen(reading, "rb") as pipe:
+        result, failure = pickle.load(pipe)
+    os.waitpid(child, 0)
+    assert failure is None, failure
+    return result
+
+
+def run(scenario, changes):
+    """Gives the report of the run's OOM, or `None` if it fits."""
+    import torch
+
+    warnings.simplefilter("ignore")
+    changes = dict(changes)
+    os.environ["CUDASIM_OTHERS_MIB"] = str(0 if changes.pop("end_others", False) else scenario.others_mib)
+    if changes.pop("expandable_segments", False):
+        gpudash.settings["allocator.expandable_segments"] = True
+    torch.cuda.set_per_process_memory_fraction(changes.pop("memory_fraction", scenario.fraction))
+    gpudash.start()
+    try:
+        scenario.run(**changes)
+    except torch.OutOfMemoryError:
+        return gpudash.last_oom()
+    return None
+
+
+def check_advice_is_not_taken_already(report):
+    advised, state = {key for each in report.advice for key in each.changes}, report.in_force
+    taken = {
+        "autocast": state.autocast,
+        "checkpointing": state.checkpointing,
+        "attention": state.attention != "eager",
+        "fused": "fused" in (state.optimizer or "fused"),
+        "no_grad": not state.grad_mode,
+        "batch_size": report.phase == "loading",
+        "optimizer": report.phase in ("loading", "inference"),
+    }
+    assert not {key for key in advised if taken.get(key)}
+
+
+def check(scenario):
+    report = in_fork(run, scenario, {})
+    assert report is not None, "it fits as it is"
+    uses, first = report.bytes_by_use, report.advice[0]
+    assert (report.phase, report.cause) == (scenario.phase, scenario.cause), report
+    assert scenario.most_bytes in (None, max(uses, key=uses.get)), report
+    assert (report.growth and report.growth.name.partition(" in ")[0]) == scenario.grows, report
+    check_advice_is_not_taken_already(report)
+    if scenario.fix is None:
+        assert first.text.startswith("Nothing on this GPU will do"), report
+        assert in_fork(run, scenario, scenario.everything) is not None, "every remedy together does make it fit"
+    else:
+        assert scenario.fix in first.changes, report
+        assert first.saves_bytes > 0
+        assert in_fork(run, scenario, first.changes) is None, report
+
+
+def score(chosen):
+    failed = {}
+    for name, scenario in chosen:
+        try:
+            check(scenario)
+        except AssertionError as error:
+            failed[name] = str(error)
+    assert chosen
+    assert not failed, "\n\n".join(f"{name}: {why}" for name, why in failed.items())
+
+
+@pytest.fixture(autouse=True)
+def _import_once(monkeypatch):
+    """The forks then share the imports. How busy the machine is must not cut a search short."""
+    importlib.import_module("gpudash.evidence.incident")
+    monkeypatch.setattr("gpudash.holdings.scan._LONGEST_SECONDS", 200)
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_following_the_first_advice_makes_the_run_fit(shard):
+    score(list(scenarios().PLAIN.items())[shard::SHARDS])
+
+
+@pytest.mark.since(transformers="5")
+def test_it_does_so_with_transformers():
+    importlib.import_module("transformers.models.gpt2.modeling_gpt2")
+    score(list(scenarios().TRANSFORMERS.items()))
+
+
+def test_the_manual_gives_the_score():
+    count = len(scenarios().PLAIN) + len(scenarios().TRANSFORMERS)
+    assert f"{count} of {count}" in (ROOT / "docs/oom.md").read_text()

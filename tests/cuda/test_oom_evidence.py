@@ -1,0 +1,248 @@
+"""What an OOM's report says filled the GPU, where it failed, and what was switched on."""
+
+import contextlib
+import gc
+import sys
+import types
+import weakref
+
+import pytest
+
+import gpudash
+from gpudash.holdings.scan import HeapSearch
+from tests.cuda.helpers import block, part, start_process_group
+from tests.support import MIB, eventually
+
+pytestmark = pytest.mark.simulator(CUDASIM_MEMORY_MIB=2048)
+
+
+@pytest.fixture(autouse=True)
+def _unhurried_search(monkeypatch):
+    monkeypatch.setattr("gpudash.holdings.scan._LONGEST_SECONDS", 200)
+
+
+def report_of(function, *arguments):
+    import torch
+
+    gpudash.start()
+    try:
+        function(*arguments)
+    except torch.OutOfMemoryError:
+        return gpudash.last_oom()
+    pytest.fail("it fits")
+
+
+def mib(sizes):
+    return {use: round(size / MIB) for use, size in sizes.items() if use != "other" and round(size / MIB)}
+
+
+def layers(count):
+    """Each has 16 MiB of weights."""
+    import torch
+
+    return torch.nn.Sequential(*(torch.nn.Linear(2048, 2048, bias=False, device="cuda") for _ in range(count)))
+
+
+def rows(size_mib):
+    import torch
+
+    return torch.empty(128 * size_mib, 2048, device="cuda")
+
+
+def test_tied_and_frozen_weights_and_a_scaler_count_as_arithmetic_says():
+    import torch
+
+    model, scaler = layers(6), torch.amp.GradScaler()
+    model[5].weight = model[4].weight
+    model[0].requires_grad_(False)
+    trainer = types.SimpleNamespace(optimizers=[torch.optim.Adam(model.parameters())])
+    first = report_of(model, rows(500))
+    assert (first.phase, first.module, first.in_force.optimizer) == ("forward", "2", "Adam (foreach)")
+    assert (mib(first.bytes_by_use), mib(first.bytes_to_come)) == (
+        {"parameters": 80, "activations": 1500},
+        {"gradients": 64, "state": 128},
+    )
+    torch.cuda.empty_cache()
+    scaler.scale(model(rows(1)).sum()).backward()
+    scaler.step(trainer.optimizers[0])
+    second = report_of(model, rows(400))
+    assert mib(second.bytes_by_use) == {"parameters": 80, "gradients": 64, "state": 128, "activations": 1200}
+    assert second.bytes_to_come == {}
+    assert sum(second.bytes_by_use.values()) == sum(
+        second.breakdown[name].size_bytes for name in ("tensors", "rounding")
+    )
+
+
+@pytest.mark.parametrize("as_views", [False, True])
+def test_ddps_buckets_are_gradients(as_views):
+    import torch
+
+    start_process_group()
+    model = torch.nn.parallel.DistributedDataParallel(layers(4), gradient_as_bucket_view=as_views)
+    for _ in range(2):
+        model(rows(1)).sum().backward()
+    report = report_of(model, rows(400))
+    assert (report.module, mib(report.bytes_by_use)) == (
+        "module.2",
+        {"parameters": 64, "gradients": 64 if as_views else 128, "activations": 1200},
+    )
+
+
+@pytest.mark.since(torch="2.10")  # an older FSDP needs NCCL even on one GPU
+def test_dtensors_count_as_their_local_shards():
+    import torch
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    start_process_group()
+    main = sys.modules["__main__"]
+    main.model = fully_shard(layers(4), mesh=init_device_mesh("cuda", (1,)))
+    main.optimizer = torch.optim.AdamW(main.model.parameters())
+    main.model(rows(1)).sum().backward()
+    main.optimizer.step()
+    held = {each.name: mib(each.bytes_by_use) for each in gpudash.holders()}
+    assert (held["model"], held["optimizer"]) == ({"parameters": 64, "gradients": 64}, {"state": 128})
+    assert mib(report_of(block, 1600).bytes_by_use) == {"parameters": 64, "gradients": 64, "state": 128}
+
+
+def test_backward_names_the_module_and_reads_the_forward_pass_from_the_graph():
+    import torch
+    from torch.utils.checkpoint import checkpoint
+
+    model = layers(2)
+    with torch.autocast("cuda", torch.bfloat16):
+        outputs = model[1](checkpoint(model[0], rows(64), use_reentrant=False))
+    gradient = torch.empty_like(outputs)
+    torch.cuda.empty_cache()
+    _filler = block(torch.cuda.mem_get_info()[0] // MIB - 12)
+    report = report_of(outputs.backward, gradient)
+    assert (report.phase, report.module, report.in_force.autocast, report.in_force.checkpointing) == (
+        "backward",
+        "1",
+        True,
+        True,
+    )
+
+
+def test_a_librarys_frame_stands_beside_the_users_line():
+    library = {"__name__": "trainer.loop"}
+    code = "def train(model, batch):\n    return step(model, batch)\ndef step(model, batch):\n    return model(batch)"
+    exec(compile(code, "/venv/lib/python3.11/site-packages/trainer/loop.py", "exec"), library)
+    with gpudash.record_allocations():
+        report = report_of(lambda: library["train"](layers(4), rows(500)))
+    assert (report.line.partition(":")[0], report.library_line) == ("test_oom_evidence.py", "trainer/loop.py:4 step")
+    assert report.snapshot().call_sites()[0].site.endswith("<lambda> > trainer/loop.py:4 step")
+
+
+def test_a_gpu_that_is_simply_full_is_not_called_fragmented():
+    import torch
+
+    _kept = block(800), block(2)
+    report = report_of(block, torch.cuda.mem_get_info()[0] // MIB + 4)
+    assert (report.cause, report.pins, report.growth, report.phase) == ("capacity", (), None, None)
+
+
+def test_growth_has_its_rate_and_a_dataset_that_was_loaded_once_is_none():
+    import torch
+
+    def concatenate():
+        predictions = rows(8)
+        while True:
+            logits = rows(8)
+            predictions = torch.cat([predictions, logits])
+
+    def train(model):
+        batches = [rows(40) for _ in range(30)]
+        for batch in batches:
+            model(batch).sum().backward()
+
+    report = report_of(concatenate)
+    assert (report.cause, report.growth.name, report.growth.per_step_bytes) == (
+        "capacity",
+        "predictions in concatenate()",
+        8 * MIB,
+    )
+    torch.cuda.empty_cache()
+    report = report_of(train, layers(8))
+    assert (report.growth, report.advice[0].changes) == (None, {"move_to_cpu": "batches in train()"})
+
+
+def test_outputs_that_are_alive_in_the_step_are_worth_dropping_or_shrinking():
+    import torch
+
+    model = layers(20)
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    model(rows(1)).sum().backward()
+    logits = model[0](rows(1)).repeat(500, 1)
+    logits.sum().backward()
+    report = report_of(optimizer.step)
+    advice = {key: each for each in report.advice for key in each.changes}
+    assert (report.phase, advice["delete_outputs"].saves_bytes // MIB, "fused" in advice) == ("optimizer", 500, False)
+    assert "batch_size" in advice
+
+
+def test_a_request_larger_than_any_gpu_replaces_the_earlier_report():
+    """pytorch#145369"""
+    report_of(block, 1900)
+    report = report_of(block, 1 << 41)
+    assert (report.cause, report.requested_bytes, report.advice[0].changes) == (
+        "capacity",
+        1 << 60,
+        {"check_shape": True},
+    )
+    assert "more than 1 EiB" in repr(report)
+
+
+def test_a_caught_oom_is_searched_only_on_request_and_says_if_its_frames_are_gone(monkeypatch):
+    import torch
+
+    searches, running = [], HeapSearch.running
+    monkeypatch.setattr(HeapSearch, "running", lambda search: searches.append(1) or running(search))
+    gpudash.start()
+    gc.disable()
+    model, batch = layers(4), rows(500)
+    watched = weakref.ref(model), weakref.ref(batch)
+    with contextlib.suppress(torch.OutOfMemoryError):
+        model(batch)
+    del model, batch
+    published = eventually(lambda: part("oom"))
+    assert (searches, [each() for each in watched]) == ([], [None, None])
+    assert (published.module, mib(published.bytes_by_use)) == ("2", {"parameters": 64})
+    report = gpudash.last_oom()
+    assert ("activations" in report.bytes_by_use, "frames were gone" in report.note) == (False, True)
+    assert (gpudash.last_oom(), searches, {each.is_enough for each in report.advice}) == (report, [1], {None})
+
+
+def test_with_no_sampler_it_is_read_from_the_stored_error_and_a_later_sampler_shows_it(tmp_path):
+    import torch
+
+    model = layers(4)
+    with pytest.raises(torch.OutOfMemoryError) as caught:
+        model(rows(500))
+    sys.last_value = caught.value
+    report = gpudash.last_oom()
+    assert (report.phase, report.module, report.requested_bytes, report.time) == ("forward", "2", 500 * MIB, None)
+    assert (report.bytes_by_use["parameters"], report.bytes_by_use["activations"]) == (64 * MIB, 1500 * MIB)
+    assert "batch_size" in report.advice[0].changes
+    with gpudash.record(tmp_path / "run.gpudash"):
+        assert eventually(lambda: part("oom")).advice == report.advice
+    with contextlib.suppress(torch.OutOfMemoryError):
+        block(3000)
+    with pytest.raises(gpudash.SamplerNotRunningError):  # the report is no longer of the last OOM
+        gpudash.last_oom()
+
+
+def test_a_snapshot_of_an_oversized_request_gives_the_same_advice():
+    report = report_of(block, 3000)
+    assert report.snapshot().ooms()[0].advice == report.advice
+
+
+def test_a_square_feature_map_is_not_attention():
+    import torch
+
+    model = torch.nn.Sequential(
+        *(torch.nn.Sequential(torch.nn.BatchNorm2d(64), torch.nn.ReLU()) for _ in range(4))
+    ).cuda()
+    torch.backends.cudnn.enabled = False
+    report = report_of(lambda: model(torch.empty(32, 64, 224, 224, device="cuda")).sum().backward())
+    assert (report.in_force.attention, report.advice[0].changes["batch_size"] < 32) == (None, True)

@@ -1,0 +1,39 @@
+"""What is read from the bytecode of a running function. It differs from one Python to the next."""
+
+import contextlib
+import sys
+
+import pytest
+
+from gpudash.analysis.oom import loops
+
+
+def position_in(code):
+    """Runs the code, and gives the position of its first call of `here()`."""
+    found = []
+
+    def here(*_):
+        found.append(loops.Position(sys._getframe(1).f_code, sys._getframe(1).f_lasti, True, False))
+        return 1
+
+    exec(code, {"here": here, "cat": here, "kept": [], "table": {}, "total": 0, "context": contextlib.nullcontext()})
+    return found[0]
+
+
+@pytest.mark.parametrize(
+    ("code", "names"),
+    [
+        ("for i in range(2):\n    y = here()\n    if i:\n        y = 2\n    else:\n        kept.append(y)", {"kept"}),
+        ("while total < 2:\n    total += here()", {"total"}),
+        ("for i in range(2):\n    total = cat(\n[total, i])", {"total"}),
+        ("for i in range(2):\n    total = here(total)", set()),
+        ("with context:\n    pass\nfor i in range(2):\n    kept.append(i)\nhere()", set()),
+    ],
+)
+def test_only_the_loop_that_is_running_adds_to_a_name(code, names):
+    assert position_in(code).added_to(is_called_in_loop=False) == names
+
+
+def test_a_comprehension_is_told_from_a_loop():
+    codes = ("[here() for _ in range(2)]", "list(here() for _ in range(2))", "for _ in range(2):\n    [*kept, here()]")
+    assert [position_in(code).is_in_comprehension for code in codes] == [True, True, False]
