@@ -1,5 +1,5 @@
 """Gathers the evidence about an OOM from the live process, for `analysis/oom` to explain.
 
-`situation` and `training` read the frames at the moment of failure, which is quick. `occupants` searches the heap
-afterwards, and `graphs` reads the autograd graphs that it finds. `incident` keeps it all together.
+`situation` reads the frames at the moment of failure, which is quick. The heap is searched afterwards: `observations`
+reads the objects there, and `occupants` gives each block a use and a holder. `incident` keeps it all together.
 """

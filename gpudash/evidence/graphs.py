@@ -39,7 +39,7 @@ def _name(node: Any) -> str:
 def weights_of(reader: TensorReader, node: Any) -> list[Any]:
     """Gives the weights that a node's operator took, perhaps transposed or cast."""
     if _name(node) == _WEIGHT:
-        return [node.variable]
+        return [reader.leaf_of_node(node)]
     return [
         each
         for earlier in reader.earlier_nodes(node)

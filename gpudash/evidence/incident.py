@@ -1,9 +1,6 @@
 """One OOM with its evidence: noted at the moment of failure, or read afterwards from its error."""
 
 import linecache
-import sys
-import weakref
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -13,15 +10,15 @@ from gpudash.analysis.oom.failure import Failure, Situation
 from gpudash.analysis.snapshot import contents, parse, sites, usage
 from gpudash.analysis.snapshot.tables import Tables
 from gpudash.backend import devices
-from gpudash.backend.python import garbage_collection, ipython_access
+from gpudash.backend.python import exceptions, garbage_collection, inside, ipython_access
+from gpudash.backend.python.exceptions import ErrorReference
 from gpudash.backend.settings import allocator_options
 from gpudash.backend.torch import allocator, memory, thread_state, torch_access
 from gpudash.backend.torch.tensors import TensorReader
 from gpudash.evidence import calls, earlier_errors, occupants
 from gpudash.evidence.calls import Call
-from gpudash.evidence.occupants import NOTHING_KNOWN, Blocks, Known
+from gpudash.evidence.occupants import Blocks, BlocksInFrames, Moment, SearchResult
 from gpudash.evidence.situation import SituationReader
-from gpudash.holdings import names
 from gpudash.model import failures
 from gpudash.model.oom import LARGEST_STATED_REQUEST_BYTES, InForce, OomDiagnosis
 from gpudash.model.snapshot import Frame
@@ -30,7 +27,9 @@ _LONGEST_CODE = 120
 _UNWATCHED = "nothing was watching when it failed"
 _FROM_ERROR = "Nothing was watching when it failed, so this is read from the error and from what is left of its frames."
 _REFUSED = "torch refused the request before it asked the driver"
-_TOO_LITTLE = "so many OOMs came in a row that the frames of this one were not read"
+_TOO_MANY = "so many OOMs came in a row that the frames of this one were not read"
+_TRACED = "its frames were not read, since a debugger or another tracer was running"
+_UNREADABLE = "its frames could not be read"
 
 
 class OomSnapshot(NamedTuple):
@@ -53,7 +52,10 @@ class Request(NamedTuple):
 
 @dataclass(eq=False)
 class Incident:
-    """An OOM's evidence, which is turned into a report only when that is wanted. It keeps no tensor alive."""
+    """An OOM's evidence, which is turned into a report only when that is wanted. It keeps no tensor alive.
+
+    One thread at a time may call `report`, and meanwhile another may call `search`.
+    """
 
     request: Request
     stack: tuple[Frame, ...]
@@ -62,120 +64,131 @@ class Incident:
     """How many times this same failure was raised in Python."""
     snapshot: OomSnapshot | None = None
     _situation: Situation = field(default_factory=Situation)
-    _known: Known | None = None
+    _in_frames: BlocksInFrames | str = _TOO_MANY
+    """Or why the frames were not read."""
     _blocks: Blocks | None = None
-    _error: Callable[[], BaseException | None] = lambda: None
-    _searched: occupants.Searched | None = None
-    _allocations: int | None = None
+    _error: ErrorReference = lambda: None
+    _allocations: int = 0
     """How many allocations torch had made by then."""
-    _report: OomDiagnosis | None = None
+    _found: SearchResult | None = None
+    _reported: tuple[SearchResult | None, OomDiagnosis] | None = None
+    """The last report, with the search that it was made from."""
 
-    def read_calls(
-        self, found: list[Call], of_thread: InForce, *, node: Any = None, handled: BaseException | None = None
-    ) -> None:
-        """Reads the situation from the frames. Odd objects there must not cost the rest of the report."""
-        reader = TensorReader(self.request.device)
-        self._situation = Situation(phase=phases.of_stack(self.stack), in_force=of_thread)
-        with failures.swallowed("reading the frames of an OOM"), garbage_collection.paused(), reader.quietly():
-            frames = SituationReader(reader, found, node)
-            self._situation, uses = frames.read(self.request.size, of_thread), frames.inventory.uses()
-            self._known = Known(
-                uses=uses,
-                of_model=frozenset(frames.inventory.addresses_of(frames.model)),
-                bucket_bytes=frames.inventory.bucket_bytes(),
-                # Read afterwards, the error that is stored is this very one.
-                of_earlier_errors=earlier_errors.held(reader, found, handled, set(uses), self._blocks)
-                if self._blocks
-                else {},
-            )
+    def __post_init__(self) -> None:
         self._allocations = _allocations_so_far(self.request.device)
+        self._situation = Situation(phase=phases.of_stack(self.stack))
+
+    def _note_settings(self, of_thread: InForce) -> None:
         self._situation = replace(
             self._situation,
+            in_force=of_thread,
             is_expandable=allocator_options.read("expandable_segments") is True,
             can_expand=allocator_options.why_not_expandable() is None,
         )
 
+    def _read_calls(self, found: list[Call], node: Any = None) -> None:
+        """Reads the situation from the frames. Odd objects there must not cost the rest of the report."""
+        reader, self._in_frames = TensorReader(self.request.device), _UNREADABLE
+        with failures.swallowed("reading the frames of an OOM"), garbage_collection.paused(), reader.quietly():
+            frames = SituationReader(reader, found, node)
+            self._situation = frames.read(self.request.size, self._situation)
+            self._in_frames = BlocksInFrames(
+                uses=frames.inventory.uses(),
+                of_model=frozenset(frames.inventory.addresses_of(frames.model)),
+                bucket_bytes=frames.inventory.bucket_bytes(),
+            )
+
     def read_running_calls(self, found: list[Call], thread: int) -> None:
         """Call it on the thread whose allocation is failing. `thread` is the one that began the work."""
-        self._blocks = allocator.blocks_in(self.raw_snapshot, self.request.device) if self.raw_snapshot else None
-        handled = names.handled_errors().get(thread)
-        of_thread = InForce(
-            grad_mode=thread_state.is_grad_enabled(),
-            autocast=thread_state.is_autocast(),
-            graph_capture=thread_state.is_capturing_graph(),
-            handling_exception=handled is not None,
+        assert self.raw_snapshot is not None
+        self._blocks = allocator.blocks_in(self.raw_snapshot, self.request.device)
+        handled = exceptions.handled_errors().get(thread)
+        self._note_settings(
+            InForce(
+                grad_mode=thread_state.is_grad_enabled(),
+                autocast=thread_state.is_autocast(),
+                graph_capture=thread_state.is_capturing_graph(),
+                handling_exception=handled is not None,
+            )
         )
-        self.read_calls(found, of_thread, node=thread_state.running_node(), handled=handled)
+        if inside.is_traced():  # reading a frame's variables would keep them alive
+            self._in_frames = _TRACED
+            return
+        self._read_calls(found, thread_state.running_node())
+        if not isinstance(known := self._in_frames, str):
+            reader = TensorReader(self.request.device)
+            with failures.swallowed("reading an earlier error"), garbage_collection.paused(), reader.quietly():
+                held = earlier_errors.held(reader, found, handled, set(known.uses), self._blocks)
+                self._in_frames = replace(known, of_earlier_errors=held)
+
+    def read_error(self, error: BaseException, found: list[Call]) -> None:
+        """Reads what is left of a failure that no observer heard of."""
+        self._note_settings(InForce(handling_exception=error.__context__ is not None))
+        self._read_calls(found)
+        self.raised_as(error)
 
     def note_climbing(self) -> None:
         self._situation = replace(self._situation, had_been_climbing=True)
 
     def raised_as(self, error: BaseException) -> None:
-        """Remembers the error without keeping it, since it keeps the tensors in its frames."""
         self.count += 1
-        try:
-            self._error = weakref.ref(error)
-        except TypeError:  # a built-in error, which is only ever met as the stored one
-            key = id(error)
-            self._error = lambda: next((each for each in uncaught_errors() if id(each) == key), None)
-        if self._searched and not self._searched.occupants.is_complete:
-            self._searched = self._report = None
+        self._error = exceptions.weak_reference(error)
+        if (found := self._found) and not found.occupants.is_complete:  # this error has its frames
+            self._found = None
 
     def is_of(self, error: BaseException) -> bool:
         return self._error() is error
 
+    def _moment(self) -> Moment:
+        in_frames = BlocksInFrames() if isinstance(self._in_frames, str) else self._in_frames
+        return Moment(self._situation, in_frames, self._blocks, self.request.usage.in_use)
+
     def search(self) -> None:
         """Searches the heap for what filled the GPU. That is done once, and takes about a second."""
-        if self._searched or memory.why_no_blocks():
+        if self._found or memory.why_no_blocks():
             return
-        self._read_snapshot()
-        if not self.request.usage.in_use:
-            self._searched, self._report = occupants.of_empty_gpu(self._situation), None
-            return
-        error = self._error()
-        found = occupants.search(
-            devices.resolve_for_cuda(self.request.device),
-            error if error is not None and error.__traceback__ else None,
-            self._situation,
-            self._known or NOTHING_KNOWN,
-            self._blocks,
-            self.request.usage.in_use,
-        )
-        # Addresses are reused, so after any allocation the block there may be another.
-        caveat = ", if it is still the same block" * (self._allocations != _allocations_so_far(self.request.device))
-        pins = tuple(
-            replace(pin, holder=name + caveat) if (name := found.holder_of_block.get(pin.address)) else pin
-            for pin in self.request.usage.pins
-        )
-        self.request = self.request._replace(usage=replace(self.request.usage, pins=pins))
-        self._searched, self._report = found, None
+        error = found if (found := self._error()) is not None and found.__traceback__ else None
+        if error is not None and self._in_frames in (_TRACED, _TOO_MANY):
+            self._read_calls(calls.of_error(error))
+        device = devices.resolve_for_cuda(self.request.device)
+        is_unchanged = self._allocations == _allocations_so_far(self.request.device)
+        result = occupants.search(device, error, self._moment(), is_unchanged=is_unchanged)
+        if not is_unchanged:  # addresses are reused
+            holders = {at: f"{name}, if it is still the same block" for at, name in result.holder_of_block.items()}
+            result = result._replace(holder_of_block=holders)
+        self._found = result
 
     def report(self) -> OomDiagnosis:
-        if self._report is None or self._report.count != self.count:
+        found, count = self._found, self.count
+        if self._reported is None or self._reported[0] is not found:
             self._read_snapshot()
-            self._report = replace(self._report or self._explain(), count=self.count)
-        return self._report
+            self._reported = found, self._explain(found)
+        if self._reported[1].count != count:
+            self._reported = found, replace(self._reported[1], count=count)
+        return self._reported[1]
 
-    def _explain(self) -> OomDiagnosis:
-        request, searched = self.request, self._searched
-        known = self._known and occupants.without_search(self._known, self._blocks or {}, request.usage.in_use)
+    def _explain(self, found: SearchResult | None) -> OomDiagnosis:
+        request, named = self.request, found.holder_of_block if found else {}
+        pins = tuple(replace(each, holder=named.get(each.address, each.holder)) for each in request.usage.pins)
+        unsearched = self._in_frames if isinstance(self._in_frames, str) else occupants.without_search(self._moment())
         line, library_line = _lines(self.stack)
-        found = report.explain(
+        explained = report.explain(
             Failure(
                 time=request.time,
                 device=request.device,
                 requested=request.size,
-                usage=request.usage,
+                usage=replace(request.usage, pins=pins),
                 driver=request.driver,
                 limit=request.limit,
                 stack=self.stack,
                 line=line,
                 library_line=library_line,
-                situation=searched.situation if searched else self._situation,
-                occupants=searched.occupants if searched else known or _TOO_LITTLE,
+                situation=found.situation if found else self._situation,
+                occupants=found.occupants if found else unsearched,
             )
         )
-        return found if request.time else replace(found, note=" ".join(filter(None, [_FROM_ERROR, found.note])))
+        notes = [None if request.time else _FROM_ERROR, explained.note]
+        return replace(explained, note=" ".join(filter(None, notes)) or None)
 
     def _read_snapshot(self) -> None:
         raw, self.raw_snapshot, request = self.raw_snapshot, None, self.request
@@ -203,19 +216,9 @@ def _lines(stack: tuple[Frame, ...]) -> tuple[str | None, str | None]:
     return sites.label_of(frame, cells) + (code and f": {code}"), inner and sites.label_of(inner, cells)
 
 
-def uncaught_errors() -> list[BaseException]:
-    """Gives the last error that reached the top of a cell or a script, and those that led to it."""
-    return names.chain_of([getattr(sys, "last_value", None)])
-
-
-def message_of(error: BaseException) -> str:
-    """Unlike `str`, it runs no code of the user's."""
-    return " ".join(each for each in vars(BaseException)["args"].__get__(error) if type(each) is str)
-
-
 def from_error(error: BaseException, time: float | None = None) -> Incident | None:
     """Reads an OOM that no observer heard of from its error, or gives `None` if that is no OOM of this process's."""
-    text, found = message_of(error), calls.of_error(error) or calls.running(in_backward=False)[0]
+    text, found = exceptions.message_of(error), calls.of_error(error) or calls.running(in_backward=False)[0]
     if not torch_access.cuda_started() or memory.why_not_native():
         return None
     if (stated := messages.figures_in(text)) and torch_access.has_context(stated.device):
@@ -231,6 +234,5 @@ def from_error(error: BaseException, time: float | None = None) -> Incident | No
     else:
         return None
     incident = Incident(request, tuple(each.place for each in found))
-    incident.read_calls(found, InForce(handling_exception=error.__context__ is not None))
-    incident.raised_as(error)
+    incident.read_error(error, found)
     return incident

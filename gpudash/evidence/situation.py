@@ -1,9 +1,7 @@
 """Reads from the calls that led to a failed allocation what the program was doing. It searches no heap."""
 
 import itertools
-import linecache
 import math
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -14,17 +12,15 @@ from gpudash.analysis.snapshot.sites import Owner
 from gpudash.backend.python import inside
 from gpudash.backend.torch import modules
 from gpudash.backend.torch.tensors import ObjectKind, TensorFacts, TensorReader
-from gpudash.evidence import graphs
+from gpudash.evidence import backward_pass, graphs
 from gpudash.evidence.calls import Call, tensors_in, within
 from gpudash.evidence.structure import progress_at
-from gpudash.evidence.training import Inventory
-from gpudash.model.oom import InForce, Phase
+from gpudash.evidence.training import ModelInventory
+from gpudash.model.oom import Phase
 from gpudash.model.units import MIB
 
 _RUNS_A_MODEL = ("_call_impl", "forward")
 _BUILDS_OR_MOVES = ("__init__", "_apply")
-_EVALUATES = re.compile(r"eval|valid|predict|infer|^test$")
-_DIFFERENTIATES = re.compile(r"backward|^grad$")
 _SEGMENT_ROUNDING = 2 * MIB
 _LEAST_PROGRESS_TO_SHOW_GRAD_MODE = 0.2
 
@@ -37,7 +33,7 @@ class SituationReader:
         self._reader, self._calls, self._node = reader, calls, node
         self._phase = "backward" if node is not None else phases.of_stack([each.place for each in calls])
         visible = {id(value): value for each in calls for value in each.visible().values()}
-        self.inventory = Inventory(reader, within(reader, list(visible.values())))
+        self.inventory = ModelInventory(reader, within(reader, list(visible.values())))
         functions = _BUILDS_OR_MOVES if self._phase == "loading" else _RUNS_A_MODEL
         self._in_modules = [each for each in calls if each.function in functions and self._is(each, ObjectKind.MODULE)]
         self._depth_in_model = 0
@@ -72,7 +68,7 @@ class SituationReader:
         """Gives the tensors of the innermost calls, and those that the failing statement names."""
         inner = [each for each in self._calls if each.owner <= Owner.TORCH][:3]
         first = next((each for each in inner if each.owner <= Owner.LIBRARY), None)
-        words = Position(first.frame.f_code, first.offset, False, False).statement.words if first else ()
+        words = first.position().statement.words if first else ()
         named = [first.visible().get(word) for word in words] if first else []
         below = list(itertools.takewhile(lambda each: each is not first, inner))
         return tensors_in(self._reader, named) + self._tensors(below)
@@ -139,27 +135,10 @@ class SituationReader:
 
     def _positions(self) -> tuple[Position, ...]:
         return tuple(
-            Position(each.frame.f_code, each.offset, each.owner == Owner.USER, depth < self._depth_in_model)
+            each.position(is_in_model=depth < self._depth_in_model)
             for depth, each in enumerate(self._calls)
             if each.owner <= Owner.LIBRARY
         )
-
-    def _runs_backward(self, positions: tuple[Position, ...], *, has_optimizer: bool) -> bool:
-        """Looks for a backward pass in the code that called the model, outward as far as the nearest loop."""
-        is_plain_loop = True
-        for position in (each for each in positions if not each.is_in_model):
-            if any(map(_DIFFERENTIATES.search, position.words_of_this_turn())):
-                return True
-            is_plain_loop &= position.is_users
-            if _EVALUATES.match(position.code.co_name.lstrip("_")) or (position.is_in_loop and is_plain_loop):
-                return False
-            if position.is_in_loop:
-                break
-        else:  # IPython compiles each statement of a cell by itself
-            cells = (each for each in self._calls if each.function == "<module>" and each.owner == Owner.USER)
-            if any(".backward(" in "".join(linecache.getlines(each.place.filename)[each.line :]) for each in cells):
-                return True
-        return has_optimizer and self.model is not None and modules.is_training(self.model)
 
     def _attribute(self, name: str, *, of: str | None = None) -> list[Any]:
         """Gives an attribute of each module that has it, or of each such module's attribute `of`."""
@@ -172,9 +151,9 @@ class SituationReader:
         )
         return next((each for each in found if type(each) is int), None)
 
-    def read(self, requested: int, of_thread: InForce) -> Situation:
-        """`of_thread` has what torch's state on the failing thread tells, if that was seen."""
-        index, operation = self._module()
+    def read(self, requested: int, so_far: Situation) -> Situation:
+        """Adds to `so_far`, which has what torch's state on the failing thread tells, if that was seen."""
+        (index, operation), of_thread = self._module(), so_far.in_force
         facts, progress, positions = (
             self.inventory.facts(self.model),
             progress_at(self._tree, index if self._phase == "forward" else None),
@@ -197,14 +176,16 @@ class SituationReader:
             attention=next(configured, "sdpa" if in_sdpa else "eager" if asks_for_scores else None),
             optimizer=facts.optimizer if facts else None,
         )
-        return Situation(
+        callers = [each for each in self._calls[self._depth_in_model :] if each.owner <= Owner.LIBRARY]
+        return replace(
+            so_far,
             phase=phase,
             module=None if index is None else ".".join(self._tree[index][0]),
             operation=operation,
             in_force=in_force,
             model=facts,
             is_being_built=phase == "loading" and any(each.function == "__init__" for each in self._in_modules),
-            runs_backward=self._runs_backward(positions, has_optimizer=bool(facts and facts.optimizer)),
+            backward=backward_pass.find(callers, self.model, has_optimizer=bool(facts and facts.optimizer)),
             batch_size=first and first.shape[0],
             sequence_length=graphs.sequence_length(first) if first else None,
             most_tokens=self._most_tokens(),

@@ -8,10 +8,8 @@ from gpudash.backend.torch import modules, optimizers
 from gpudash.backend.torch.tensors import ObjectKind, TensorReader
 from gpudash.evidence import structure
 
-_FLOAT32_BYTES = 4
 
-
-class Inventory:
+class ModelInventory:
     """The models and optimizers among some objects. It keeps them alive, so it must not be kept."""
 
     def __init__(self, reader: TensorReader, objects: Iterable[Any]) -> None:
@@ -58,7 +56,7 @@ class Inventory:
 
     def addresses_of(self, model: Any) -> set[int]:
         """Gives where one model's weights, gradients and state are."""
-        parts = self._parts([model] * (model is not None), self.optimizers_of(model))
+        parts = self._parts([] if model is None else [model], self.optimizers_of(model))
         return {address for storages in parts.values() for address in storages}
 
     def bucket_bytes(self) -> int:
@@ -107,7 +105,7 @@ class Inventory:
         groups = [group for each in chosen for group in optimizers.groups_of(each)]
         group_bytes = [sum(trained.get(id(each), 0) for each in group.parameters) for group in groups]
         copies = [group.state_copies for group in groups]
-        in_float32 = sum(sizes[id(each)] for each in parameters if reader.facts_of(each)[1:3] == (_FLOAT32_BYTES, True))
+        in_float32 = sum(sizes[id(each)] for each in parameters if reader.facts_of(each).is_float32)
         way = next((f" ({group.way})" for group in groups if group.way), "")
         return ModelFacts(
             weight_bytes=sum(sizes.values()),

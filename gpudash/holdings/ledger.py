@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
-from gpudash.analysis.oom.failure import FAILED_CALL
+from gpudash.analysis.oom.failure import FAILED_CALL, HANDLED, STORED
 from gpudash.backend.torch.tensors import ObjectKind
-from gpudash.holdings.names import HANDLED, STORED, Name
+from gpudash.holdings.names import Name
 from gpudash.holdings.reach import HeldAs
 from gpudash.holdings.release_lines import Keepers
 from gpudash.model.memory_usage import Holder
@@ -148,9 +148,8 @@ class Ledger:
     def _keepers(self, blocks: list[int], cyclic: Collection[int]) -> Keepers:
         claims = (each for index in self._all_claimants(blocks) for each in self._aliases[index])
         # An object such as a trainer reads best before the model that it holds.
-        return Keepers(
-            [each.name for each in sorted(claims, key=_is_torch_object)], any(each in cyclic for each in blocks)
-        )
+        names = [each.name for each in sorted(claims, key=_is_torch_object)]
+        return Keepers(self._claims[self._owners[blocks[0]]].name, names, any(each in cyclic for each in blocks))
 
     def holders(
         self, write_lines: Callable[[list[Keepers]], list[str | None]], cyclic: Collection[int]

@@ -3,16 +3,16 @@
 import sys
 import traceback
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from gpudash.analysis.oom.failure import FAILED_CALL
+from gpudash.analysis.oom.failure import FAILED_CALL, HANDLED, STORED
 from gpudash.analysis.snapshot.sites import Owner, owner_of
 from gpudash.backend.python import inside, ipython_access
+from gpudash.backend.python.exceptions import chain_of, frames_of, handled_errors
 from gpudash.holdings.heap import Heap
 from gpudash.model.snapshot import Frame
 
-STORED, HANDLED = "stored traceback", "exception being handled"
 _HOSTS = ("sys", "builtins", "gpudash", "IPython", "ipykernel", "__main__", "__mp_main__")
 
 
@@ -103,40 +103,6 @@ def _running_locals() -> Iterator[Name]:
 
 def running_values() -> list[object]:
     return [name.target for name in _running_locals()]
-
-
-def chain_of(errors: Iterable[Any]) -> list[Any]:
-    """Gives these errors or tracebacks, and the errors that caused them or that were being handled at the time."""
-    found, waiting = dict[int, Any](), list(errors)
-    while waiting:
-        if (error := waiting.pop(0)) is not None and id(error) not in found:
-            found[id(error)] = error
-            links = ("__cause__", "__context__") if inside.derives(type(error), BaseException) else ()
-            waiting += [vars(BaseException)[name].__get__(error) for name in links]
-    return list(found.values())
-
-
-def frames_of(error: Any) -> list[types.FrameType]:
-    """Gives the frames of an error or a traceback, outermost first."""
-    first = vars(BaseException)["__traceback__"].__get__(error) if inside.derives(type(error), BaseException) else error
-    return [frame for frame, _ in traceback.walk_tb(first)] if type(first) is types.TracebackType else []
-
-
-def parts_of(error: BaseException | None) -> list[object]:
-    """Gives an error, the entries of its traceback, and their frames."""
-    found: list[object] = [] if error is None else [error]
-    entry = None if error is None else error.__traceback__
-    while entry:
-        found += [entry, entry.tb_frame]
-        entry = entry.tb_next
-    return found
-
-
-def handled_errors() -> dict[int, BaseException]:
-    """Gives the error of each thread that is inside an `except` block, by the thread's id."""
-    found: dict[int, Any] = sys._current_exceptions()
-    errors = {key: each[1] if type(each) is tuple else each for key, each in found.items()}  # a tuple before 3.12
-    return {key: each for key, each in errors.items() if each is not None}
 
 
 def _of_errors(text: str, errors: list[Any], live: set[int]) -> Iterator[Name]:

@@ -52,19 +52,24 @@ def _emptying(name: Name, text: str, value: Any) -> Name:
     return name._replace(text=text, target=value, removal=None if is_code else removal)
 
 
+def _selectors(module: Any) -> dict[str, str]:
+    """Gives the text that selects each submodule, by its name."""
+    cls, found = type(module), {}
+    is_torchs, is_dict = inside.module_of_class(cls).startswith("torch.nn."), inside.name_of_class(cls) == "ModuleDict"
+    for index, name in enumerate(modules.children(module)):
+        if is_torchs and name == str(index):
+            found[name] = f"[{name!r}]" if is_dict else f"[{name}]"
+        else:
+            found[name] = f".{name}" if inside.is_name(name) else f".get_submodule({name!r})"
+    return found
+
+
 def _paths(text: str, root: Any) -> Iterator[tuple[str, Any]]:
     """Gives each module of a model with the expression that reaches it."""
-    found: dict[tuple[str, ...], tuple[str, Any]] = {(): (text, root)}
+    expressions: dict[tuple[str, ...], str] = {(): text}
     for path, module in modules.walk(root):
-        if path:
-            outer, parent = found[path[:-1]]
-            is_indexed = path[-1].isdecimal() and inside.module_of_class(type(parent)).startswith("torch.nn.")
-            if is_indexed and list(modules.children(parent)).index(path[-1]) == int(path[-1]):
-                step = f"[{path[-1]}]" if inside.name_of_class(type(parent)) != "ModuleDict" else f"[{path[-1]!r}]"
-            else:
-                step = f".{path[-1]}" if inside.is_name(path[-1]) else f".get_submodule({path[-1]!r})"
-            found[path] = outer + step, module
-        yield found[path]
+        expressions.update(((*path, name), expressions[path] + each) for name, each in _selectors(module).items())
+        yield expressions[path], module
 
 
 class Splitter:
@@ -108,7 +113,8 @@ class Splitter:
             seals = is_sealed or text.startswith("._") or _is_a_librarys(cls)
             removal = name.removal if seals else _removal(name, text)
             piece = name._replace(text=name.text + text, target=value, removal=removal, around=around)
-            pieces += [(piece, seals)] * (id(value) not in around)
+            if id(value) not in around:
+                pieces.append((piece, seals))
         return pieces
 
     def _with_attributes(self, name: Name) -> list[Name]:

@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from gpudash.holdings.names import HANDLED, Name, Removal
+from gpudash.analysis.oom.failure import HANDLED
+from gpudash.holdings.names import Name, Removal
 
 _CALLS = {"output": "gpudash.release_outputs()", "traceback": "gpudash.release_tracebacks()", "cycle": "gc.collect()"}
 _STEP = re.compile(r"[.\[]")
@@ -18,6 +19,7 @@ ByPlace = dict[str, list[Removal]]
 class Keepers(NamedTuple):
     """All the names that keep one holder's memory alive."""
 
+    holder: Name
     names: list[Name]
     needs_collection: bool
     """Whether a reference cycle also does."""
@@ -79,9 +81,15 @@ def write(all_keepers: Sequence[Keepers], imported: Collection[str]) -> list[str
     """Gives each holder's code: a line for each running function, and one for the top level."""
     plans = _plans(all_keepers)
     users: dict[object, list[ByPlace]] = defaultdict(list)
-    for plan in sorted(plans, key=lambda plan: -sum(map(len, plan.values()))):  # the longest line gets the `del`
-        for key in ((place, each.key) for place, removals in plan.items() for each in removals):
-            users[key].append(plan)
+    removals = [
+        (each.target in _prefixes(keepers.holder.text), (place, each.key), plan)
+        for keepers, plan in zip(all_keepers, plans, strict=True)
+        for place in plan
+        for each in plan[place]
+    ]
+    # The first line gets the `del`, unless its holder is only a part of what is deleted.
+    for _, key, plan in sorted(removals, key=lambda each: each[0]):
+        users[key].append(plan)
 
     def statements(plan: ByPlace, place: str) -> list[str]:
         sharing = {each: users[place, each.key] for each in plan.get(place, ())}
@@ -90,11 +98,12 @@ def write(all_keepers: Sequence[Keepers], imported: Collection[str]) -> list[str
             for each, all_ in sharing.items()
         }
         deleted = ", ".join(each.target for each, statement in found.items() if statement is None)
-        return [*filter(None, found.values()), *[f"del {deleted}"] * bool(deleted)]
+        return list(filter(None, [*found.values(), deleted and f"del {deleted}"]))
 
     def code(keepers: Keepers, plan: ByPlace) -> str:
         calls = list(dict.fromkeys(_CALLS[name.kind] for name in keepers.names if name.kind in _CALLS))
-        calls = calls or [_CALLS["cycle"]] * keepers.needs_collection  # each of those calls collects too
+        if keepers.needs_collection and not calls:  # each of those calls collects too
+            calls = [_CALLS["cycle"]]
         owners = [
             each.removal.root.rpartition(".")[0] for each in keepers.names if each.kind == "library" and each.removal
         ]

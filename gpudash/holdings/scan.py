@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from gpudash.analysis.oom.failure import STORED
 from gpudash.backend import devices
-from gpudash.backend.python import garbage_collection, inside, main_thread
+from gpudash.backend.python import exceptions, garbage_collection, inside, main_thread
 from gpudash.backend.torch import allocator, cublas, features, memory, modules, thread_state, torch_access
 from gpudash.backend.torch.tensors import ObjectKind, TensorReader
 from gpudash.holdings import names, release_lines, unnamed
@@ -28,7 +29,6 @@ _SEEDS = (ObjectKind.TENSOR, ObjectKind.PARAMETER, ObjectKind.STORAGE, ObjectKin
 _CONTAINERS = ("dict", "list", "tuple", "cell", "set", "Tensor", "Parameter")
 _OF_TRACEBACKS = {"traceback", "FrameInfo"}
 _UNATTRIBUTED = "Held from C++, as by TorchScript or a running operator."
-_FLOAT32_BYTES = 4
 
 _one_at_a_time = threading.Lock()
 
@@ -106,9 +106,11 @@ class HeapSearch:
         heap, reader, counted = self.heap, self.reader, set()
         roots = names.roots(heap, self._failure)
         # A variable that has the OOM itself, as after `except ... as error`, does not hold what its frames hold.
-        barred = frozenset(map(id, names.parts_of(self._failure)))
-        pieces = (name for root in roots for name in self._splitter.split(root))
-        found = {id(name): name for name in pieces if id(name.target) not in barred}
+        barred = frozenset(map(id, exceptions.parts_of(self._failure)))
+        found: dict[int, names.Name] = {}
+        for root in roots:
+            self._deadline.check()
+            found.update((id(name), name) for name in self._splitter.split(root) if id(name.target) not in barred)
         claims: dict[int, Claim] = {}
         try:
             for key in sorted(found, key=lambda key: len(heap.children.get(id(found[key].target), ()))):
@@ -131,7 +133,7 @@ class HeapSearch:
             telling = ", ".join([name for name, _ in classes.most_common() if name not in _CONTAINERS][:3])
             name = names.Name("reference cycle" + (f" ({telling})" if telling else ""), "cycle", None)
             if classes.keys() & _OF_TRACEBACKS:  # such as the one before the last, or what formatting it left
-                name = names.Name(names.STORED, "traceback", None)
+                name = names.Name(STORED, "traceback", None)
             alike.setdefault(name, []).extend(group)
         self.claims += [Claim(name, None, self.reach.of(keys)) for name, keys in alike.items()]
 
@@ -139,7 +141,7 @@ class HeapSearch:
         for each in self.members(ObjectKind.PARAMETER, ObjectKind.MODULE):
             if not self.reader.is_tensor(each):
                 self._bucket_bytes += modules.ddp_bucket_bytes(each, self.reader)
-            elif (facts := self.reader.facts_of(each)).requires_grad and facts.element_bytes == _FLOAT32_BYTES:
+            elif (facts := self.reader.facts_of(each)).requires_grad and facts.is_float32:
                 self._weight_casts[facts.size // 2] += 1
 
     def holders(self, ledger: Ledger, allocated: int, *, is_autocast: bool) -> list[Holder]:

@@ -48,6 +48,9 @@ class Advice(Row):
     is_enough: bool | None = None
     changes: Mapping[str, Value] = field(default_factory=dict, hash=False)
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update({"changes": {}} | state)  # an older release pickled it without
+
     def __str__(self) -> str:
         return self.text + (f" gpudash.settings[{self.setting!r}] = {self.value!r}" if self.setting else "")
 
@@ -75,10 +78,13 @@ class InForce(Row):
     def __str__(self) -> str:
         switches = {"grad mode": self.grad_mode, "autocast": self.autocast, "checkpointing": self.checkpointing}
         words = [f"{name} {'on' if is_on else 'off'}" for name, is_on in switches.items() if is_on is not None]
-        words += [self.attention and f"{self.attention} attention", self.optimizer]  # type: ignore[list-item]
-        words += ["a CUDA graph capture"] * bool(self.graph_capture)
-        words += ["an earlier exception being handled"] * bool(self.handling_exception)
-        return ", ".join(filter(None, words))
+        others = {
+            f"{self.attention} attention": self.attention,
+            str(self.optimizer): self.optimizer,
+            "a CUDA graph capture": self.graph_capture,
+            "an earlier exception being handled": self.handling_exception,
+        }
+        return ", ".join([*words, *(text for text, is_so in others.items() if is_so)])
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -126,7 +132,7 @@ class OomDiagnosis(Result):
     note: str | None = None
 
     def _headline(self) -> list[str]:
-        times = f", {self.count:,} times" * (self.count > 1)
+        times = f", {self.count:,} times" if self.count > 1 else ""
         is_unstated = self.requested_bytes >= LARGEST_STATED_REQUEST_BYTES
         size = "more than 1 EiB" if is_unstated else format_bytes(self.requested_bytes)
         first = f"Out of memory on cuda:{self.device}, asking for {size}{times}"

@@ -20,7 +20,7 @@ from gpudash.model.updates import Cursor, Notice
 from gpudash.model.version import __version__
 from gpudash.recording import file_locks
 from gpudash.recording.writing import RecordCompressor
-from gpudash.sampling import lifecycle
+from gpudash.sampling import lifecycle, ooms
 
 _FRAME_SECONDS = 1.0
 _FRAMES_PER_CHAPTER = 60
@@ -149,7 +149,7 @@ class Recorder(lifecycle.Stoppable):
         That is done ever more seldom, so that a job that catches OOMs all day writes a dozen; the last is written at
         the end.
         """
-        if (kept := self._sampler.ooms.snapshot) is None or kept.time == self._last_oom_time:
+        if (kept := ooms.last.snapshot) is None or kept.time == self._last_oom_time:
             return
         from gpudash.analysis.snapshot.unparse import to_pickle  # noqa: PLC0415 - watching alone needs no numpy
 

@@ -25,7 +25,7 @@ from gpudash.histories import records
 from gpudash.model import clock, failures, forks, threads
 from gpudash.model.result import to_json
 from gpudash.model.updates import TICK_SECONDS, Cursor, Update
-from gpudash.sampling import lifecycle
+from gpudash.sampling import lifecycle, ooms
 from gpudash.sources import sockets
 from gpudash.sources.local import SamplerSource
 from gpudash.sources.read_only import ReadOnly
@@ -145,7 +145,7 @@ class Publisher:
     def _hand_over_oom_snapshot(self) -> None:
         """Sends pages the last OOM's snapshot, which would end with this process. Only here is a viewer waited for."""
         viewers = [each for each in self._viewers if each.cursor and not each.is_brief]
-        kept = self.sampler.ooms.snapshot
+        kept = ooms.last.snapshot
         if not (viewers and kept and kept.time == getattr(self.sampler.history.parts().get("oom"), "time", None)):
             return
         line = _line({"kind": "oom_snapshot", "time": kept.time, "data": base64.b64encode(kept.tables.pack()).decode()})

@@ -1,6 +1,5 @@
 """Notes the state at an OOM while the user's thread waits, and explains it afterwards."""
 
-import sys
 import threading
 from collections import Counter
 from typing import TYPE_CHECKING
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING
 from gpudash.analysis import breakdown
 from gpudash.analysis.oom import messages
 from gpudash.backend import devices, telemetry
+from gpudash.backend.python import exceptions
 from gpudash.backend.settings import allocator_options
 from gpudash.backend.torch import allocator, memory, torch_access
 from gpudash.backend.torch.allocation_history import allocation_history
@@ -40,12 +40,12 @@ class LastOom:
         self.why_unexplained: str | None = None
         self.snapshot: OomSnapshot | None = None
         """That of the last OOM that got one."""
-        self._stored_error_id = self._failures_counted = 0
+        self._older_error, self._failures_counted = exceptions.weak_reference(None), 0
 
     def note(self, incident: "Incident | str") -> None:
         """Takes the OOM, or why it could not be looked at. Any error that is stored by now is an older one."""
         self.incident, self.why_unexplained = (None, incident) if isinstance(incident, str) else (incident, None)
-        self._stored_error_id = id(getattr(sys, "last_value", None))
+        self._older_error = exceptions.weak_reference(exceptions.last_uncaught())
         self.note_count()
 
     def note_count(self) -> None:
@@ -62,8 +62,8 @@ class LastOom:
 
     def uncaught_error(self) -> BaseException | None:
         """Gives the OOM that has reached the top of a cell or a script since the last one was noted, if any."""
-        stored = getattr(sys, "last_value", None)
-        return None if stored is None or id(stored) == self._stored_error_id else oom_among(stored)
+        stored = exceptions.last_uncaught()
+        return None if stored is self._older_error() else oom_among(stored)
 
     def adopt(self, error: BaseException | None) -> None:
         """Reads an OOM from its error, unless it is the one that was noted."""
@@ -94,10 +94,7 @@ def oom_among(error: BaseException | None) -> BaseException | None:
     """Gives the allocator's OOM if that is this error, or led to it."""
     if error is None or not torch_access.cuda_started():
         return None
-    from gpudash.evidence.incident import message_of  # noqa: PLC0415
-    from gpudash.holdings.names import chain_of  # noqa: PLC0415
-
-    found = [each for each in chain_of([error]) if messages.is_allocators(message_of(each))]
+    found = [each for each in exceptions.chain_of([error]) if messages.is_allocators(exceptions.message_of(each))]
     noted = (each for each in found if last.is_of(each))  # a wrapper can quote the message
     return next(noted, next(iter(found), None))
 
@@ -117,17 +114,13 @@ class OomCollector:
         self._last_failure: Incident | str | None = None
         """The last failure, raised or not, or why it could not be looked at."""
         self._is_unraised = False
-        self._earlier_error_id = 0
+        self._older_error = exceptions.weak_reference(None)
         self._failed_at = 0.0
         self._signature: tuple[object, ...] = ()
         self._stacks_seen: set[tuple[Frame, ...]] = set()
         self._publishing = threading.Lock()
         # Sixteen quick snapshots at once, then one a second. The user's thread waits, so the cost is in real time.
         self._snapshots = Pacer(0.05, shortest_seconds=1.0, burst_seconds=15.0, timer=clock.now)
-
-    @property
-    def snapshot(self) -> "OomSnapshot | None":
-        return last.snapshot
 
     def start(self) -> None:
         if last.is_outdated:
@@ -153,7 +146,7 @@ class OomCollector:
         from gpudash.evidence import calls  # noqa: PLC0415
         from gpudash.evidence.incident import Incident, Request  # noqa: PLC0415
 
-        self._earlier_error_id = id(getattr(sys, "last_value", None))
+        self._older_error = exceptions.weak_reference(exceptions.last_uncaught())
         if reason := custom_pools.why_unsafe():
             self._last_failure, self._signature, self._is_unraised = reason, (), True
             return
@@ -190,9 +183,9 @@ class OomCollector:
         self._last_failure, self._signature, self._is_unraised = failure, signature, True
 
     def error_raised(self, error: BaseException) -> None:
-        from gpudash.evidence.incident import from_error, message_of  # noqa: PLC0415
+        from gpudash.evidence.incident import from_error  # noqa: PLC0415
 
-        if not messages.is_allocators(text := message_of(error)):
+        if not messages.is_allocators(text := exceptions.message_of(error)):
             return
         failure, self._is_unraised = self._last_failure if self._is_unraised else None, False
         if messages.is_of_absurd_request(text):
@@ -209,8 +202,8 @@ class OomCollector:
 
         TorchScript and some extensions pass an OOM on as a plain `RuntimeError`. We see that if it is uncaught.
         """
-        stored = getattr(sys, "last_value", None)
-        error = oom_among(stored) if self._is_unraised and id(stored) != self._earlier_error_id else None
+        stored = exceptions.last_uncaught()
+        error = oom_among(stored) if self._is_unraised and stored is not self._older_error() else None
         if error is not None and not last.is_of(error):
             self.error_raised(error)
 
@@ -229,5 +222,5 @@ class OomCollector:
         By default it goes by the error that Python has stored.
         """
         self._look_for_wrapped_error()
-        found = oom_among(error or getattr(sys, "last_value", None))
+        found = oom_among(error or exceptions.last_uncaught())
         return self.report(with_search=True) if found is not None and last.is_of(found) else None

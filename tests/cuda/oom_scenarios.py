@@ -190,6 +190,33 @@ def train_and_keep(*, keep, keep_on_cpu=False):
             history.append(outputs.shape if keep_on_cpu else outputs)
 
 
+def train_through_helpers(*, batch_size, accumulation_steps=1):
+    """One helper is named as if for inference, and the other hides the backward pass."""
+    model = on_gpu(lambda: mlp(1024, 8))
+
+    def predict_noise(inputs):
+        return model(inputs)
+
+    def learn(outputs):
+        outputs.sum().backward()
+
+    for _ in range(2 * min(2, accumulation_steps)):
+        learn(predict_noise(torch.empty(batch_size, 1024, device="cuda")))
+
+
+def unroll(*, backward_in_loop=False):
+    model, state, total = on_gpu(lambda: mlp(1024, 2)), torch.empty(4096, 1024, device="cuda"), 0
+    if backward_in_loop:
+        for _ in range(40):
+            state = model(state.detach())
+            state.mean().backward()
+        return
+    for _ in range(40):
+        state = model(state)
+        total += state.mean()
+    total.backward()
+
+
 def decode(*, batch_size=32, max_length=400):
     """Each token adds 2 MiB to the cache."""
     model = on_gpu(lambda: nn.Linear(1024, 1024))
@@ -376,6 +403,10 @@ PLAIN = {
     "a running sum of losses": scenario(
         validate, "forward", "no_grad", "activations", grows="total", batch_size=2, steps=20, keep="sum"
     ),
+    "training through helpers": scenario(
+        train_through_helpers, "forward", "batch_size", "activations", batch_size=32768
+    ),
+    "an unrolled loop": scenario(unroll, "forward", "backward_in_loop", "activations", grows="total"),
     "outputs kept in training": scenario(train_and_keep, "backward", "keep_on_cpu", grows="history", keep="outputs"),
     "a hook that keeps inputs": scenario(
         train_and_keep, "backward", "keep_on_cpu", "other", grows="model[0].inputs", keep="hook"

@@ -195,3 +195,29 @@ def test_the_next_step_of_a_running_loop_gives_the_same_and_torch_func_still_wor
     with pytest.raises(gpudash.UnavailableError, match="No whole optimizer step"):
         gpudash.next_step_module_memory(timeout_seconds=0.1)
     assert hooks_left(model) == []
+
+
+def test_a_lazy_module_is_measured_with_the_weights_that_its_first_call_makes():
+    import torch
+
+    model = torch.nn.Sequential(*(torch.nn.LazyLinear(1024, bias=False, device="cuda") for _ in range(2)))
+
+    def step():
+        model(torch.empty(256, 1024, device="cuda")).sum().backward()
+        model.zero_grad()
+
+    assert (mib(gpudash.module_memory(model, step)["1"]), hooks_left(model)) == ([4, 4, 0, 1], [])
+
+
+def test_a_weight_that_is_swapped_out_after_its_use_is_not_kept():
+    import torch
+
+    model, freed = torch.nn.LayerNorm(1 << 20, device="cuda"), []
+
+    def step():
+        _outputs, before = model(torch.empty(1, 1 << 20, device="cuda")), torch.cuda.memory_allocated()
+        model.weight.data = torch.empty(0, device="cuda")  # as sharding does
+        freed.append(before - torch.cuda.memory_allocated())
+
+    gpudash.module_memory(model, step)
+    assert freed == [4 * MIB]

@@ -1,6 +1,8 @@
 """What an OOM's report says filled the GPU, where it failed, and what was switched on."""
 
 import contextlib
+import copy
+import cProfile
 import gc
 import sys
 import types
@@ -246,3 +248,135 @@ def test_a_square_feature_map_is_not_attention():
     torch.backends.cudnn.enabled = False
     report = report_of(lambda: model(torch.empty(32, 64, 224, 224, device="cuda")).sum().backward())
     assert (report.in_force.attention, report.advice[0].changes["batch_size"] < 32) == (None, True)
+
+
+def advised(report):
+    return {key for each in report.advice for key in each.changes}
+
+
+def test_a_buffer_that_is_filled_and_losses_that_have_had_their_backward_pass_are_not_growth():
+    import torch
+
+    def fill(model):
+        results = rows(1400)
+        with torch.no_grad():
+            for start in range(0, len(results), 128 * 100):
+                outputs = model(batch := rows(100))
+                results[start : start + len(batch)] = outputs
+
+    def train(model):
+        losses = []
+        for size in (*[1] * 9, 500):
+            loss = model(rows(size)).sum()
+            loss.backward()
+            losses.append(loss)
+
+    assert report_of(fill, layers(4)).growth is None
+    torch.cuda.empty_cache()
+    report = report_of(train, layers(4))
+    assert (report.growth, "batch_size" in report.advice[0].changes) == (None, True)
+
+
+def test_a_step_of_several_passes_is_training_and_nothing_is_promised():
+    def train(model):
+        state = rows(100)
+        for _ in range(30):
+            state = model(state)
+        state.sum().backward()
+
+    report = report_of(train, layers(1))
+    assert ({each.is_enough for each in report.advice}, "no_grad" in advised(report)) == ({None}, False)
+    assert "A whole step" not in report.explanation
+
+
+def test_validating_before_or_between_the_epochs_is_not_training():
+    def run(model):
+        for _ in range(2):
+            for _ in range(2):
+                model(rows(200))
+            for _ in range(2):
+                model(rows(1)).sum().backward()
+
+    assert report_of(run, layers(10)).advice[0].changes == {"no_grad": True}
+
+
+def store_error(function, *arguments):
+    try:
+        function(*arguments)
+    except ZeroDivisionError as error:
+        sys.last_value = error.with_traceback(error.__traceback__.tb_next)
+
+
+def test_an_earlier_error_is_blamed_for_what_it_alone_holds():
+    def plot(images):
+        results = types.SimpleNamespace(outputs=[block(10) for _ in range(50)])
+        return images, results, 1 / 0
+
+    def fail():
+        try:
+            block(1000)
+        except RuntimeError as error:
+            sys.last_value = error.with_traceback(error.__traceback__.tb_next)  # as at the end of a cell
+
+    main = sys.modules["__main__"]
+    main.dataset = types.SimpleNamespace(images=block(700))
+    gpudash.start()
+    store_error(plot, main.dataset.images)
+    fail()
+    holders = {each.name: each.size_bytes // MIB for each in gpudash.last_oom().holders}
+    assert holders == {"dataset.images": 700, "stored traceback": 500}
+
+
+@pytest.mark.parametrize("watcher", ["profiler", "tracer"])
+def test_under_a_profiler_or_a_tracer_no_variable_is_kept_alive(watcher):
+    import torch
+
+    def recover(model):
+        batch = rows(500)
+        watched = weakref.ref(batch)
+        with contextlib.suppress(torch.OutOfMemoryError):
+            model(batch)
+        del batch
+        return watched()
+
+    gpudash.start()
+    model = layers(4)
+    cProfile.Profile().enable() if watcher == "profiler" else sys.settrace(lambda *_: None)
+    assert recover(model) is None
+    report = report_of(model, rows(501))
+    assert (report.module, mib(report.bytes_by_use)) == ("2", {"parameters": 64, "activations": 1503})
+
+
+def test_what_ran_after_the_failure_is_not_reported_as_in_force():
+    import torch
+
+    gpudash.start()
+    model = layers(4)
+    with contextlib.suppress(torch.OutOfMemoryError):
+        model(rows(500))
+    with torch.autocast("cuda", torch.bfloat16):
+        _outputs = model(rows(1))
+    assert gpudash.last_oom().in_force.autocast is False
+
+
+def test_with_no_sampler_each_stored_error_is_read_and_later_tensors_are_not_counted():
+    import torch
+
+    model = layers(1)
+    for size in range(1000, 1005):
+        sys.last_value = None  # so that the next can get its id
+        try:
+            model(rows(size))
+        except torch.OutOfMemoryError as error:
+            sys.last_value = error
+        _later = block(300 if size % 2 else 0)
+        report = gpudash.last_oom()
+        assert abs(report.requested_bytes / MIB - size) <= 1
+        assert sum(report.bytes_by_use.values()) == pytest.approx((size + 16) * MIB, rel=0.02)
+        del _later
+
+
+def test_advice_that_an_older_release_pickled_has_no_changes():
+    report = report_of(block, 3000)
+    del vars(report.advice[0])["changes"]
+    assert copy.copy(report.advice[0]).to_dict()["changes"] == {}

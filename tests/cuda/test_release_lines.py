@@ -54,6 +54,12 @@ def a_model_and_its_optimizer():
     return {"parts[1]": "del parts[1:]", "model": "del parts[1:]; del model"}
 
 
+def a_list_and_its_last_item():
+    main.losses = [block(12) for _ in range(9)]
+    main.loss = main.losses[-1]
+    return {"losses": "del losses, loss"}
+
+
 def a_cached_method():
     """transformers#45412"""
     import torch
@@ -115,7 +121,15 @@ def run_line(holder):
 
 @pytest.mark.simulator  # where a forked child can go on using CUDA
 @pytest.mark.parametrize(
-    "make", [a_trainer, a_model_and_its_optimizer, a_cached_method, containers_on_modules, odd_containers]
+    "make",
+    [
+        a_trainer,
+        a_model_and_its_optimizer,
+        a_list_and_its_last_item,
+        a_cached_method,
+        containers_on_modules,
+        odd_containers,
+    ],
 )
 def test_every_line_runs_and_frees_what_it_promises(make):
     import torch

@@ -31,7 +31,22 @@ def position_in(code):
     ],
 )
 def test_only_the_loop_that_is_running_adds_to_a_name(code, names):
-    assert position_in(code).added_to(is_called_in_loop=False) == names
+    assert {each.name for each in position_in(code).additions(is_called_in_loop=False)} == names
+
+
+@pytest.mark.parametrize(
+    ("statement", "names"),
+    [
+        ("total = cat([total, i])", {"total"}),
+        ("table[0] = cat([table.get(0), i])", {"table"}),
+        ("kept.append(here())", {"kept"}),
+        ("table[i] = cat([1, 2])", set()),
+        ("total += here()", set()),
+    ],
+)
+def test_filling_or_summing_does_not_lengthen_a_tensor(statement, names):
+    found = position_in(f"for i in range(2):\n    {statement}").additions(is_called_in_loop=False)
+    assert {each.name for each in found if each.can_lengthen} == names
 
 
 def test_a_comprehension_is_told_from_a_loop():

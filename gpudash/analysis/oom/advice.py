@@ -2,10 +2,9 @@
 
 import math
 
-from gpudash.analysis.oom.budget import Budget, is_training
+from gpudash.analysis.oom.budget import Budget, has_several_passes, is_training
 from gpudash.analysis.oom.cause import held_by_others
-from gpudash.analysis.oom.failure import Failure
-from gpudash.analysis.oom.remedies import FINDERS, Case, Remedy
+from gpudash.analysis.oom.remedies import FINDERS, Problem, Remedy
 from gpudash.model.oom import Advice
 from gpudash.model.units import format_bytes as size_of
 
@@ -20,17 +19,22 @@ _NO_EVIDENCE = "See whether all that is held is still needed. In the running pro
 
 def _verdict(after: Budget, *, is_in_step: bool) -> tuple[bool | None, str]:
     if after.fits:
-        return True, ", which should be enough" + " for this request" * (not is_in_step)
+        return True, ", which should be enough" if is_in_step else ", which should be enough for this request"
     return (None, ", which may be just enough") if after.may_fit else (False, ", which is not enough alone")
 
 
-def _advice(remedy: Remedy, before: Budget, failure: Failure) -> Advice:
-    after = remedy.apply(before)
-    saves, verb = round(before.shortfall - after.shortfall), "gains" if after.available > before.available else "saves"
-    is_enough, verdict = _verdict(after, is_in_step=bool(failure.situation.phase))
-    # Without what filled the GPU, or with a model half built, the size is rough and success cannot be foreseen.
+def _can_foresee(problem: Problem) -> bool:
+    """Gives whether the run's peak can be estimated well enough to say that a change is enough."""
+    failure = problem.failure
     if isinstance(failure.occupants, str) or not failure.occupants.is_complete or failure.situation.is_being_built:
-        is_enough, verdict = None, ""
+        return False
+    return bool(problem.growth) or not has_several_passes(failure)
+
+
+def _advice(remedy: Remedy, before: Budget, problem: Problem) -> Advice:
+    after, is_in_step = remedy.apply(before), bool(problem.failure.situation.phase)
+    saves, verb = round(before.shortfall - after.shortfall), "gains" if after.available > before.available else "saves"
+    is_enough, verdict = _verdict(after, is_in_step=is_in_step) if _can_foresee(problem) else (None, "")
     setting, value = remedy.setting or (None, None)
     return Advice(
         text=f"{remedy.text} That {verb} about {size_of(saves)}{verdict}.",
@@ -56,11 +60,11 @@ def _applied(remedies: list[Remedy], budget: Budget) -> Budget:
     return budget
 
 
-def _combination(case: Case, budget: Budget, first: list[Remedy]) -> list[Remedy] | None:
+def _combination(problem: Problem, budget: Budget, first: list[Remedy]) -> list[Remedy] | None:
     """Adds to `first` the least troublesome remedies that make it enough, or gives `None` if all of them do not."""
     budget, chosen = _applied(first, budget), list[Remedy]()
     for finder in FINDERS:
-        found = finder(case, _applied(chosen, budget))
+        found = finder(problem, _applied(chosen, budget))
         chosen += [each for each in found if not any(each.changes == other.changes for other in first)]
         if _applied(chosen, budget).fits:
             break
@@ -72,7 +76,7 @@ def _combination(case: Case, budget: Budget, first: list[Remedy]) -> list[Remedy
     # A size was chosen before the later remedies were known, so it may be smaller than it need be.
     for index, remedy in enumerate(chosen):
         rest = _applied(chosen[:index] + chosen[index + 1 :], budget)
-        again = (each for finder in FINDERS for each in finder(case, rest))
+        again = (each for finder in FINDERS for each in finder(problem, rest))
         chosen[index] = next((each for each in again if _is_resized(each, remedy) and each.apply(rest).fits), remedy)
     return [*first, *chosen]
 
@@ -91,16 +95,16 @@ def _together(remedies: list[Remedy]) -> Remedy:
     return Remedy(text, changes, lambda budget: _applied(remedies, budget))
 
 
-def _nothing_will_do(case: Case, budget: Budget) -> Advice | None:
+def _nothing_will_do(problem: Problem, budget: Budget) -> Advice | None:
     """Says so only if the sizes that are known, and not estimated, are too large even after every remedy."""
-    least = _applied([each for finder in FINDERS for each in finder(case, budget)], budget)
+    least = _applied([each for finder in FINDERS for each in finder(problem, budget)], budget)
     is_full = least.weights + least.gradients + least.state > _FULL_SHARE * least.available
-    if least.fits or not is_full or not case.failure.situation.model:
+    if least.fits or not is_full or not problem.failure.situation.model:
         return None
     size = budget.weights + budget.gradients + budget.state
     what = "its weights, gradients and optimizer state" if budget.state else "its weights and gradients"
     ways = "Shard it with FSDP, or train only a small part of it, as LoRA does"
-    if not is_training(case.failure):
+    if not is_training(problem.failure):
         what, size, ways = (
             "its weights",
             budget.weights,
@@ -114,36 +118,37 @@ def _nothing_will_do(case: Case, budget: Budget) -> Advice | None:
     return Advice(text=text, is_enough=False)
 
 
-def _ranked(case: Case, budget: Budget) -> list[Remedy]:
-    useful = [each for finder in FINDERS for each in finder(case, budget) if _matters(each, budget)]
+def _ranked(problem: Problem, budget: Budget) -> list[Remedy]:
+    useful = [each for finder in FINDERS for each in finder(problem, budget) if _matters(each, budget)]
     enough = [each for each in useful if each.apply(budget).fits]
     partial = sorted((each for each in useful if each not in enough), key=lambda each: each.apply(budget).shortfall)
     # What was in the way and is no part of the run goes first, even if the run could be shrunk to fit beside it.
     obstacle = next((each for each in useful if each.clears_the_way), None)
     if obstacle and obstacle.apply(budget).may_fit:
         return [obstacle, *(each for each in (*enough, *partial) if each is not obstacle)]
-    if (obstacle or not enough) and (several := _combination(case, budget, [obstacle] if obstacle else [])):
+    if (obstacle or not enough) and (several := _combination(problem, budget, [obstacle] if obstacle else [])):
         keys = {key for each in several for key in each.changes}
         return [_together(several), *enough, *(each for each in partial if keys.isdisjoint(each.changes))]
     return [*enough, *partial]
 
 
-def rank(case: Case, budget: Budget) -> list[Advice]:
-    failure = case.failure
+def rank(problem: Problem, budget: Budget) -> list[Advice]:
+    failure = problem.failure
     check_shape = Advice(text=_CHECK_SHAPE, changes={"check_shape": True})
     whole = failure.usage.reserved + failure.free + held_by_others(failure)
-    is_oversized = failure.requested > whole and case.cause == "capacity"
+    is_oversized = failure.requested > whole and problem.cause == "capacity"
     if is_oversized and failure.requested > _ABSURD_MULTIPLE * whole:
         return [check_shape]
-    if verdict := _nothing_will_do(case, budget):
+    if verdict := _nothing_will_do(problem, budget):
         return [verdict]
-    ranked = _ranked(case, budget)[:_MOST_ADVICE]
+    ranked = _ranked(problem, budget)[:_MOST_ADVICE]
     if is_oversized and not (ranked and ranked[0].apply(budget).may_fit):
         return [check_shape]
-    return [_advice(each, budget, failure) for each in ranked] or [_last_resort(case)]
+    return [_advice(each, budget, problem) for each in ranked] or [_last_resort(problem)]
 
 
-def _last_resort(case: Case) -> Advice:
-    if not case.failure.holders:
+def _last_resort(problem: Problem) -> Advice:
+    failure = problem.failure
+    if 2 * sum(each.holder.size_bytes for each in failure.holders) <= failure.usage.in_use:
         return Advice(text=_NO_EVIDENCE)
     return Advice(text="Nothing here is spare, as far as can be told. Make this tensor smaller, or use a larger GPU.")

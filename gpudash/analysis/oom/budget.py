@@ -11,7 +11,6 @@ _PASSING_MARGIN, _LASTING_MARGIN = 0.2, 0.05
 _SEGMENT_BYTES = 20 * MIB  # what the allocator takes for any request of 1 to 10 MiB
 _LOGIT_BYTES = 4  # losses are computed in float32
 _COPIES_OF_LOGITS = 4  # the logits, their log-softmax, and the gradient of each
-_IN_A_PASS = ("forward", "backward", "inference")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,8 +79,18 @@ class Budget:
 
 
 def is_training(failure: Failure) -> bool:
+    phase, backward = failure.situation.phase, failure.situation.backward
+    return phase in ("backward", "optimizer") or (phase == "forward" and backward != "none in sight")
+
+
+def has_several_passes(failure: Failure) -> bool:
+    """Gives whether a step calls the model again and again, so that how much of it was done cannot be told.
+
+    The graphs of two passes are no sign, since the last step's loss is usually still there.
+    """
+    passes = 0 if isinstance(failure.occupants, str) else failure.occupants.passes
     situation = failure.situation
-    return situation.phase in ("backward", "optimizer") or (situation.phase == "forward" and situation.runs_backward)
+    return situation.phase == "forward" and (situation.backward == "after the loop" or passes > 2)
 
 
 def _final_kv_cache(failure: Failure) -> int:
@@ -107,7 +116,7 @@ def to_come(failure: Failure) -> dict[str, int]:
 
 def uses_of(failure: Failure) -> dict[str, int]:
     """Gives the bytes by use, with a guess where they are not known: in a pass, the rest is mostly activations."""
-    occupants, is_in_pass = failure.occupants, failure.situation.phase in _IN_A_PASS
+    occupants, is_in_pass = failure.occupants, failure.situation.is_in_a_pass
     if isinstance(occupants, str):
         return {"activations": 0, "kv_cache": 0}
     uses = {"activations": 0, "kv_cache": 0, **occupants.bytes_by_use}
@@ -133,6 +142,7 @@ def _with_pass(budget: Budget, failure: Failure, activations: int) -> Budget:
         return logits * 0.45 <= size <= logits * 1.1 and situation.progress > 0.9
 
     present_logits = sum(filter(is_logits, occupants.largest_activations))
+    asked_logits = request if is_logits(request) else 0
     casts = model.trained_bytes / 2 if model and model.is_float32 and situation.in_force.autocast else 0
     scores = min(occupants.score_bytes, activations)
     # What a variable holds, such as the batch or the last step's output, does not get more with each layer.
@@ -150,9 +160,7 @@ def _with_pass(budget: Budget, failure: Failure, activations: int) -> Budget:
         saved=earlier + saved / situation.progress,
         doubt=(1 - situation.progress) / 2,
         scores=scores / situation.progress,
-        logits=max(
-            logits * (_COPIES_OF_LOGITS if is_training(failure) else 1), present_logits + request * is_logits(request)
-        ),
+        logits=max(logits * (_COPIES_OF_LOGITS if is_training(failure) else 1), present_logits + asked_logits),
         working=working * (2 if is_training(failure) else 1),
         weight_casts=casts,
     )
@@ -164,8 +172,8 @@ def estimate(failure: Failure, growth: Accumulation | None) -> Budget:
     uses, coming = uses_of(failure), to_come(failure)
     activations, cache, growing = uses["activations"], uses["kv_cache"], 0
     if growth and not (growth.way == "tokens" and situation.most_tokens):
-        growing = growth.holder.size_bytes
-        cache -= growing * (growth.way == "tokens")
+        growing = growth.size
+        cache -= growing if growth.way == "tokens" else 0
         own = growth.facts.bytes_by_use.get("other", 0) if growth.facts else growing
         activations = max(0, activations - (growing - own))
     weights, gradients, state = (model.loaded_bytes, model.gradient_bytes, model.state_bytes) if model else (0, 0, 0)
@@ -187,7 +195,7 @@ def estimate(failure: Failure, growth: Accumulation | None) -> Budget:
     if situation.phase in ("forward", "backward"):
         budget = _with_pass(budget, failure, activations)
     elif situation.phase == "inference":
-        scores, copies = 3 * request * situation.asks_for_scores, 2 if situation.progress < 1 else 1
+        scores, copies = 3 * request if situation.asks_for_scores else 0, 2 if situation.progress < 1 else 1
         budget = replace(budget, working=activations + (0 if scores else copies * request), scores=scores)
     elif situation.phase == "optimizer":
         # Its temporaries so far are part of the step, and not there to stay.

@@ -1,17 +1,23 @@
 """The evidence about one failed allocation. It is plain data, and keeps no tensor alive."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gpudash.analysis.breakdown import DriverFigures, Usage
-from gpudash.analysis.oom.loops import Position
+from gpudash.analysis.oom.loops import Addition, Position
 from gpudash.model.memory_usage import Holder
 from gpudash.model.oom import USES, InForce, Phase
 from gpudash.model.snapshot import Frame
 
 FAILED_CALL = "the failed call"
 """The holder of what only the frames inside a model or an optimizer had."""
+STORED, HANDLED = "stored traceback", "exception being handled"
+"""How the name of a holder begins that is an earlier error."""
+
+BackwardPass = Literal["in this turn", "after the loop", "none in sight"]
+"""When the calling code runs backward, seen from the loop around the model's call."""
 
 
 class Layers(NamedTuple):
@@ -60,8 +66,7 @@ class Situation:
     model: ModelFacts | None = None
     is_being_built: bool = False
     """Then the model has more weights than are known."""
-    runs_backward: bool = True
-    """`False` if no backward pass is in sight."""
+    backward: BackwardPass = "in this turn"
     batch_size: int | None = None
     sequence_length: int | None = None
     most_tokens: int | None = None
@@ -77,12 +82,40 @@ class Situation:
     is_expandable: bool = False
     can_expand: bool = True
 
+    @property
+    def is_in_a_pass(self) -> bool:
+        return self.phase in ("forward", "backward", "inference")
+
+
+class Label(NamedTuple):
+    """One name of a holder."""
+
+    text: str
+    place: str = ""
+    """Of a local, as in " in train()"."""
+    is_code: bool = False
+
+    def __str__(self) -> str:
+        return self.text + self.place
+
+    @property
+    def quoted(self) -> str:
+        """Sets an expression off from the words around it, as in "`kept` in evaluate()"."""
+        return f"`{self.text}`{self.place}" if self.is_code else str(self)
+
+    @property
+    def words(self) -> list[str]:
+        """Gives `model` and `outputs` for `model.outputs`."""
+        return re.findall(r"[^\W\d]\w*", self.text) or [""]
+
 
 @dataclass(frozen=True, kw_only=True)
 class HolderFacts:
     """A holder, with what tells whether it was growing."""
 
     holder: Holder
+    labels: tuple[Label, ...]
+    """Its own name, and then those that share its memory."""
     bytes_by_use: Mapping[str, int]
     items: int = 0
     """If it is a container."""
@@ -93,8 +126,6 @@ class HolderFacts:
     """Whether it holds only single numbers, apart from their graphs."""
     is_of_model: bool = False
     """Whether it has some of the weights, gradients or state of the model that was running."""
-    is_added_to_elsewhere: bool = False
-    """Whether a function or a hook that is not on the stack adds to it."""
 
 
 class KvCache(NamedTuple):
@@ -120,6 +151,8 @@ class Occupants:
     last_pass: tuple[int, int] = (0, 0)
     """What the pass before an optimizer's step had saved, going by its graph, and its largest tensor."""
     kv_cache: KvCache | None = None
+    additions_elsewhere: frozenset[Addition] = frozenset()
+    """What the user's hooks and other functions add to, which need not be on the stack."""
     note: str | None = None
 
     @property

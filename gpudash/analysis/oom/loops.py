@@ -6,6 +6,7 @@ Bytecode is there also for code that has no source file, such as that of `python
 import dis
 import functools
 import itertools
+import math
 import re
 import types
 from collections.abc import Iterable
@@ -16,21 +17,33 @@ _CONCATENATION = re.compile(r"^(cat|[hv]stack)$|concat")
 _NAMING = ("LOAD_", "STORE_")
 
 
+class Addition(NamedTuple):
+    """A name that a statement adds to, such as `outputs` in `outputs.append(y)` or `total` in `total += loss`."""
+
+    name: str
+    is_local: bool
+    can_lengthen: bool
+    """Whether it could make one tensor longer. Neither `+=` nor `out[rows] = y` can."""
+
+
 class Statement(NamedTuple):
     """The instructions up to and including one that stores or drops a value."""
 
     end: int
     """The offset of its last instruction."""
-    words: tuple[str, ...]
+    words: tuple[str, ...] = ()
     """The variables, attributes and strings in it."""
-    adds_to: frozenset[str]
-    """Such as `outputs` for `outputs.append(y)`, and `total` for `total += loss`."""
-    adds_to_lasting: frozenset[str]
-    """Those of them that are not locals, and so outlive the call."""
-    concatenates: bool
+    additions: frozenset[Addition] = frozenset()
+    concatenates: bool = False
 
 
-_NO_STATEMENT = Statement(0, (), frozenset(), frozenset(), concatenates=False)
+class _Code(NamedTuple):
+    """A function's statements and loops."""
+
+    statements: list[Statement]
+    loops: list[tuple[int, int]]
+    """The first and the last offset of each."""
+    comprehension_ends: list[int]
 
 
 class _Word(NamedTuple):
@@ -50,19 +63,18 @@ def _statement(instructions: list[dis.Instruction]) -> Statement:
     last, loaded = instructions[-1], [word for each in instructions[:-1] for word in _words(each)]
     concatenates = any(_CONCATENATION.search(word.text) for word in loaded)
     sums = any(each.argrepr == "+=" or each.opname == "INPLACE_ADD" for each in instructions)
-    targets = {owner for owner, method in itertools.pairwise(loaded) if method.text in _ADDING_METHODS}
+    pairs = itertools.pairwise(loaded)
+    found = {Addition(*owner, can_lengthen=True) for owner, method in pairs if method.text in _ADDING_METHODS}
     if last.opname == "STORE_SUBSCR":
-        targets.update(loaded[-2:])
+        found.update(Addition(*each, concatenates and loaded.count(each) > 1) for each in loaded[-2:])
     elif concatenates or sums:
-        targets.update(set(_words(last)) & set(loaded))
+        found.update(Addition(*each, concatenates) for each in _words(last) if each in loaded)
     words = tuple(word.text for word in (*loaded, *_words(last)))
-    lasting = frozenset(word.text for word in targets if not word.is_local)
-    return Statement(last.offset, words, frozenset(word.text for word in targets), lasting, concatenates)
+    return Statement(last.offset, words, frozenset(found), concatenates)
 
 
 @functools.lru_cache(maxsize=256)
-def _read(code: types.CodeType) -> tuple[list[Statement], list[tuple[int, int]], list[int]]:
-    """Gives the statements, the first and last offset of each loop, and the last of each comprehension."""
+def _read(code: types.CodeType) -> _Code:
     instructions, statements, first = list(dis.get_instructions(code)), [], 0
     for index, each in enumerate(instructions):
         if each.opname.startswith(("STORE_", "POP_TOP", "RETURN_")):
@@ -75,16 +87,17 @@ def _read(code: types.CodeType) -> tuple[list[Statement], list[tuple[int, int]],
     loops = [(top, end) for top, end in back if names[top] == "FOR_ITER" or not any(top < at < end for at in returns)]
     ends = dict(loops)  # of several jumps back to one place, the last ends the loop
     pairs = itertools.pairwise(instructions)
-    return (
-        statements,
-        list(ends.items()),
-        [jump.offset for add, jump in pairs if add.opname in ("LIST_APPEND", "MAP_ADD")],
-    )
+    comprehension_ends = [jump.offset for add, jump in pairs if add.opname in ("LIST_APPEND", "MAP_ADD")]
+    return _Code(statements, list(ends.items()), comprehension_ends)
 
 
-def added_to_by(code: types.CodeType) -> set[str]:
-    """Gives the names that a function adds to and that outlive its call."""
-    return {name for each in _read(code)[0] for name in each.adds_to_lasting}
+def lasting_additions(code: types.CodeType) -> set[Addition]:
+    """Gives what a function adds to that outlives its call."""
+    return {each for statement in _read(code).statements for each in statement.additions if not each.is_local}
+
+
+def _words_of(statements: Iterable[Statement]) -> set[str]:
+    return {word for each in statements for word in each.words}
 
 
 class Position(NamedTuple):
@@ -98,10 +111,10 @@ class Position(NamedTuple):
 
     def _loops(self) -> list[tuple[int, int]]:
         """Innermost first."""
-        return sorted(((top, end) for top, end in _read(self.code)[1] if top <= self.offset <= end), reverse=True)
+        return sorted(((top, end) for top, end in _read(self.code).loops if top <= self.offset <= end), reverse=True)
 
     def _between(self, first: int, last: float) -> list[Statement]:
-        return [each for each in _read(self.code)[0] if first <= each.end <= last]
+        return [each for each in _read(self.code).statements if first <= each.end <= last]
 
     @property
     def is_in_loop(self) -> bool:
@@ -110,29 +123,31 @@ class Position(NamedTuple):
     @property
     def is_in_comprehension(self) -> bool:
         """Whether a list was being built that has no name yet."""
-        return self.code.co_name == "<genexpr>" or any(end in _read(self.code)[2] for _, end in self._loops())
-
-    def _same_turn(self) -> list[Statement]:
-        return self._between(*self._loops()[0]) if self.is_in_loop else self._between(self.offset, float("inf"))
+        ends = _read(self.code).comprehension_ends
+        return self.code.co_name == "<genexpr>" or any(end in ends for _, end in self._loops())
 
     @property
     def statement(self) -> Statement:
-        return next(iter(self._between(self.offset, float("inf"))), _NO_STATEMENT)
+        return next(iter(self._between(self.offset, math.inf)), Statement(self.offset))
 
     def words_of_this_turn(self) -> set[str]:
         """Gives the words of its innermost loop, or if there is none, of the code that is still to run."""
-        return {word for each in self._same_turn() for word in each.words}
+        return _words_of(self._between(*self._loops()[0])) if self.is_in_loop else self.words_that_follow()
+
+    def words_that_follow(self) -> set[str]:
+        """Gives the words further down, apart from those in a loop that has not begun."""
+        later = [(top, end) for top, end in _read(self.code).loops if top > self.offset]
+        statements = self._between(self.offset, math.inf)
+        return _words_of(each for each in statements if not any(top <= each.end <= end for top, end in later))
 
     def words_ahead(self) -> set[str]:
         """Gives the words of all its code that may still run."""
-        first = min([self.offset, *(top for top, _ in self._loops())])
-        return {word for each in self._between(first, float("inf")) for word in each.words}
+        return _words_of(self._between(min([self.offset, *(top for top, _ in self._loops())]), math.inf))
 
-    def added_to(self, *, is_called_in_loop: bool) -> set[str]:
-        if is_called_in_loop:
-            statements = self._between(*self._loops()[-1]) if self.is_in_loop else []
-            return added_to_by(self.code).union(*(each.adds_to for each in statements))
-        return {name for loop in self._loops() for each in self._between(*loop) for name in each.adds_to}
+    def additions(self, *, is_called_in_loop: bool) -> set[Addition]:
+        """Gives what its running loops add to, and if a loop calls it, what outlives the call."""
+        found = {each for loop in self._loops() for statement in self._between(*loop) for each in statement.additions}
+        return found | lasting_additions(self.code) if is_called_in_loop else found
 
 
 def under_loops(positions: Iterable[Position]) -> list[tuple[Position, bool]]:
@@ -143,6 +158,7 @@ def under_loops(positions: Iterable[Position]) -> list[tuple[Position, bool]]:
     found, is_called_in_loop = [], False
     for each in reversed(list(positions)):
         has_own = each.is_in_loop and not each.is_in_model
-        found += [(each, is_called_in_loop)] * (is_called_in_loop or has_own)
+        if is_called_in_loop or has_own:
+            found.append((each, is_called_in_loop))
         is_called_in_loop |= has_own
     return found

@@ -1,19 +1,19 @@
 """The changes that could make a run fit. Each is offered only on evidence, and says what it does to the budget."""
 
 import math
-import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from gpudash.analysis.oom import cause as causes
 from gpudash.analysis.oom.budget import Budget, is_training
-from gpudash.analysis.oom.failure import FAILED_CALL, Failure, HolderFacts
-from gpudash.analysis.oom.growth import Accumulation, as_code
+from gpudash.analysis.oom.failure import FAILED_CALL, HANDLED, STORED, Failure, HolderFacts
+from gpudash.analysis.oom.growth import Accumulation
 from gpudash.model.oom import Cause
 from gpudash.model.settings import Value
 from gpudash.model.units import format_bytes as size_of
 
 _SHORTEST_SEQUENCE = 16
+_IN_TRAINERS_EVALUATION = " in evaluation_loop() of transformers"
 _LEAST_HOLDER_SHARE, _DOMINANT_SHARE = 0.05, 0.4
 _KEPT_UNDER_AUTOCAST = 0.7  # norms, softmax and residuals stay in float32
 
@@ -31,28 +31,28 @@ class Remedy:
 
 
 @dataclass(frozen=True)
-class Case:
-    """What the remedies go by."""
+class Problem:
+    """A failure with its cause and its growing holder, which is what the remedies go by."""
 
     failure: Failure
     cause: Cause
     growth: Accumulation | None
 
 
-Finder = Callable[[Case, Budget], Iterator[Remedy]]
+Finder = Callable[[Problem, Budget], Iterator[Remedy]]
 """Gives the remedies of one kind that apply. The budget has those already chosen, so that a size can suit it."""
 
 
 def _unless_on(state: bool | None) -> str:
-    return ", unless it is on already" * (state is None)
+    return ", unless it is on already" if state is None else ""
 
 
 def _without(size: float) -> Callable[[Budget], Budget]:
     return lambda budget: replace(budget, other=max(0, budget.other - size))
 
 
-def _locked_cache(case: Case, _: Budget) -> Iterator[Remedy]:
-    if size := case.failure.locked_cache:
+def _locked_cache(problem: Problem, _: Budget) -> Iterator[Remedy]:
+    if size := problem.failure.locked_cache:
         text = "Call torch.cuda.empty_cache() before the capture begins, as `with torch.cuda.graph()` does."
         yield Remedy(
             text,
@@ -62,28 +62,28 @@ def _locked_cache(case: Case, _: Budget) -> Iterator[Remedy]:
         )
 
 
-def _earlier_errors(case: Case, _: Budget) -> Iterator[Remedy]:
+def _earlier_errors(problem: Problem, _: Budget) -> Iterator[Remedy]:
     for start, key, text in (
         (
-            "exception",
+            HANDLED,
             "retry_outside_except",
             "Retry after the except block, not inside it: the exception being handled keeps the first try's tensors.",
         ),
         (
-            "stored",
+            STORED,
             "release_tracebacks",
             "Call gpudash.release_tracebacks() and try again: an earlier exception's traceback was holding tensors.",
         ),
     ):
-        held = (each.holder for each in case.failure.holders if each.holder.kind == "traceback")
+        held = (each.holder for each in problem.failure.holders if each.holder.kind == "traceback")
         if size := sum(each.size_bytes for each in held if each.name.startswith(start)):
-            yield Remedy(text, {key: True}, _without(size), clears_the_way=size >= case.failure.lacking)
+            yield Remedy(text, {key: True}, _without(size), clears_the_way=size >= problem.failure.lacking)
 
 
-def _surroundings(case: Case, _: Budget) -> Iterator[Remedy]:
-    failure = case.failure
+def _surroundings(problem: Problem, _: Budget) -> Iterator[Remedy]:
+    failure = problem.failure
     whole, limit = failure.usage.reserved + failure.free, failure.limit or math.inf
-    if case.cause == "memory_fraction" or limit < whole:
+    if problem.cause == "memory_fraction" or limit < whole:
         # A snapshot does not say what the fraction was, only that the GPU had room.
         lifted = {"available": whole} if failure.limit else {"available": whole + failure.free}
         text, setting = "Lift the memory fraction, if the GPU is yours.", ("allocator.memory_fraction", 1.0)
@@ -92,7 +92,7 @@ def _surroundings(case: Case, _: Budget) -> Iterator[Remedy]:
             {"memory_fraction": 1.0},
             lambda budget: replace(budget, **lifted),
             setting,
-            case.cause == "memory_fraction",
+            problem.cause == "memory_fraction",
         )
     if (others := causes.held_by_others(failure)) and limit > whole:
         text = "End the other processes, such as idle notebooks, or use another GPU. `gpudash status` lists them."
@@ -100,14 +100,14 @@ def _surroundings(case: Case, _: Budget) -> Iterator[Remedy]:
             text,
             {"end_others": True},
             lambda budget: replace(budget, available=min(limit, whole + others)),
-            clears_the_way=case.cause == "other_processes",
+            clears_the_way=problem.cause == "other_processes",
         )
 
 
-def _expandable_segments(case: Case, _: Budget) -> Iterator[Remedy]:
-    failure, situation = case.failure, case.failure.situation
+def _expandable_segments(problem: Problem, _: Budget) -> Iterator[Remedy]:
+    failure, situation = problem.failure, problem.failure.situation
     usable = failure.usage.unused - failure.usage.private_free - failure.locked_cache
-    is_relevant = case.cause == "fragmentation" or (usable >= failure.requested and not case.growth)
+    is_relevant = problem.cause == "fragmentation" or (usable >= failure.requested and not problem.growth)
     if is_relevant and situation.can_expand and not situation.is_expandable and 2 * usable > failure.usage.unused:
         text = "Turn on expandable segments before the run allocates. The segments that exist now stay as they are."
         setting = ("allocator.expandable_segments", True)
@@ -116,14 +116,14 @@ def _expandable_segments(case: Case, _: Budget) -> Iterator[Remedy]:
             {"expandable_segments": True},
             lambda budget: replace(budget, gaps=0),
             setting,
-            case.cause == "fragmentation",
+            problem.cause == "fragmentation",
         )
 
 
-def _fragmentation(case: Case, budget: Budget) -> Iterator[Remedy]:
-    if case.cause != "fragmentation":
+def _fragmentation(problem: Problem, budget: Budget) -> Iterator[Remedy]:
+    if problem.cause != "fragmentation":
         return
-    usage = case.failure.usage
+    usage = problem.failure.usage
 
     def closing(size: float) -> Callable[[Budget], Budget]:
         return lambda budget: replace(budget, gaps=max(0, budget.gaps - size))
@@ -132,28 +132,35 @@ def _fragmentation(case: Case, budget: Budget) -> Iterator[Remedy]:
         text = "Private pools lend nothing out. Delete the graphs or MemPools that are done with."
         yield Remedy(text, {"delete_pools": True}, closing(usage.private_free))
         return
-    yield from _expandable_segments(case, budget)
+    yield from _expandable_segments(problem, budget)
     # Inside a step, the blocks in the way are the model's own, and cannot be moved.
-    if usage.pins and case.failure.situation.phase is None:
+    if usage.pins and problem.failure.situation.phase is None:
         text = "Delete what keeps the segment, or move it to the CPU, call torch.cuda.empty_cache() and move it back."
         stranded = {(pin.segment_bytes, pin.free_bytes) for pin in usage.pins}
         yield Remedy(text, {"move_pins": True}, closing(sum(free for _, free in stranded)))
-    if (usage.largest_free or 0) >= case.failure.requested:
+    if (usage.largest_free or 0) >= problem.failure.requested:
         text = "A stream reuses only its own cache. Make large tensors on one stream."
         yield Remedy(text, {"one_stream": True}, closing(usage.largest_free or 0))
     text = "Allocate long-lived tensors first, and keep sizes alike from step to step."
     yield Remedy(text, {"long_lived_first": True}, closing(usage.unused))
 
 
-def _growth(case: Case, _: Budget) -> Iterator[Remedy]:
-    if not (growth := case.growth) or growth.way == "tokens":
+def _growth(problem: Problem, _: Budget) -> Iterator[Remedy]:
+    if not (growth := problem.growth) or growth.way == "tokens":
         return
-    name, changes = as_code(growth.holder.name), {"keep_on_cpu": True}
-    if growth.holder.name.endswith("in evaluation_loop() of transformers"):
+    name = growth.label.quoted
+    changes: dict[str, Value] = {"keep_on_cpu": True}
+    if growth.label.place == _IN_TRAINERS_EVALUATION:
         text = (
             "Set eval_accumulation_steps=1 in TrainingArguments, so that the Trainer moves its predictions to the CPU."
         )
-        changes = {"eval_accumulation_steps": 1}  # type: ignore[dict-item]
+        changes = {"eval_accumulation_steps": 1}
+    elif growth.way == "graphs" and problem.failure.situation.backward == "after the loop":
+        text = (
+            f"Call backward() inside the loop, and detach what goes into {name} or on to the next turn. "
+            "One backward pass after the loop needs the graph of every turn."
+        )
+        changes = {"backward_in_loop": True}
     elif growth.facts and growth.facts.has_graph:
         text = f"Keep .item() or .detach().cpu() in {name}: each step's tensor there also keeps its graph."
     else:
@@ -161,15 +168,15 @@ def _growth(case: Case, _: Budget) -> Iterator[Remedy]:
     yield Remedy(text, changes, lambda budget: replace(budget, growing=0))
 
 
-def _no_grad(case: Case, _: Budget) -> Iterator[Remedy]:
-    situation, growth = case.failure.situation, case.growth
-    if situation.phase != "forward" or situation.runs_backward or situation.in_force.grad_mode is False:
+def _no_grad(problem: Problem, _: Budget) -> Iterator[Remedy]:
+    situation, growth = problem.failure.situation, problem.growth
+    if situation.phase != "forward" or situation.backward != "none in sight" or situation.in_force.grad_mode is False:
         return
     # What stays of a kept result is the result itself, which matters unless it is a scalar such as a loss.
     ends_growth = bool(growth and growth.way == "graphs" and growth.facts and growth.facts.is_scalars)
 
     def apply(budget: Budget) -> Budget:
-        working = max(3 * budget.working, 3 * case.failure.requested * situation.asks_for_scores)
+        working = max(3 * budget.working, 3 * problem.failure.requested if situation.asks_for_scores else 0)
         growing = 0 if ends_growth else budget.growing
         return replace(
             budget,
@@ -183,8 +190,8 @@ def _no_grad(case: Case, _: Budget) -> Iterator[Remedy]:
     yield Remedy(text, {"no_grad": True}, apply)
 
 
-def _attention(case: Case, budget: Budget) -> Iterator[Remedy]:
-    if case.failure.situation.in_force.attention == "eager" and budget.scores:
+def _attention(problem: Problem, budget: Budget) -> Iterator[Remedy]:
+    if problem.failure.situation.in_force.attention == "eager" and budget.scores:
         text = (
             "Use SDPA, which never stores the attention scores: F.scaled_dot_product_attention, or in transformers "
             'attn_implementation="sdpa".'
@@ -193,13 +200,13 @@ def _attention(case: Case, budget: Budget) -> Iterator[Remedy]:
         yield Remedy(text, {"attention": "sdpa"}, lambda budget: budget.scaled(scores=0, working=0.2))
 
 
-def _leftovers(case: Case, budget: Budget) -> Iterator[Remedy]:
+def _leftovers(problem: Problem, budget: Budget) -> Iterator[Remedy]:
     if budget.leftovers:
-        held = sorted(case.failure.holders, key=lambda each: -each.bytes_by_use.get("activations", 0))
+        held = sorted(problem.failure.holders, key=lambda each: -each.bytes_by_use.get("activations", 0))
         least = _LEAST_HOLDER_SHARE * budget.leftovers
         held = [each for each in held if each.bytes_by_use.get("activations", 0) > least and each.has_graph]
         if size := sum(each.bytes_by_use["activations"] for each in held):
-            text = f"Delete {' and '.join(as_code(each.holder.name) for each in held)} before the optimizer's step."
+            text = f"Delete {' and '.join(each.labels[0].quoted for each in held)} before the optimizer's step."
 
             def apply(budget: Budget) -> Budget:
                 freed = min(size, budget.leftovers)
@@ -208,18 +215,18 @@ def _leftovers(case: Case, budget: Budget) -> Iterator[Remedy]:
             yield Remedy(text, {"delete_outputs": True}, apply)
 
 
-def _idle_gradients(case: Case, budget: Budget) -> Iterator[Remedy]:
-    if budget.early_gradients and case.failure.situation.phase in ("forward", "inference"):
+def _idle_gradients(problem: Problem, budget: Budget) -> Iterator[Remedy]:
+    if budget.early_gradients and problem.failure.situation.phase in ("forward", "inference"):
         text, factors = "Free the gradients before this pass with zero_grad()", {"early_gradients": 0.0}
-        if is_training(case.failure):
+        if is_training(problem.failure):
             text += ", unless you are accumulating them"
         else:
             factors["gradients"] = 0
         yield Remedy(f"{text}.", {"zero_grad_first": True}, lambda budget: budget.scaled(**factors))
 
 
-def _fused_optimizer(case: Case, budget: Budget) -> Iterator[Remedy]:
-    if budget.step and (model := case.failure.situation.model):
+def _fused_optimizer(problem: Problem, budget: Budget) -> Iterator[Remedy]:
+    if budget.step and (model := problem.failure.situation.model):
         option, changes = ("fused=True", {"fused": True}) if model.can_fuse else ("foreach=False", {"foreach": False})
         text = f"Give the optimizer {option}, so that its step needs no copy of all the weights."
         yield Remedy(text, changes, lambda budget: budget.scaled(step=0 if model.can_fuse else 0.3))
@@ -231,8 +238,8 @@ def _halved(size: int, least: int, apply: Callable[[Budget, float], Budget], bud
     return next((each for each in sizes if apply(budget, each / size).fits), sizes[-1])
 
 
-def _batch(case: Case, budget: Budget) -> Iterator[Remedy]:
-    situation, trains = case.failure.situation, is_training(case.failure)
+def _batch(problem: Problem, budget: Budget) -> Iterator[Remedy]:
+    situation, trains = problem.failure.situation, is_training(problem.failure)
     if situation.phase in (None, "loading") or situation.batch_size == 1:
         return
     size = situation.batch_size or 8
@@ -249,16 +256,17 @@ def _batch(case: Case, budget: Budget) -> Iterator[Remedy]:
         if situation.batch_size
         else f"Use a smaller batch: 1/{size // new} of its size"
     )
-    text += f", and accumulate gradients over {math.ceil(size / new):,} of them" * can_accumulate
     changes: dict[str, Value] = {"batch_size": new} if situation.batch_size else {"batch_share": new / size}
-    changes |= {"accumulation_steps": math.ceil(size / new)} if can_accumulate else {}
+    if can_accumulate:
+        changes["accumulation_steps"] = steps = math.ceil(size / new)
+        text += f", and accumulate gradients over {steps:,} of them"
     yield Remedy(f"{text}.", changes, lambda budget: change(budget, new / size))
 
 
-def _tokens(case: Case, budget: Budget) -> Iterator[Remedy]:
-    if not (growth := case.growth) or growth.way != "tokens" or not growth.holder.steps:
+def _tokens(problem: Problem, budget: Budget) -> Iterator[Remedy]:
+    if not (growth := problem.growth) or growth.way != "tokens" or not growth.steps:
         return
-    size, tokens, most = growth.holder.size_bytes, growth.holder.steps, case.failure.situation.most_tokens
+    size, tokens, most = growth.size, growth.steps, problem.failure.situation.most_tokens
 
     def apply(budget: Budget, share: float) -> Budget:
         return replace(budget.scaled(working=share), growing=0, kv_cache=size * share)
@@ -269,8 +277,8 @@ def _tokens(case: Case, budget: Budget) -> Iterator[Remedy]:
     yield Remedy(text, {"max_length": new}, lambda budget: apply(budget, share))
 
 
-def _autocast(case: Case, _: Budget) -> Iterator[Remedy]:
-    situation = case.failure.situation
+def _autocast(problem: Problem, _: Budget) -> Iterator[Remedy]:
+    situation = problem.failure.situation
     model, state = situation.model, situation.in_force.autocast
     if situation.phase in ("forward", "backward") and not state and (model is None or model.is_float32):
 
@@ -282,10 +290,10 @@ def _autocast(case: Case, _: Budget) -> Iterator[Remedy]:
         yield Remedy(text, {"autocast": True}, apply)
 
 
-def _checkpointing(case: Case, _: Budget) -> Iterator[Remedy]:
-    situation = case.failure.situation
+def _checkpointing(problem: Problem, _: Budget) -> Iterator[Remedy]:
+    situation = problem.failure.situation
     layers, state = situation.model and situation.model.layers, situation.in_force.checkpointing
-    if not layers or state or situation.phase == "optimizer" or not is_training(case.failure):
+    if not layers or state or situation.phase == "optimizer" or not is_training(problem.failure):
         return
     # Each block keeps its input, and one at a time is run again. A flat list is best cut into about √n pieces.
     by_block = 1 / max(1, layers.leaves_each - 1) + 1 / layers.length
@@ -301,9 +309,9 @@ def _checkpointing(case: Case, _: Budget) -> Iterator[Remedy]:
     yield Remedy(text, {"checkpointing": pieces}, lambda budget: budget.scaled(**factors))
 
 
-def _sequence_length(case: Case, budget: Budget) -> Iterator[Remedy]:
-    length = case.failure.situation.sequence_length or 0
-    if length >= 2 * _SHORTEST_SEQUENCE and case.failure.situation.phase != "loading":
+def _sequence_length(problem: Problem, budget: Budget) -> Iterator[Remedy]:
+    length = problem.failure.situation.sequence_length or 0
+    if length >= 2 * _SHORTEST_SEQUENCE and problem.failure.situation.phase != "loading":
 
         def apply(budget: Budget, factor: float) -> Budget:
             return replace(budget.with_inputs_scaled(factor).scaled(scores=factor), kv_cache=budget.kv_cache)
@@ -313,8 +321,8 @@ def _sequence_length(case: Case, budget: Budget) -> Iterator[Remedy]:
         yield Remedy(text, {"sequence_length": new}, lambda budget: apply(budget, new / length))
 
 
-def _optimizer_state(case: Case, budget: Budget) -> Iterator[Remedy]:
-    if budget.state and (model := case.failure.situation.model) and is_training(case.failure):
+def _optimizer_state(problem: Problem, budget: Budget) -> Iterator[Remedy]:
+    if budget.state and (model := problem.failure.situation.model) and is_training(problem.failure):
         text = (
             f"{str(model.optimizer).partition(' ')[0]} keeps {size_of(budget.state)} of state. Use one with less: "
             "Adafactor and plain SGD keep next to none, and an 8-bit optimizer a quarter."
@@ -322,54 +330,50 @@ def _optimizer_state(case: Case, budget: Budget) -> Iterator[Remedy]:
         yield Remedy(text, {"optimizer": "Adafactor"}, lambda budget: budget.scaled(state=0.01))
 
 
-def _half_precision(case: Case, _: Budget) -> Iterator[Remedy]:
-    situation = case.failure.situation
+def _half_precision(problem: Problem, _: Budget) -> Iterator[Remedy]:
+    situation = problem.failure.situation
     if situation.model and situation.model.is_float32 and situation.phase:
         parts = ("weights", "state", "gradients", "early_gradients", "step", "kv_cache")
         factors = dict.fromkeys(parts, 0.5) | {"weight_casts": 0}
         if not situation.in_force.autocast:
             factors |= dict.fromkeys(("saved", "working", "leftovers"), 0.6)
-        caveat = " Training is then less exact." * is_training(case.failure)
+        caveat = " Training is then less exact." if is_training(problem.failure) else ""
         text = f"Convert the weights to bfloat16 before they go to the GPU, as with dtype=torch.bfloat16.{caveat}"
         yield Remedy(text, {"dtype": "bfloat16"}, lambda budget: budget.scaled(**factors))
 
 
-def _spare_bytes(case: Case, facts: HolderFacts) -> int:
+def _spare_bytes(problem: Problem, facts: HolderFacts) -> int:
     """Gives what a holder has that the failed step had no use for, as far as can be told."""
     holder = facts.holder
-    is_growing = case.growth is not None and case.growth.facts is facts
+    is_growing = problem.growth is not None and problem.growth.facts is facts
     if is_growing or holder.name == FAILED_CALL or holder.kind not in ("variable", "local", "output", "cycle"):
         return 0
     return holder.size_bytes - facts.bytes_by_use.get("activations", 0) if not facts.is_of_model else 0
 
 
-def _holders(case: Case, standing: str) -> Iterator[Remedy]:
+def _holders(problem: Problem, standing: str) -> Iterator[Remedy]:
     """A holder is "idle" if the running code never names it, and "dominant" if it has much of the GPU."""
-    failure = case.failure
+    failure = problem.failure
     ahead = {word for each in failure.situation.positions if each.is_users for word in each.words_ahead()}
     for facts in failure.holders:
-        holder, size = facts.holder, _spare_bytes(case, facts)
-        words = {
-            word
-            for each in (holder.name, *holder.shared_with)
-            for word in re.findall(r"\w+", each.partition(" in ")[0])
-        }
+        holder, label, size = facts.holder, facts.labels[0], _spare_bytes(problem, facts)
+        words = {word for each in facts.labels for word in each.words}
         # A model that is loaded again has the name of its old copy.
         is_idle = holder.kind in ("output", "cycle") or failure.situation.phase == "loading" or ahead.isdisjoint(words)
         found = "idle" if is_idle else "dominant" if size > _DOMINANT_SHARE * failure.available else "used"
         if size < _LEAST_HOLDER_SHARE * failure.available or found != standing:
             continue
         if is_idle and holder.release:
-            line = holder.release.replace("\n", " | ").removesuffix(f"  # in {holder.name.partition(' in ')[2]}")
-            text = f"Free {as_code(holder.name)} if you are done with it: `{line}`."
+            line = holder.release.replace("\n", " | ").removesuffix(f"  #{label.place}")
+            text = f"Free {label.quoted} if you are done with it: `{line}`."
             yield Remedy(text, {"free": holder.name}, _without(size))
         else:
-            text = f"Keep {as_code(holder.name)} on the CPU, and move to the GPU only the part that is in use."
+            text = f"Keep {label.quoted} on the CPU, and move to the GPU only the part that is in use."
             yield Remedy(text, {"move_to_cpu": holder.name}, _without(size))
 
 
-def _gaps_in_a_full_gpu(case: Case, budget: Budget) -> Iterator[Remedy]:
-    return iter(()) if case.cause == "fragmentation" else _expandable_segments(case, budget)
+def _gaps_in_a_full_gpu(problem: Problem, budget: Budget) -> Iterator[Remedy]:
+    return iter(()) if problem.cause == "fragmentation" else _expandable_segments(problem, budget)
 
 
 FINDERS: tuple[Finder, ...] = (
@@ -382,11 +386,11 @@ FINDERS: tuple[Finder, ...] = (
     _surroundings,
     _attention,
     _leftovers,
-    lambda case, _: _holders(case, "idle"),
+    lambda problem, _: _holders(problem, "idle"),
     _fused_optimizer,
     _idle_gradients,
     # These cost time or precision, or change the run.
-    lambda case, _: _holders(case, "dominant"),
+    lambda problem, _: _holders(problem, "dominant"),
     _batch,
     _tokens,
     _checkpointing,
@@ -394,7 +398,7 @@ FINDERS: tuple[Finder, ...] = (
     _optimizer_state,
     _half_precision,
     _sequence_length,
-    lambda case, _: _holders(case, "used"),
+    lambda problem, _: _holders(problem, "used"),
     _gaps_in_a_full_gpu,
 )
 """From the least trouble to the most."""

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from gpudash.analysis.breakdown import breakdown
 from gpudash.analysis.oom import advice, budget, cause, growth
 from gpudash.analysis.oom.failure import Failure
-from gpudash.analysis.oom.remedies import Case
+from gpudash.analysis.oom.remedies import Problem
 from gpudash.model.oom import USES, OomDiagnosis
 from gpudash.model.units import format_bytes as size_of
 
 _MOST_HOLDERS = 5
 _LEAST_HOLDER_SHARE = 0.01
+_CLIMBING = "Allocated memory had been climbing steadily."
 _WHEN = {
     "loading": "while the model was being loaded",
     "forward": "in the forward pass",
@@ -31,10 +32,11 @@ def _place(failure: Failure) -> str | None:
 def _outlook(failure: Failure, coming: Mapping[str, int], needed: int, estimate: budget.Budget) -> list[str]:
     """Says how far off the run was, since the shortfall of one request can make any failure look like a near miss."""
     sizes = " and ".join(f"{size_of(size)} of {USES[use]}" for use, size in coming.items())
-    sentences, available = [f"Still to come: {sizes}."] * bool(coming), size_of(failure.available)
+    sentences, available = [f"Still to come: {sizes}."] if coming else [], size_of(failure.available)
+    is_estimated = failure.situation.model and not estimate.growing and not budget.has_several_passes(failure)
     if failure.situation.is_being_built:
         sentences.append("The model was not finished, so more weights were to come.")
-    elif failure.situation.model and estimate.peak > max(1.1 * needed, failure.available) and not estimate.growing:
+    elif is_estimated and estimate.peak > max(1.1 * needed, failure.available):
         sentences.append(f"A whole step would take roughly {size_of(estimate.peak)}, and it can have {available}.")
     elif coming and needed > failure.available:
         sentences.append(f"So the run needs at least {size_of(needed)}, and it can have {available}.")
@@ -71,9 +73,7 @@ def explain(failure: Failure) -> OomDiagnosis:
     is_growing = bool(found) or growth.is_concatenating(situation)
     why, figures = cause.find(failure, needs_more=is_growing or estimate.scaled(working=0.5).shortfall > 0)
     needed = _needed(failure, coming)
-    climbing = (
-        "Allocated memory had been climbing steadily." * situation.had_been_climbing * (situation.phase != "loading")
-    )
+    climbing = _CLIMBING if situation.had_been_climbing and situation.phase != "loading" else ""
     holders = [each.holder for each in failure.holders if each.holder.size_bytes >= _LEAST_HOLDER_SHARE * usage.in_use]
     return OomDiagnosis(
         time=failure.time,
@@ -88,7 +88,7 @@ def explain(failure: Failure) -> OomDiagnosis:
         breakdown=breakdown(failure.device, usage, failure.driver),
         largest_free_block_bytes=usage.largest_free,
         pins=usage.pins if why == "fragmentation" else (),
-        advice=tuple(advice.rank(Case(failure, why, found), budget.with_gaps(estimate, failure, why))),
+        advice=tuple(advice.rank(Problem(failure, why, found), budget.with_gaps(estimate, failure, why))),
         phase=situation.phase,
         module=situation.module,
         library_line=failure.library_line,

@@ -11,6 +11,8 @@ import threading
 import traceback
 from typing import Any
 
+from gpudash.backend.python import exceptions
+
 _MOST_CHARACTERS = 400
 _EXIT_FUNCTIONS = ((sys, "exit"), (builtins, "exit"), (builtins, "quit"))
 
@@ -92,7 +94,7 @@ def _was_uncaught(error: BaseException) -> bool:
 
 def uncaught_error() -> BaseException | None:
     """Gives the error that is ending this script, if any. Call it at the exit."""
-    error = getattr(sys, "last_value", None)
+    error = exceptions.last_uncaught()
     return error if not hasattr(sys, "ps1") and isinstance(error, BaseException) and _was_uncaught(error) else None
 
 

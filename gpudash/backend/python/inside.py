@@ -103,6 +103,14 @@ def parts(thing: Any, wanted: set[int]) -> list[tuple[str, Any]]:
     return found + [(f"[{index}]", value) for index, value in enumerate(items_of(thing)) if id(value) in wanted]
 
 
+def is_traced() -> bool:
+    """Gives whether a debugger or another tracer may write this thread's copies of locals back to their frames.
+
+    That was so before Python 3.13. A profiler in C, such as cProfile, is no function, and writes nothing.
+    """
+    return sys.version_info < (3, 13) and (callable(sys.gettrace()) or callable(sys.getprofile()))
+
+
 def locals_of(frame: types.FrameType) -> dict[str, Any]:
     """Gives a function's local variables.
 
@@ -113,12 +121,8 @@ def locals_of(frame: types.FrameType) -> dict[str, Any]:
         return {}
     kept = frame.f_locals
     found = {name: kept[name] for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars) if name in kept}
-    # Under a debugger, the copy is written back to the frame, so that what is missing from it would be unbound.
-    if (
-        type(kept) is dict
-        and not (frame.f_trace or sys.gettrace() or sys.getprofile())
-        and sys.getrefcount(kept) <= _UNSHARED_REFERENCES
-    ):
+    # If the copy is written back to the frame, what is missing from it is unbound.
+    if type(kept) is dict and not (frame.f_trace or is_traced()) and sys.getrefcount(kept) <= _UNSHARED_REFERENCES:
         for name in found:
             del kept[name]
     return found

@@ -20,6 +20,10 @@ def is_module(thing: object) -> bool:
     return isinstance(thing, torch_access.load().nn.Module)
 
 
+def _is_lazy(tensor: Any) -> bool:
+    return bool(torch_access.load().nn.parameter.is_lazy(tensor))
+
+
 def running_eagerly() -> contextlib.AbstractContextManager[object]:
     """Dynamo would trace the hooks and compile again, so inside this block compiled code runs as it was written."""
     stance: contextlib.AbstractContextManager[object] = torch_access.load().compiler.set_stance("force_eager")
@@ -64,15 +68,29 @@ class ModuleMeter:
         inner = [each for _, each in modules.walk(model)]
         self._known.update(map(id, inner))
         self._models = [each for each in self._models if not any(each is other for other in inner)] + [model]
-        for parameter in modules.parameters(model) if self._is_given else ():
-            if parameter.requires_grad and parameter.is_leaf:  # a step may drop its gradients before it ends
-                self._hooks.enter_context(parameter.register_post_accumulate_grad_hook(self._note_gradient))
-        self._note_weights(inner)
+        for module in inner:
+            if any(map(_is_lazy, _weights_and_buffers(module))):  # its own hook makes them, and ours then follows
+                self._hooks.enter_context(module.register_forward_pre_hook(self._after_lazy_start))
+            else:
+                self._follow_weights(module)
 
-    def _note_weights(self, owners: list[Any]) -> None:
+    def _after_lazy_start(self, module: Any, _: object) -> None:
+        if not dynamo.is_being_traced():
+            dynamo.run_hook("measuring a module", self._follow_weights, module)
+
+    def _follow_weights(self, module: Any) -> None:
+        self._note_weights(module)
+        for parameter in modules.own_parameters(module) if self._is_given else ():
+            if parameter.requires_grad and parameter.is_leaf:  # a step may drop its gradients before it ends
+                self._hooks.enter_context(parameter.register_post_accumulate_grad_hook(self._after_gradient))
+
+    def _after_gradient(self, parameter: Any) -> None:
+        dynamo.run_hook("measuring a gradient", self._note_gradient, parameter)
+
+    def _note_weights(self, module: Any) -> None:
         with self._reader.quietly():
-            for tensor in (each for module in owners for each in _weights_and_buffers(module)):
-                self._saved.weights.update(self._reader.storages_of(tensor))
+            for tensor in _weights_and_buffers(module):
+                self._saved.weights.update(self._reader.storages_of(tensor).items())
 
     def _is_followed(self) -> bool:
         return threading.get_ident() == self._thread and not torch_access.in_backward()
@@ -93,7 +111,7 @@ class ModuleMeter:
         if id(module) in self._known:
             self._has_run = True
             self._running.append(module)
-            self._note_weights([module])  # FSDP swaps them for each call
+            self._note_weights(module)  # FSDP swaps them for each call
 
     def _leave(self, module: Any) -> None:
         if self._running and self._running[-1] is module:
@@ -131,7 +149,7 @@ class ModuleMeter:
             kind = inside.name_of_class(type(model))
             top = () if len(self._models) == 1 else (kind if (kind,) not in found else f"{kind}_{number}",)
             for path, module in modules.walk(model):
-                sizes = Counter(activation_bytes=saved[id(module)] * (id(module) not in counted))
+                sizes = Counter(activation_bytes=0 if id(module) in counted else saved[id(module)])
                 for each in (each for each in modules.own_parameters(module) if id(each) not in counted):
                     with self._reader.quietly():
                         sizes["parameter_bytes"] += self._reader.local_bytes(each)

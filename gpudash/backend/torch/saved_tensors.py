@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from gpudash.backend.torch import torch_access
 from gpudash.backend.torch.tensors import TensorReader
+from gpudash.model import failures
 
 OUTSIDE = 0
 """Stands for the id of a module, for what is saved while none is running."""
@@ -46,8 +47,8 @@ class SavedTensorCounter:
 
     def __init__(self, reader: TensorReader, running_module: Callable[[], Any]) -> None:
         self._reader, self._running_module = reader, running_module
-        self.weights: set[int] = set()
-        """The storages that are not to be counted."""
+        self.weights: set[tuple[int, int]] = set()
+        """The storages that are not to be counted. Each key comes with its size, since a freed one's is used again."""
         self._alive: weakref.WeakValueDictionary[int, _Storage] = weakref.WeakValueDictionary()
         self._now, self._peak = Counter[int](), Counter[int]()
         self._total = self._peak_total = 0
@@ -62,12 +63,13 @@ class SavedTensorCounter:
         return self._peak
 
     def _pack(self, tensor: Any) -> _Packed:
-        if torch_access.in_backward():  # a checkpoint is making again what it did not keep
-            return _Packed(tensor.detach(), tensor._version, [])
-        with self._reader.quietly():
-            storages = self._reader.storages_of(tensor)
-        kept = [self._count(key, size) for key, size in storages.items() if key not in self.weights]
-        return _Packed(tensor.detach(), tensor._version, kept)  # the tensor itself could be in a cycle with its node
+        kept: list[_Storage] = []
+        if not torch_access.in_backward():  # there, a checkpoint is making again what it did not keep
+            with failures.swallowed("counting a saved tensor"), self._reader.quietly():
+                storages = self._reader.storages_of(tensor)
+                kept = [self._count(*each) for each in storages.items() if each not in self.weights]
+        # A result would be in a cycle with its node. A weight stays itself, since sharding swaps its storage.
+        return _Packed(tensor if tensor.is_leaf else tensor.detach(), tensor._version, kept)
 
     def _count(self, key: int, size: int) -> _Storage:
         if (storage := self._alive.get(key)) is None:

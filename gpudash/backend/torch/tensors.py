@@ -12,6 +12,7 @@ from gpudash.backend.python.inside import derives, namespace_of
 from gpudash.backend.torch import features, torch_access
 
 _DEEPEST_WRAPPING = 3
+_FLOAT32_BYTES = 4
 _SAVED_PREFIX = "_raw_saved_"  # `_saved_` would unpack: it calls the user's hook, or reruns a checkpointed forward
 
 
@@ -48,6 +49,10 @@ class TensorFacts(NamedTuple):
     @property
     def size(self) -> int:
         return math.prod(self.shape) * self.element_bytes
+
+    @property
+    def is_float32(self) -> bool:
+        return self.is_floating and self.element_bytes == _FLOAT32_BYTES
 
 
 class TensorReader:
@@ -187,6 +192,10 @@ class TensorReader:
             return [each for each, _ in self._class_of_node(node).next_functions.__get__(node) if each is not None]
         return []
 
+    def leaf_of_node(self, node: Any) -> Any:
+        """Gives the weight whose gradient a node accumulates, or `None` for any other node."""
+        return node.variable if "variable" in namespace_of(self._class_of_node(node)) else None
+
     def _class_of_node(self, node: Any) -> Any:
         return self._torch._C._FunctionBase if derives(type(node), self._torch._C._FunctionBase) else type(node)
 
@@ -212,8 +221,7 @@ class TensorReader:
         if id(cls) not in self._saved_names:
             self._saved_names[id(cls)] = [name for name in namespace_of(cls) if name.startswith(_SAVED_PREFIX)]
         held = self.earlier_nodes(node)
-        if "variable" in namespace_of(cls):
-            held.append(node.variable)
+        held.append(self.leaf_of_node(node))
         for name in self._saved_names[id(cls)] if self._sees_saved else ():
             with contextlib.suppress(RuntimeError):  # a backward pass has freed it
                 saved = getattr(cls, name).__get__(node)

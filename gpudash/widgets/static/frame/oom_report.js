@@ -50,9 +50,9 @@ function pinText({ address, size_bytes, segment_bytes, free_bytes, site, holder 
 
 /** @param {Result} report */
 export function whereAndWhy({ line, place, cause, explanation, note }) {
-  const where = [...(line ? ["At ", make("code", {}, String(line)), " "] : []), place ?? ""];
   return [
-    make("p", {}, ...where),
+    make("p", {}, place ?? ""),
+    make("p", {}, ...(line ? ["Your line: ", make("code", {}, String(line))] : [])),
     make("p", {}, make("b", {}, `Cause: ${cause.replace("_", " ")}. `), ...withCode(explanation)),
     make("p", { class: "gd-notes" }, note ?? ""),
   ].filter((paragraph) => paragraph.textContent);
