@@ -22,7 +22,8 @@ _AT_TOP_LEVEL = re.compile(r"\w.*\.backward\(")
 def _differentiates(call: Call, words: set[str]) -> bool:
     """Gives whether these words of a call's code run backward, or name a function of the user's that does."""
     visible = call.visible()
-    helpers = [each for each in map(visible.get, words - {call.function}) if names.is_users_function(each)]
+    named = (visible[each] for each in words & visible.keys() if each != call.function)
+    helpers = filter(names.is_users_function, named)
     starts = (Position(each.__code__, 0, is_users=True, is_in_model=False) for each in helpers)
     return any(map(_DIFFERENTIATES.search, words.union(*(each.words_that_follow() for each in starts))))
 

@@ -147,9 +147,10 @@ class Reach:
         uses = self._uses
         return {at: use if use is HeldAs.GRAPH else uses.get(at, use) for at, use in found.items()}, seen
 
-    def behind_cycles(self) -> set[int]:
+    def behind_cycles(self, barred: frozenset[int]) -> set[int]:
         """Gives the addresses of the storages that a reference cycle leads to, which only the collector can free."""
         edges = self._heap.children | {key: [*links.direct, *links.graph] for key, links in self._links.items()}
+        edges |= {key: [] for key in barred}
         owners = Counter(child for children in edges.values() for child in children)
         unowned = [key for key in edges if key not in owners]
         while unowned:

@@ -48,6 +48,8 @@ class HeapSearch:
         """`failure` is an OOM whose frames are to be named as they were when they ran."""
         assert device.index is not None
         self._device, self._index, self._failure = device, device.index, failure
+        # What has the OOM itself, as a variable does after `except ... as error`, does not hold what its frames hold.
+        self._barred = frozenset(map(id, exceptions.parts_of(failure)))
         self.reader, self.heap, self._deadline = TensorReader(device.index), Heap(), Deadline(_LONGEST_SECONDS)
         self.reach = Reach(self.heap, self.reader, self._deadline)
         self._splitter = Splitter(self.heap, self.reader, keeps_lists_whole=keeps_lists_whole)
@@ -94,7 +96,7 @@ class HeapSearch:
             self._claim_names()
             self._claim_garbage(garbage)
             self._deadline.check()
-            self._cyclic = self.reach.behind_cycles()
+            self._cyclic = self.reach.behind_cycles(self._barred)
         except OutOfTimeError:
             self.is_whole = False
         self._note_native_sizes()
@@ -103,10 +105,8 @@ class HeapSearch:
 
     def _claim_names(self) -> None:
         """Takes tensors and models first and long containers last, so that running out of time loses least."""
-        heap, reader, counted = self.heap, self.reader, set()
+        heap, reader, barred, counted = self.heap, self.reader, self._barred, set()
         roots = names.roots(heap, self._failure)
-        # A variable that has the OOM itself, as after `except ... as error`, does not hold what its frames hold.
-        barred = frozenset(map(id, exceptions.parts_of(self._failure)))
         found: dict[int, names.Name] = {}
         for root in roots:
             self._deadline.check()

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 
+import psutil
 import pytest
 from _pytest.runner import runtestprotocol
 
@@ -34,11 +35,20 @@ class ForkServer:
     def run(self, test, variables):
         with tempfile.NamedTemporaryFile("r", errors="replace") as log:
             print(json.dumps([test, variables, log.name]), file=self._process.stdin, flush=True)
-            status, output = int(self._answers.readline()), log.read()
+            status, output = self._wait_for_status(), log.read()
         if status == _SKIPPED:
             pytest.skip(output.splitlines()[-1])
         if status != _PASSED:
             pytest.fail(output if status == _FAILED else f"exit status {status}\n{output}", pytrace=False)
+
+    def _wait_for_status(self):
+        try:
+            return int(self._answers.readline())
+        except pytest.fail.Exception:  # it has timed out, and the tests after it must not wait for it too
+            for child in psutil.Process(self._process.pid).children(recursive=True):
+                child.kill()
+            self._answers.readline()
+            raise
 
     def close(self):
         self._process.stdin.close()

@@ -16,6 +16,7 @@ from gpudash.commands.handlers import HANDLED
 from gpudash.model.threads import Thread
 from gpudash.recording import recording_file
 from gpudash.sampling import lifecycle
+from gpudash.sampling.module_memory import of_next_step
 from gpudash.sources.local import LocalSource
 from tests.cuda.helpers import block, let_every_job_run, live_threads, part, succeeds_in_a_fork
 from tests.mutation import mutated
@@ -192,12 +193,15 @@ def test_forks_at_any_moment_leave_both_sides_working(tmp_path):
     assert gpudash.history(source=tmp_path / "run").note is None
 
 
-def test_a_malformed_command_is_refused_with_our_own_error(capfd):
+def test_a_malformed_command_is_refused_with_our_own_error(capfd, monkeypatch):
     source, luck = LocalSource(), random.Random(0)
     block(1)
     fields = {"device": 0, "on": True, "max_entries": 1000, "refresh": True, "known": 1, "time": 1.0, "steps": 1}
     fields |= {"key": "cudnn.benchmark_limit", "value": 3, "values": {"matmul.precision": "high"}, "confirmed": False}
-    fields |= {"preset": "fastest", "what": "outputs"}
+    fields |= {"preset": "fastest", "what": "outputs", "timeout_seconds": 1.0}
+    monkeypatch.setattr(
+        "gpudash.sampling.module_memory.of_next_step", lambda seconds, _: of_next_step(seconds / 1e6, bool)
+    )
     refusals = 0
     for name in HANDLED:
         for _ in range(3 if name in ("holders", "system") else 60):

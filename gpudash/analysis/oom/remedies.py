@@ -364,8 +364,8 @@ def _holders(problem: Problem, standing: str) -> Iterator[Remedy]:
         if size < _LEAST_HOLDER_SHARE * failure.available or found != standing:
             continue
         if is_idle and holder.release:
-            line = holder.release.replace("\n", " | ").removesuffix(f"  #{label.place}")
-            text = f"Free {label.quoted} if you are done with it: `{line}`."
+            lines = (each.removesuffix(f"  #{label.place}") for each in holder.release.splitlines())
+            text = f"Free {label.quoted} if you are done with it: {' and '.join(f'`{each}`' for each in lines)}."
             yield Remedy(text, {"free": holder.name}, _without(size))
         else:
             text = f"Keep {label.quoted} on the CPU, and move to the GPU only the part that is in use."
