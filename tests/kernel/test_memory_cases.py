@@ -42,6 +42,7 @@ while not gpudash.findings():
     time.sleep(0.2)
 print(gpudash.findings())""",
     )
+    found = " ".join(found.split())  # the table wraps its text
     assert (found.count("1.00 GiB on stream"), found.count("streams cannot reuse it")) == (8, 2)
 
 
