@@ -48,6 +48,8 @@ def find(callers: list[Call], model: Any, *, has_optimizer: bool) -> BackwardPas
         return "in this turn"
     if any(map(_follows, callers[len(turn) :])) and (is_training or not is_named_so):
         return "after the loop"
-    if is_named_so or not is_training or (loop is not None and all(each.owner == Owner.USER for each in turn)):
+    if is_named_so or not is_training or not has_optimizer:
         return "none in sight"
-    return "in this turn" if has_optimizer else "none in sight"
+    # A method or an object can hide the backward pass. One in another loop of this function shows that this is not it.
+    words = {word for each in turn if each.owner == Owner.USER for word in each.frame.f_code.co_names}
+    return "none in sight" if loop is not None and "backward" in words else "in this turn"

@@ -11,6 +11,7 @@ from gpudash.backend.torch.tensors import TensorFacts, TensorReader
 _WEIGHT, _CAST = "AccumulateGrad", "ToCopyBackward0"
 _OF_WEIGHTS = (_WEIGHT, _CAST, "TBackward0")
 _SEQUENCE_DIMENSIONS = 3
+_MOST_NODES = 50_000
 _VIEW = re.compile("View|Reshape|Transpose|Permute|Select|Slice|Split|Unbind|[Ss]queeze|Expand|Alias")
 _SAVED_SHARE, _SAVED_UNDER_CHECKPOINTS = 0.75, 0.25
 
@@ -46,6 +47,16 @@ def weights_of(reader: TensorReader, node: Any) -> list[Any]:
         if _name(earlier) in _OF_WEIGHTS
         for each in weights_of(reader, earlier)
     ]
+
+
+def weights_behind(reader: TensorReader, nodes: list[Any]) -> list[Any]:
+    """Gives the weights that a backward pass from these nodes would reach."""
+    seen, waiting = {id(each): each for each in nodes}, list(nodes)
+    while waiting and len(seen) < _MOST_NODES:
+        fresh = {id(each): each for each in reader.earlier_nodes(waiting.pop()) if id(each) not in seen}
+        seen |= fresh
+        waiting += fresh.values()
+    return [reader.leaf_of_node(each) for each in seen.values() if _name(each) == _WEIGHT]
 
 
 def sequence_length(facts: TensorFacts) -> int | None:

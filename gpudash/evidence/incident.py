@@ -94,7 +94,7 @@ class Incident:
             self._situation = frames.read(self.request.size, self._situation)
             self._in_frames = BlocksInFrames(
                 uses=frames.inventory.uses(),
-                of_model=frozenset(frames.inventory.addresses_of(frames.model)),
+                of_model=frozenset(frames.inventory.addresses_of(frames.models)),
                 bucket_bytes=frames.inventory.bucket_bytes(),
             )
 

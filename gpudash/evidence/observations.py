@@ -25,18 +25,20 @@ def _is_library_cache(cls: type) -> bool:
     )
 
 
-def _find_kv_cache(search: HeapSearch, inventory: ModelInventory) -> tuple[set[int], bool]:
-    """Gives the addresses of its storages, and whether its class is one that grows."""
+def _library_caches(search: HeapSearch) -> list[Any]:
     classes = {id(type(each)): type(each) for each in search.members(None)}
     wanted = {key for key, cls in classes.items() if _is_library_cache(cls)}
-    caches = [each for each in search.members(None) if id(type(each)) in wanted]
+    return [each for each in search.members(None) if id(type(each)) in wanted]
+
+
+def _kv_cache_addresses(search: HeapSearch, inventory: ModelInventory, caches: list[Any]) -> set[int]:
     found = set(search.reach.of(list(map(id, caches)))) if caches else set()
     named = (each for each in search.claims if _KV_CACHE.search(Label(each.name.text).words[-1]))
     found.update(address for each in named for address in each.uses)
     for _, module in (each for model in inventory.models for each in modules.walk(model)):
         buffers = (value for name, value in modules.own_buffers(module).items() if _KV_CACHE.search(name))
         found.update(extent.address for each in buffers for extent in search.reader.extents_of(each))
-    return found, any("Dynamic" in inside.name_of_class(type(each)) for each in caches)
+    return found
 
 
 def _users_functions(inventory: ModelInventory) -> list[Any]:
@@ -71,17 +73,19 @@ class HeapObservations:
             self._complete_model(inventory)
         nodes = search.members(ObjectKind.NODE) if is_unchanged else []
         self.graphs = graphs.read(reader, nodes, has_checkpoints=bool(search.members(ObjectKind.CHECKPOINT)))
-        self.kv_cache, is_dynamic = _find_kv_cache(search, inventory)
+        caches = _library_caches(search)
+        self.kv_cache, self.has_library_cache = _kv_cache_addresses(search, inventory, caches), bool(caches)
+        is_dynamic = any("Dynamic" in inside.name_of_class(type(each)) for each in caches)
         self.kv_cache_grows = is_dynamic or growth.is_concatenating(situation)
         codes = {each.__code__ for each in _users_functions(inventory)}
         self.additions = frozenset(each for code in codes for each in loops.lasting_additions(code))
 
     def _complete_model(self, inventory: ModelInventory) -> None:
         """The frames may not have led to the model, or to its optimizer."""
-        model, early = inventory.likeliest_model(), self.model
-        found = inventory.facts(model)
+        models, early = [] if (model := inventory.likeliest_model()) is None else [model], self.model
+        found = inventory.facts(models)
         if found and (not early or (not early.optimizer and found.weight_bytes == early.weight_bytes)):
-            self.model, self.of_model = found, inventory.addresses_of(model)
+            self.model, self.of_model = found, inventory.addresses_of(models)
 
     def added_to(self, situation: Situation) -> Situation:
         """Adds what only the heap tells. What the frames told of the moment of failure counts for more."""

@@ -171,7 +171,10 @@ class _Classifier:
         shapes = [seen.tensors[each].shape for each in direct if each in seen.tensors]
         largest = max(direct, key=lambda address: self._blocks[address][0], default=0)
         is_one_tensor = 2 * self._blocks.get(largest, (0, 0))[0] > holder.size_bytes
+        is_of_model = any(each.address in self._in_frames.of_model or each.address in seen.of_model for each in owned)
         alike = max(Counter(each[1:] for each in shapes).values(), default=0)
+        if owned and owned[0].claim.length and not is_of_model:  # such as a list of copies of the model
+            alike = max(alike, sum(each.use == "parameters" for each in owned))
         return HolderFacts(
             holder=holder,
             labels=tuple(self._labels.get(each, Label(each)) for each in (holder.name, *holder.shared_with)),
@@ -180,9 +183,7 @@ class _Classifier:
             piece_bytes=self._piece_bytes(largest) if is_one_tensor else None,
             has_graph=not seen.with_graph.isdisjoint(direct),
             is_scalars=all(each in ((), (1,)) for each in shapes),
-            is_of_model=any(
-                each.address in self._in_frames.of_model or each.address in seen.of_model for each in owned
-            ),
+            is_of_model=is_of_model,
         )
 
     def _worth_reading(self, listed: list[Holder]) -> list[Holder]:
@@ -206,9 +207,18 @@ class _Classifier:
         )
 
     def _kv_cache(self, size: int) -> KvCache | None:
-        shapes = (self._seen.tensors[each].shape for each in self._seen.kv_cache if each in self._seen.tensors)
-        tokens = max((shape[-2] for shape in shapes if len(shape) > 2), default=0)
-        return KvCache(size, tokens) if size and tokens and self._seen.kv_cache_grows else None
+        seen, situation = self._seen, self._situation
+        shapes = (seen.tensors[each].shape for each in seen.kv_cache if each in seen.tensors)
+        lengths = [shape[-2] for shape in shapes if len(shape) > 2]
+        if not size or not any(lengths):
+            return None
+        filled = 1.0 if situation.sequence_length == 1 else situation.progress  # a prompt fills it layer by layer
+        if not seen.kv_cache_grows:
+            # One of a fixed size may be there whole. That of transformers gets keys and values as each layer runs.
+            layers = situation.model and situation.model.layers
+            made = len(lengths) / (2 * layers.length) if layers and seen.has_library_cache else 1.0
+            filled = max(filled, min(1.0, made))
+        return KvCache(size, max(lengths), filled, seen.kv_cache_grows)
 
     def _count_named(self) -> tuple[Counter[str], Counter[int]]:
         """Gives the bytes by use of the blocks that have a holder, and how many activations there are of each size."""

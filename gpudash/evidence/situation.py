@@ -14,7 +14,7 @@ from gpudash.backend.torch import modules
 from gpudash.backend.torch.tensors import ObjectKind, TensorFacts, TensorReader
 from gpudash.evidence import backward_pass, graphs
 from gpudash.evidence.calls import Call, tensors_in, within
-from gpudash.evidence.structure import progress_at
+from gpudash.evidence.structure import progress_at, takes_sequence_first
 from gpudash.evidence.training import ModelInventory
 from gpudash.model.oom import Phase
 from gpudash.model.units import MIB
@@ -41,6 +41,8 @@ class SituationReader:
             self._depth_in_model = next(n for n, each in enumerate(calls, 1) if each is self._in_modules[-1])
         self.model = self._find_model()
         self._tree = [] if self.model is None else list(modules.walk(self.model))
+        self.models = [] if self.model is None else [self.model, *self._other_models()]
+        """Those of the step, beginning with the one that failed."""
 
     def _is(self, call: Call, kind: ObjectKind) -> bool:
         return self._reader.kind_of(type(call.variables.get("self"))) is kind
@@ -58,8 +60,33 @@ class SituationReader:
                 if any(each is value for call in self._calls for value in call.variables.values())
             ]
             return max(own, key=inventory.weight_bytes, default=None)
+        if self._node is not None and (owners := inventory.owning(graphs.weights_of(self._reader, self._node))):
+            return owners[0]
         stepping = next((each.variables["self"] for each in self._calls if self._is(each, ObjectKind.OPTIMIZER)), None)
         return inventory.likeliest_model(stepping)
+
+    def _other_models(self) -> list[Any]:
+        """Gives those that the graph leads back to, and the one that is trained if none of these is."""
+        inventory = self.inventory
+        if len(inventory.models) == 1 or self._phase not in ("forward", "backward"):
+            return []
+        inputs = self._tensors(self._in_modules[-1:])
+        nodes = [self._node, *(self._reader.autograd_of(each)[1] for each in inputs)]
+        found = inventory.owning(graphs.weights_behind(self._reader, [each for each in nodes if each is not None]))
+        if not inventory.optimizers_of([self.model, *found]):
+            trained = inventory.likeliest_model()
+            found += [trained] if trained is not None and inventory.optimizers_of([trained]) else []
+        return [each for each in found if each is not self.model]
+
+    def _model_names(self) -> dict[int, str]:
+        """Gives the user's variable for each model that has one, by id, if there are several models."""
+        wanted = {id(each) for each in self.inventory.models if modules.parameters(each)}
+        if len(wanted) <= 1:
+            return {}
+        variables = (each for call in self._calls if call.owner == Owner.USER for each in call.visible().items())
+        return {
+            id(value): name for name, value in variables if id(value) in wanted and name[0] != "_" and name != "self"
+        }
 
     def _tensors(self, calls: list[Call]) -> list[Any]:
         return tensors_in(self._reader, [value for each in calls for value in each.variables.values()])
@@ -101,9 +128,10 @@ class SituationReader:
     def _module(self) -> tuple[int | None, str | None]:
         """Gives the place in the model's tree of the module that was running, and what ran there."""
         if self._in_modules:
-            module = self._in_modules[0].variables["self"]
-            index = next((index for index, (_, each) in enumerate(self._tree) if each is module), None)
-            return index, inside.name_of_class(type(module))
+            places = {id(each): index for index, (_, each) in enumerate(self._tree)}
+            running = [each.variables["self"] for each in self._in_modules]
+            module = next((each for each in running if id(each) in places), running[0])  # a helper may be in no model
+            return places.get(id(module)), inside.name_of_class(type(module))
         if self._node is None:
             return None, None
         weights = set(map(id, graphs.weights_of(self._reader, self._node)))
@@ -113,13 +141,17 @@ class SituationReader:
         return max(owners, default=None), inside.name_of_class(type(self._node))
 
     def _input(self) -> TensorFacts | None:
-        """Describes the first tensor that the model was called with."""
+        """Describes the first tensor that the model was called with, with the batch as its first dimension."""
+        found = None
         for call in reversed(self._in_modules if self._depth_in_model else []):
             arguments = [value for name, value in call.variables.items() if name != "self"]
             described = map(self._reader.facts_of, tensors_in(self._reader, arguments))
-            if first := next((each for each in described if len(each.shape) > 1), None):
-                return first
-        return None
+            first = next((each for each in described if len(each.shape) > 1), None)
+            if first and graphs.sequence_length(first) and takes_sequence_first(call.variables["self"]):
+                length, batch, *rest = first.shape
+                return first._replace(shape=(batch, length, *rest))
+            found = found or first
+        return found
 
     def _asks_for_scores(self, requested: int) -> bool:
         """Attention scores have a row and a column for each position of a query or of other scores."""
@@ -145,20 +177,16 @@ class SituationReader:
         owners = [module if of is None else inside.instance_dict(module).get(of) for _, module in self._tree]
         return [found for each in owners if (found := inside.instance_dict(each).get(name)) is not None]
 
-    def _most_tokens(self) -> int | None:
-        found = (
-            inside.instance_dict(each.variables.get("generation_config")).get("max_length") for each in self._calls
-        )
+    def _generation_option(self, name: str) -> int | None:
+        found = (inside.instance_dict(each.variables.get("generation_config")).get(name) for each in self._calls)
         return next((each for each in found if type(each) is int), None)
 
     def read(self, requested: int, so_far: Situation) -> Situation:
         """Adds to `so_far`, which has what torch's state on the failing thread tells, if that was seen."""
         (index, operation), of_thread = self._module(), so_far.in_force
-        facts, progress, positions = (
-            self.inventory.facts(self.model),
-            progress_at(self._tree, index if self._phase == "forward" else None),
-            self._positions(),
-        )
+        model_names, positions = self._model_names(), self._positions()
+        facts = self.inventory.facts(self.models, model_names)
+        progress = progress_at(self._tree, index if self._phase == "forward" else None)
         grad_mode = self._grad_mode(of_thread.grad_mode, progress)
         phase, first, asks_for_scores = self._refined_phase(grad_mode), self._input(), self._asks_for_scores(requested)
         in_sdpa = any("scaled_dot_product_attention" in each.statement.words for each in positions[:1])
@@ -176,19 +204,24 @@ class SituationReader:
             attention=next(configured, "sdpa" if in_sdpa else "eager" if asks_for_scores else None),
             optimizer=facts.optimizer if facts else None,
         )
+        has_optimizer = self.model is not None and bool(self.inventory.optimizers_of([self.model]))
         callers = [each for each in self._calls[self._depth_in_model :] if each.owner <= Owner.LIBRARY]
         return replace(
             so_far,
             phase=phase,
             module=None if index is None else ".".join(self._tree[index][0]),
+            model_name=model_names.get(id(self.model)),
             operation=operation,
             in_force=in_force,
             model=facts,
             is_being_built=phase == "loading" and any(each.function == "__init__" for each in self._in_modules),
-            backward=backward_pass.find(callers, self.model, has_optimizer=bool(facts and facts.optimizer)),
+            backward=backward_pass.find(callers, self.model, has_optimizer=has_optimizer),
             batch_size=first and first.shape[0],
             sequence_length=graphs.sequence_length(first) if first else None,
-            most_tokens=self._most_tokens(),
+            most_tokens=self._generation_option("max_length"),
+            beams=self._generation_option("num_beams") or 1,
+            has_labels=any(self._reader.is_tensor(each.variables.get("labels")) for each in self._in_modules),
+            input_requires_grad=bool(first and first.requires_grad),
             progress=progress if phase in ("forward", "inference") else 1.0,
             asks_for_scores=asks_for_scores and not in_sdpa,
             positions=positions,

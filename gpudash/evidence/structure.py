@@ -11,6 +11,7 @@ Tree = list[tuple[tuple[str, ...], Any]]
 """Each module with its path, in the order of `named_modules()`."""
 
 _FEWEST_LAYERS = 4
+_SEQUENCE_MODULES = ("torch.nn.modules.transformer", "torch.nn.modules.rnn", "torch.nn.modules.activation")
 _LEAST_WIDENING = 4  # from a language model's hidden size to its vocabulary
 _WIDTHS = ("out_features", "nf", "embedding_dim", "normalized_shape")  # `nf` is that of GPT-2's Conv1D
 
@@ -77,3 +78,9 @@ def weight_to_be_tied(tree: Tree) -> Any:
     weight = modules.own_parameters(_last_with_weights(tree))[0]
     owners = sum(any(each is weight for each in modules.own_parameters(module)) for _, module in tree)
     return weight if owners == 1 else None
+
+
+def takes_sequence_first(module: Any) -> bool:
+    """Gives whether it is one of torch's own sequence modules, in their default layout."""
+    is_torchs = inside.module_of_class(type(module)) in _SEQUENCE_MODULES
+    return is_torchs and any(inside.instance_dict(each).get("batch_first") is False for _, each in modules.walk(module))

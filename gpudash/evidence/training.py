@@ -1,12 +1,16 @@
 """Finds the models and optimizers among some objects, and measures their weights, gradients and state."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from gpudash.analysis.oom.failure import ModelFacts
+from gpudash.analysis.oom.failure import ModelFacts, Unoptimized
 from gpudash.backend.torch import modules, optimizers
 from gpudash.backend.torch.tensors import ObjectKind, TensorReader
 from gpudash.evidence import structure
+
+
+def _weights(models: list[Any]) -> list[Any]:
+    return list({id(each): each for model in models for each in modules.parameters(model)}.values())
 
 
 class ModelInventory:
@@ -41,8 +45,7 @@ class ModelInventory:
         return list({id(each): each for each in found if self._reader.is_tensor(each)}.values())
 
     def _parts(self, models: list[Any], chosen: list[Any]) -> dict[str, dict[int, int]]:
-        parameters = [*(each for model in models for each in modules.parameters(model)), *self._optimized(chosen)]
-        parameters = list({id(each): each for each in parameters}.values())
+        parameters = list({id(each): each for each in (*_weights(models), *self._optimized(chosen))}.values())
         return {
             "state": self._state(chosen),
             "gradients": self._gradients(parameters),
@@ -54,9 +57,9 @@ class ModelInventory:
         parts = self._parts(self.models, self._optimizers)
         return {address: (use, size) for use, storages in parts.items() for address, size in storages.items()}
 
-    def addresses_of(self, model: Any) -> set[int]:
-        """Gives where one model's weights, gradients and state are."""
-        parts = self._parts([] if model is None else [model], self.optimizers_of(model))
+    def addresses_of(self, models: list[Any]) -> set[int]:
+        """Gives where some models' weights, gradients and state are."""
+        parts = self._parts(models, self.optimizers_of(models))
         return {address for storages in parts.values() for address in storages}
 
     def bucket_bytes(self) -> int:
@@ -67,6 +70,11 @@ class ModelInventory:
     def containing(self, module: Any) -> Any:
         """Gives the whole model that a module is part of."""
         return next((model for model in self.models if any(each is module for _, each in modules.walk(model))), module)
+
+    def owning(self, weights: list[Any]) -> list[Any]:
+        """Gives the models that have any of these weights."""
+        wanted = set(map(id, weights))
+        return [each for each in self.models if not wanted.isdisjoint(map(id, modules.parameters(each)))]
 
     def weight_bytes(self, model: Any) -> int:
         return sum(map(self._reader.local_bytes, modules.parameters(model)))
@@ -84,17 +92,33 @@ class ModelInventory:
         best = max(self.models, key=weight, default=None)
         return best if best is not None and any(weight(best)) else None
 
-    def optimizers_of(self, model: Any) -> list[Any]:
-        own = set() if model is None else set(map(id, modules.parameters(model)))
-        return [
-            each for each in self._optimizers if model is None or not own.isdisjoint(map(id, self._optimized([each])))
-        ]
+    def optimizers_of(self, models: list[Any]) -> list[Any]:
+        """With no models, it gives all."""
+        own = set(map(id, _weights(models)))
+        return [each for each in self._optimizers if not models or not own.isdisjoint(map(id, self._optimized([each])))]
 
-    def facts(self, model: Any) -> ModelFacts | None:
-        """With no model, it goes by the optimizers' parameters."""
-        reader, chosen = self._reader, self.optimizers_of(model)
-        parameters = self._optimized(chosen) if model is None else modules.parameters(model)
-        tree = [] if model is None else list(modules.walk(model))
+    def _unoptimized(
+        self, models: list[Any], trained: Mapping[int, int], names: Mapping[int, str]
+    ) -> Unoptimized | None:
+        """`trained` has the size of each weight that requires a gradient, and `names` each model's variable, by id."""
+        optimized, weights = set(map(id, self._optimized(self.optimizers_of(models)))), _weights(models)
+        left = trained.keys() - optimized
+        # Under sharding or with master weights, an optimizer has other tensors than the model does.
+        if not left or not optimized or not optimized <= set(map(id, weights)):
+            return None
+        own = [trained.keys() & set(map(id, modules.parameters(each))) for each in models]
+        return Unoptimized(
+            sum(trained[each] for each in left),
+            sum(self._gradients([each for each in weights if id(each) in left]).values()),
+            is_running_model=bool(own[0]) and own[0] <= left,
+            name=next((names.get(id(model)) for model, keys in zip(models, own, strict=True) if keys == left), None),
+        )
+
+    def facts(self, models: list[Any], names: Mapping[int, str] | None = None) -> ModelFacts | None:
+        """The model that failed comes first. With none, it goes by the optimizers' parameters."""
+        reader, chosen = self._reader, self.optimizers_of(models)
+        parameters = _weights(models) if models else self._optimized(chosen)
+        tree = list(modules.walk(models[0])) if models else []
         if (tied := structure.weight_to_be_tied(tree)) is not None and not reader.extents_of(tied):
             parameters = [each for each in parameters if each is not tied]
         if not parameters:
@@ -125,4 +149,5 @@ class ModelInventory:
                 (size for size, group in zip(group_bytes, groups, strict=True) if group.copies_all_weights), default=0
             ),
             can_fuse=all(group.can_fuse for group in groups),
+            unoptimized=self._unoptimized(models, trained, names or {}),
         )

@@ -4,7 +4,9 @@ A change that a run has no argument for is a `TypeError`, so advice cannot pass 
 """
 
 import contextlib
+import copy
 import functools
+import types
 from dataclasses import dataclass, field
 
 import torch
@@ -213,8 +215,46 @@ def unroll(*, backward_in_loop=False):
         return
     for _ in range(40):
         state = model(state)
-        total += state.mean()
+        total = total + state.mean()
     total.backward()
+
+
+def train_through_an_object(*, batch_size, accumulation_steps=1):
+    """The backward pass is out of sight, so only the optimizer shows that this is training."""
+    model = on_gpu(lambda: mlp(1024, 8))
+    optimizer = torch.optim.SGD(model.parameters())
+    learner = types.SimpleNamespace(update=lambda loss: (loss.backward(), optimizer.step()))
+    for _ in range(2 * min(2, accumulation_steps)):
+        learner.update(model(torch.empty(batch_size, 1024, device="cuda")).sum())
+
+
+def train_beside(*, depth, batch_size, detaches, freeze=False):
+    """The larger model is a backbone, or if its output is detached, a teacher."""
+    helper, model = on_gpu(lambda: mlp(2048, depth)).eval(), on_gpu(lambda: mlp(2048, 1))
+    helper.requires_grad_(not freeze)
+    optimizer = torch.optim.AdamW(model.parameters())
+    for _ in range(2):
+        features = helper(torch.empty(batch_size, 2048, device="cuda"))
+        model(features.detach() if detaches else features).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+def keep_copies(*, keep_on_cpu=False):
+    model, copies = on_gpu(lambda: mlp(2048, 4)), []
+    optimizer = torch.optim.SGD(model.parameters())
+    for _ in range(12):
+        model(torch.empty(8, 2048, device="cuda")).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        copied = copy.deepcopy(model)
+        copies.append(copied.to("meta" if keep_on_cpu else "cuda"))
+
+
+def train_sequence_first(*, batch_size, accumulation_steps=1):
+    model = on_gpu(lambda: nn.TransformerEncoder(nn.TransformerEncoderLayer(256, 4, 1024), 4))
+    for _ in range(2 * min(2, accumulation_steps)):
+        model(torch.empty(512, batch_size, 256, device="cuda")).sum().backward()
 
 
 def decode(*, batch_size=32, max_length=400):
@@ -289,12 +329,18 @@ def train_gpt2(*, batch_size, sequence_length, accumulation_steps=1, checkpointi
         optimizer.zero_grad()
 
 
-def generate(*, batch_size, max_length):
+def evaluate_gpt2(*, batch_size):
+    model, inputs = gpt2(vocab_size=32768).eval(), tokens(batch_size, 256)
+    with torch.no_grad():
+        model(inputs, labels=inputs, use_cache=False)
+
+
+def generate(*, batch_size, max_length, steps=None, **options):
     model = gpt2(n_embd=512, vocab_size=512).eval()
     # The simulator computes nothing, so the usual test for unfinished sequences would not follow the length.
     model._has_unfinished_sequences = lambda *_, **__: next(remaining, False)
-    remaining = iter([True] * (max_length - 8))
-    model.generate(tokens(batch_size, 8), max_length=max_length, do_sample=False, pad_token_id=1)
+    remaining = iter([True] * (steps or max_length - 8))
+    model.generate(tokens(batch_size, 8), max_length=max_length, do_sample=False, pad_token_id=1, **options)
 
 
 @dataclass
@@ -406,6 +452,17 @@ PLAIN = {
     "training through helpers": scenario(
         train_through_helpers, "forward", "batch_size", "activations", batch_size=32768
     ),
+    "training through an object": scenario(
+        train_through_an_object, "forward", "batch_size", "activations", batch_size=32768
+    ),
+    "a backbone that is not frozen": scenario(
+        train_beside, "backward", "freeze", "parameters", depth=24, batch_size=8, detaches=False
+    ),
+    "a teacher that records a graph": scenario(
+        train_beside, "forward", "freeze", "activations", depth=12, batch_size=6144, detaches=True
+    ),
+    "copies of the model": scenario(keep_copies, "backward", "keep_on_cpu", "parameters", grows="copies"),
+    "the sequence first": scenario(train_sequence_first, "forward", "batch_size", "activations", batch_size=32),
     "an unrolled loop": scenario(unroll, "forward", "backward_in_loop", "activations", grows="total"),
     "outputs kept in training": scenario(train_and_keep, "backward", "keep_on_cpu", grows="history", keep="outputs"),
     "a hook that keeps inputs": scenario(
@@ -435,6 +492,18 @@ TRANSFORMERS = {
     ),
     "GPT-2 in backward": scenario(
         train_gpt2, "backward", "batch_size", "activations", batch_size=4, sequence_length=256, vocab_size=32768
+    ),
+    "GPT-2's loss in evaluation": scenario(evaluate_gpt2, "inference", "batch_size", batch_size=24),
+    "a static cache": scenario(
+        generate,
+        "inference",
+        "batch_size",
+        "kv_cache",
+        batch_size=48,
+        max_length=2000,
+        steps=2,
+        cache_implementation="static",
+        disable_compile=True,
     ),
     "generate()": scenario(
         generate, "inference", "batch_size", "kv_cache", grows="the KV cache", batch_size=512, max_length=120

@@ -277,7 +277,7 @@ def test_a_buffer_that_is_filled_and_losses_that_have_had_their_backward_pass_ar
     assert (report.growth, "batch_size" in report.advice[0].changes) == (None, True)
 
 
-def test_a_step_of_several_passes_is_training_and_nothing_is_promised():
+def test_a_chain_of_graphs_that_waits_for_one_backward_pass_is_growth():
     def train(model):
         state = rows(100)
         for _ in range(30):
@@ -285,8 +285,21 @@ def test_a_step_of_several_passes_is_training_and_nothing_is_promised():
         state.sum().backward()
 
     report = report_of(train, layers(1))
-    assert ({each.is_enough for each in report.advice}, "no_grad" in advised(report)) == ({None}, False)
-    assert "A whole step" not in report.explanation
+    assert (report.growth.name, advised(report)) == ("state in train()", {"backward_in_loop"})
+
+
+def test_with_a_teacher_the_report_names_it_counts_no_gradients_for_it_and_promises_nothing():
+    import torch
+
+    def train(teacher, student):
+        optimizer = torch.optim.SGD(student.parameters())
+        target = teacher(rows(300)).detach()
+        (student(rows(300)) - target).sum().backward()
+        optimizer.step()
+
+    report = report_of(train, layers(8), layers(1))
+    assert ({each.is_enough for each in report.advice}, mib(report.bytes_to_come)) == ({None}, {"gradients": 16})
+    assert ("of teacher" in report.place, "A whole step" in report.explanation) == (True, False)
 
 
 def test_validating_before_or_between_the_epochs_is_not_training():

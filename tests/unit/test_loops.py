@@ -26,6 +26,7 @@ def position_in(code):
         ("for i in range(2):\n    y = here()\n    if i:\n        y = 2\n    else:\n        kept.append(y)", {"kept"}),
         ("while total < 2:\n    total += here()", {"total"}),
         ("for i in range(2):\n    total = cat(\n[total, i])", {"total"}),
+        ("for i in range(2):\n    total = total + here()", {"total"}),
         ("for i in range(2):\n    total = here(total)", set()),
         ("with context:\n    pass\nfor i in range(2):\n    kept.append(i)\nhere()", set()),
     ],

@@ -2,7 +2,7 @@
 
 import math
 
-from gpudash.analysis.oom.budget import Budget, has_several_passes, is_training
+from gpudash.analysis.oom.budget import Budget, has_more_passes, is_training
 from gpudash.analysis.oom.cause import held_by_others
 from gpudash.analysis.oom.remedies import FINDERS, Problem, Remedy
 from gpudash.model.oom import Advice
@@ -11,6 +11,7 @@ from gpudash.model.units import format_bytes as size_of
 _MOST_ADVICE = 4
 _LEAST_SAVED_SHARE = 0.02  # of what the process could have
 _LEAST_SHARE_OF_SHORTFALL = 0.1
+_SIZES = ("batch_size", "batch_share", "sequence_length")
 _FULL_SHARE = 0.9
 _ABSURD_MULTIPLE = 64
 _CHECK_SHAPE = "This one tensor would not fit even with nothing else allocated. Check its shape, or split it."
@@ -28,7 +29,7 @@ def _can_foresee(problem: Problem) -> bool:
     failure = problem.failure
     if isinstance(failure.occupants, str) or not failure.occupants.is_complete or failure.situation.is_being_built:
         return False
-    return bool(problem.growth) or not has_several_passes(failure)
+    return bool(problem.growth) or not has_more_passes(failure)
 
 
 def _advice(remedy: Remedy, before: Budget, problem: Problem) -> Advice:
@@ -82,7 +83,7 @@ def _combination(problem: Problem, budget: Budget, first: list[Remedy]) -> list[
 
 
 def _is_resized(new: Remedy, old: Remedy) -> bool:
-    return any(key in new.changes and key in old.changes for key in ("batch_size", "batch_share", "sequence_length"))
+    return any(key in new.changes and key in old.changes for key in _SIZES)
 
 
 def _together(remedies: list[Remedy]) -> Remedy:
@@ -122,6 +123,8 @@ def _ranked(problem: Problem, budget: Budget) -> list[Remedy]:
     useful = [each for finder in FINDERS for each in finder(problem, budget) if _matters(each, budget)]
     enough = [each for each in useful if each.apply(budget).fits]
     partial = sorted((each for each in useful if each not in enough), key=lambda each: each.apply(budget).shortfall)
+    if enough:  # a size that is not enough has been cut to its least, which nobody would choose
+        partial = [each for each in partial if each.changes.keys().isdisjoint(_SIZES)]
     # What was in the way and is no part of the run goes first, even if the run could be shrunk to fit beside it.
     obstacle = next((each for each in useful if each.clears_the_way), None)
     if obstacle and obstacle.apply(budget).may_fit:

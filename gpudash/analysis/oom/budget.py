@@ -10,6 +10,7 @@ from gpudash.model.units import MIB
 _PASSING_MARGIN, _LASTING_MARGIN = 0.2, 0.05
 _SEGMENT_BYTES = 20 * MIB  # what the allocator takes for any request of 1 to 10 MiB
 _LOGIT_BYTES = 4  # losses are computed in float32
+_COPIES_FOR_A_LOSS = 2  # with no backward pass: the logits and their log-softmax
 _COPIES_OF_LOGITS = 4  # the logits, their log-softmax, and the gradient of each
 
 
@@ -83,22 +84,29 @@ def is_training(failure: Failure) -> bool:
     return phase in ("backward", "optimizer") or (phase == "forward" and backward != "none in sight")
 
 
-def has_several_passes(failure: Failure) -> bool:
-    """Gives whether a step calls the model again and again, so that how much of it was done cannot be told.
+def doubtful_gradients(failure: Failure) -> int:
+    """Gives the gradients of a model that no optimizer has, which never come if its output is detached."""
+    unoptimized = failure.situation.model and failure.situation.model.unoptimized
+    is_doubtful = unoptimized and unoptimized.is_running_model and failure.situation.phase == "forward"
+    return unoptimized.size if unoptimized and is_doubtful and not unoptimized.gradient_bytes else 0
+
+
+def has_more_passes(failure: Failure) -> bool:
+    """Gives whether the step calls models again after this pass, so that how much of it was done cannot be told.
 
     The graphs of two passes are no sign, since the last step's loss is usually still there.
     """
-    passes = 0 if isinstance(failure.occupants, str) else failure.occupants.passes
-    situation = failure.situation
-    return situation.phase == "forward" and (situation.backward == "after the loop" or passes > 2)
+    situation, passes = failure.situation, 0 if isinstance(failure.occupants, str) else failure.occupants.passes
+    unoptimized = situation.model and situation.model.unoptimized
+    is_of_a_helper = is_training(failure) and unoptimized and unoptimized.is_running_model
+    return situation.phase == "forward" and bool(situation.backward == "after the loop" or passes > 2 or is_of_a_helper)
 
 
 def _final_kv_cache(failure: Failure) -> int:
-    occupants, situation = failure.occupants, failure.situation
-    if isinstance(occupants, str) or not (cache := occupants.kv_cache) or not situation.most_tokens:
+    if isinstance(failure.occupants, str) or not (cache := failure.occupants.kv_cache):
         return 0
-    filled = 1.0 if situation.sequence_length == 1 else situation.progress  # a prompt fills it layer by layer
-    return round(cache.size / filled / cache.tokens * situation.most_tokens)
+    tokens = failure.situation.most_tokens if cache.grows else cache.tokens
+    return round(cache.size / cache.filled / cache.tokens * (tokens or 0))
 
 
 def to_come(failure: Failure) -> dict[str, int]:
@@ -107,7 +115,8 @@ def to_come(failure: Failure) -> dict[str, int]:
     if (model := situation.model) and situation.phase == "loading":
         found["parameters"] = model.weight_bytes - model.loaded_bytes
     if model and is_training(failure):
-        found["gradients"] = 0 if situation.phase == "optimizer" else model.trained_bytes - model.gradient_bytes
+        unmade = model.trained_bytes - model.gradient_bytes - doubtful_gradients(failure)
+        found["gradients"] = 0 if situation.phase == "optimizer" else unmade
         found["state"] = (model.full_state_bytes or 0) - model.state_bytes
     if final := _final_kv_cache(failure):
         found["kv_cache"] = final - uses_of(failure)["kv_cache"]
@@ -174,8 +183,10 @@ def estimate(failure: Failure, growth: Accumulation | None) -> Budget:
     if growth and not (growth.way == "tokens" and situation.most_tokens):
         growing = growth.size
         cache -= growing if growth.way == "tokens" else 0
-        own = growth.facts.bytes_by_use.get("other", 0) if growth.facts else growing
-        activations = max(0, activations - (growing - own))
+        if growth.facts:
+            lasting = sum(size for use, size in growth.facts.bytes_by_use.items() if use != "activations")
+            lasting = growth.facts.bytes_by_use.get("other", 0) if growth.facts.is_of_model else lasting
+            activations = max(0, activations - max(0, growing - lasting))
     weights, gradients, state = (model.loaded_bytes, model.gradient_bytes, model.state_bytes) if model else (0, 0, 0)
     budget = Budget(
         available=failure.available,
@@ -196,7 +207,9 @@ def estimate(failure: Failure, growth: Accumulation | None) -> Budget:
         budget = _with_pass(budget, failure, activations)
     elif situation.phase == "inference":
         scores, copies = 3 * request if situation.asks_for_scores else 0, 2 if situation.progress < 1 else 1
-        budget = replace(budget, working=activations + (0 if scores else copies * request), scores=scores)
+        for_loss = _COPIES_FOR_A_LOSS * _logit_bytes(failure, model) if situation.has_labels else 0
+        working = max(activations + (0 if scores else copies * request), for_loss)
+        budget = replace(budget, working=working, scores=scores)
     elif situation.phase == "optimizer":
         # Its temporaries so far are part of the step, and not there to stay.
         made = min(budget.step, _temporaries(failure))

@@ -28,9 +28,23 @@ class Layers(NamedTuple):
     leaves_each: float
 
 
+class Unoptimized(NamedTuple):
+    """The weights that require gradients although the optimizers have only others, as a teacher's often do."""
+
+    size: int
+    gradient_bytes: int
+    is_running_model: bool
+    """Whether they are all the trainable weights of the model that failed."""
+    name: str | None
+    """The variable of the model, if they are one whole model."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class ModelFacts:
-    """The model that was being run or loaded, and its optimizer. Of a sharded model, sizes are this process's part."""
+    """The model that was being run or loaded, with any others in the same step, and their optimizers.
+
+    Of a sharded model, sizes are this process's part.
+    """
 
     weight_bytes: int
     """Wherever they are now."""
@@ -52,6 +66,7 @@ class ModelFacts:
     step_bytes: int
     """The temporaries of a step that updates all weights at once, which is torch's default."""
     can_fuse: bool
+    unoptimized: Unoptimized | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +75,8 @@ class Situation:
 
     phase: Phase | None = None
     module: str | None = None
+    model_name: str | None = None
+    """The user's variable for the model, if there are several."""
     operation: str | None = None
     """The module's class, or in backward the operator."""
     in_force: InForce = field(default_factory=InForce)
@@ -71,6 +88,11 @@ class Situation:
     sequence_length: int | None = None
     most_tokens: int | None = None
     """The length up to which text was being generated."""
+    beams: int = 1
+    """How many rows of the batch each prompt has."""
+    has_labels: bool = False
+    """Whether the model was asked for its loss too."""
+    input_requires_grad: bool = False
     progress: float = 1.0
     """The share of the model's forward pass that was done."""
     asks_for_scores: bool = False
@@ -129,10 +151,14 @@ class HolderFacts:
 
 
 class KvCache(NamedTuple):
-    """A KV cache that gets longer with each token."""
+    """A KV cache, as far as it had been made."""
 
     size: int
     tokens: int
+    filled: float
+    """The share of the layers that had theirs."""
+    grows: bool
+    """Whether it gets longer with each token."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -64,10 +64,13 @@ def _of_holder(
     own, uses = facts.labels[0], facts.bytes_by_use
     matches = [(each, label) for each in in_loops for label in facts.labels if label.words[-1] == each.name]
     matches += [(each, own) for each in occupants.additions_elsewhere if own.words[-1] == each.name]
-    if facts.holder.kind == "traceback" or not (matches or situation.had_been_climbing or own == UNNAMED_LIST):
+    is_unrolled = facts.has_graph and situation.backward == "after the loop"
+    is_added_to = matches or is_unrolled or situation.had_been_climbing or own == UNNAMED_LIST
+    if facts.holder.kind == "traceback" or not is_added_to:
         return None
     label = matches[0][1] if matches and not facts.items else own
-    size = uses.get("other", 0) + uses.get("activations", 0)
+    kept = ("other", "activations") if facts.is_of_model else uses.keys() - {"kv_cache"}  # as copies of a model are
+    size = sum(uses.get(each, 0) for each in kept)
     if facts.has_graph and (passes := occupants.passes) >= FEWEST_STEPS:
         # An older torch does not show what a graph keeps. After its backward pass, though, it keeps nothing.
         activations = 0 if situation.backward == "in this turn" else occupants.bytes_by_use.get("activations", 0)
@@ -88,7 +91,10 @@ def find(failure: Failure) -> Accumulation | None:
         return None
     in_loops = _additions(situation)
     found = list(filter(None, (_of_holder(each, occupants, situation, in_loops) for each in occupants.holders)))
-    if (cache := occupants.kv_cache) and situation.sequence_length in (1, None):  # a prompt is read in one step
+    cache = occupants.kv_cache
+    if cache and cache.grows and situation.sequence_length in (1, None):  # a prompt is read in one step
         found.append(Accumulation(Label("the KV cache"), "tokens", cache.size, cache.tokens))
-    largest = max(found, key=lambda each: each.size, default=None)
+    # Graphs that are chained have one size, whichever name they are counted from.
+    added = {each.name for each in in_loops}
+    largest = max(found, key=lambda each: (each.size, each.label.words[-1] in added), default=None)
     return largest if largest and largest.size >= _LEAST_SHARE * failure.available else None

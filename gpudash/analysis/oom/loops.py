@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 _ADDING_METHODS = ("append", "appendleft", "extend", "add", "insert", "update", "setdefault")
 _CONCATENATION = re.compile(r"^(cat|[hv]stack)$|concat")
+_OLD_SUMS = ("INPLACE_ADD", "BINARY_ADD")  # before Python 3.11
 _NAMING = ("LOAD_", "STORE_")
 
 
@@ -62,7 +63,9 @@ def _words(instruction: dis.Instruction) -> list[_Word]:
 def _statement(instructions: list[dis.Instruction]) -> Statement:
     last, loaded = instructions[-1], [word for each in instructions[:-1] for word in _words(each)]
     concatenates = any(_CONCATENATION.search(word.text) for word in loaded)
-    sums = any(each.argrepr == "+=" or each.opname == "INPLACE_ADD" for each in instructions)
+    sums = any(
+        each.opname in _OLD_SUMS or (each.opname == "BINARY_OP" and "+" in each.argrepr) for each in instructions
+    )
     pairs = itertools.pairwise(loaded)
     found = {Addition(*owner, can_lengthen=True) for owner, method in pairs if method.text in _ADDING_METHODS}
     if last.opname == "STORE_SUBSCR":

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from gpudash.analysis.oom import cause as causes
-from gpudash.analysis.oom.budget import Budget, is_training
+from gpudash.analysis.oom.budget import Budget, doubtful_gradients, is_training
 from gpudash.analysis.oom.failure import FAILED_CALL, HANDLED, STORED, Failure, HolderFacts
 from gpudash.analysis.oom.growth import Accumulation
 from gpudash.model.oom import Cause
@@ -13,6 +13,10 @@ from gpudash.model.settings import Value
 from gpudash.model.units import format_bytes as size_of
 
 _SHORTEST_SEQUENCE = 16
+_TRAINERS_OPTIONS = {
+    "evaluation_loop": "per_device_eval_batch_size",
+    "_inner_training_loop": "per_device_train_batch_size",
+}
 _IN_TRAINERS_EVALUATION = " in evaluation_loop() of transformers"
 _LEAST_HOLDER_SHARE, _DOMINANT_SHARE = 0.05, 0.4
 _KEPT_UNDER_AUTOCAST = 0.7  # norms, softmax and residuals stay in float32
@@ -157,8 +161,8 @@ def _growth(problem: Problem, _: Budget) -> Iterator[Remedy]:
         changes = {"eval_accumulation_steps": 1}
     elif growth.way == "graphs" and problem.failure.situation.backward == "after the loop":
         text = (
-            f"Call backward() inside the loop, and detach what goes into {name} or on to the next turn. "
-            "One backward pass after the loop needs the graph of every turn."
+            f"Call backward() inside the loop and detach what goes into {name}, or else run fewer turns or a smaller "
+            "batch. One backward pass after the loop needs the graph of every turn."
         )
         changes = {"backward_in_loop": True}
     elif growth.facts and growth.facts.has_graph:
@@ -166,6 +170,12 @@ def _growth(problem: Problem, _: Budget) -> Iterator[Remedy]:
     else:
         text = f"Move each step's result to the CPU with .cpu() before it goes into {name}, or keep less of it."
     yield Remedy(text, changes, lambda budget: replace(budget, growing=0))
+
+
+def _without_graph(failure: Failure, budget: Budget) -> Budget:
+    largest = budget.working / 2 if is_training(failure) else budget.working  # in training, its gradient is counted too
+    working = 3 * max(largest, failure.requested if failure.situation.asks_for_scores else 0)
+    return replace(budget, saved=0, scores=0, working=min(working, budget.working + budget.saved + budget.scores))
 
 
 def _no_grad(problem: Problem, _: Budget) -> Iterator[Remedy]:
@@ -176,18 +186,33 @@ def _no_grad(problem: Problem, _: Budget) -> Iterator[Remedy]:
     ends_growth = bool(growth and growth.way == "graphs" and growth.facts and growth.facts.is_scalars)
 
     def apply(budget: Budget) -> Budget:
-        working = max(3 * budget.working, 3 * problem.failure.requested if situation.asks_for_scores else 0)
-        growing = 0 if ends_growth else budget.growing
-        return replace(
-            budget,
-            saved=0,
-            scores=0,
-            working=min(working, budget.working + budget.saved + budget.scores),
-            growing=growing,
-        )
+        return replace(_without_graph(problem.failure, budget), growing=0 if ends_growth else budget.growing)
 
     text = "Run this under torch.no_grad(): it keeps activations for a backward pass, and none is in sight."
     yield Remedy(text, {"no_grad": True}, apply)
+
+
+def _unoptimized_weights(problem: Problem, _: Budget) -> Iterator[Remedy]:
+    failure, situation = problem.failure, problem.failure.situation
+    if not (found := situation.model and situation.model.unoptimized) or not is_training(failure):
+        return
+    needs_no_graph = situation.phase == "forward" and found.is_running_model and not situation.input_requires_grad
+
+    def apply(budget: Budget) -> Budget:
+        budget = replace(
+            budget,
+            gradients=max(0, budget.gradients - found.size + doubtful_gradients(failure)),
+            early_gradients=max(0, budget.early_gradients - found.gradient_bytes),
+        )
+        return _without_graph(failure, budget) if needs_no_graph else budget
+
+    which = f"`{found.name}`" if found.name else f"{size_of(found.size)} of the weights"
+    call = f"`{found.name}.requires_grad_(False)`" if found.name else "requires_grad_(False)"
+    yield Remedy(
+        f"No optimizer updates {which}. Unless one should, freeze {'it' if found.name else 'them'} with {call}.",
+        {"freeze": True},
+        apply,
+    )
 
 
 def _attention(problem: Problem, budget: Budget) -> Iterator[Remedy]:
@@ -240,9 +265,9 @@ def _halved(size: int, least: int, apply: Callable[[Budget, float], Budget], bud
 
 def _batch(problem: Problem, budget: Budget) -> Iterator[Remedy]:
     situation, trains = problem.failure.situation, is_training(problem.failure)
-    if situation.phase in (None, "loading") or situation.batch_size == 1:
+    size = situation.batch_size // situation.beams if situation.batch_size else 8
+    if situation.phase in (None, "loading") or size <= 1:
         return
-    size = situation.batch_size or 8
 
     def apply(budget: Budget, factor: float) -> Budget:
         return replace(budget.with_inputs_scaled(factor), early_gradients=budget.gradients)
@@ -257,9 +282,14 @@ def _batch(problem: Problem, budget: Budget) -> Iterator[Remedy]:
         else f"Use a smaller batch: 1/{size // new} of its size"
     )
     changes: dict[str, Value] = {"batch_size": new} if situation.batch_size else {"batch_share": new / size}
+    in_libraries = (each.code.co_name for each in situation.positions if not each.is_users)
+    if option := next(filter(None, map(_TRAINERS_OPTIONS.get, in_libraries)), None):
+        text += f" ({option})"
+    if situation.beams > 1:
+        text += ", or as many times fewer beams"
     if can_accumulate:
         changes["accumulation_steps"] = steps = math.ceil(size / new)
-        text += f", and accumulate gradients over {steps:,} of them"
+        text += f", and accumulate gradients over {'twice' if steps == 2 else f'{steps:,} times'} as many batches"
     yield Remedy(f"{text}.", changes, lambda budget: change(budget, new / size))
 
 
@@ -275,6 +305,15 @@ def _tokens(problem: Problem, budget: Budget) -> Iterator[Remedy]:
     new = int(tokens * share)
     text = f"Generate at most {new:,} tokens, the prompt included" + (f", in place of {most:,}." if most else ".")
     yield Remedy(text, {"max_length": new}, lambda budget: apply(budget, share))
+
+
+def _fixed_cache(problem: Problem, budget: Budget) -> Iterator[Remedy]:
+    situation, occupants = problem.failure.situation, problem.failure.occupants
+    cache, least = None if isinstance(occupants, str) else occupants.kv_cache, 2 * (situation.sequence_length or 1)
+    if cache and not cache.grows and situation.most_tokens and cache.tokens >= 2 * least:
+        new = _halved(cache.tokens, least, lambda budget, share: budget.scaled(kv_cache=share), budget)
+        text = f"Generate at most {new:,} tokens, the prompt included. The cache is made for {cache.tokens:,} at once."
+        yield Remedy(text, {"max_length": new}, lambda budget: budget.scaled(kv_cache=new / cache.tokens))
 
 
 def _autocast(problem: Problem, _: Budget) -> Iterator[Remedy]:
@@ -314,7 +353,9 @@ def _sequence_length(problem: Problem, budget: Budget) -> Iterator[Remedy]:
     if length >= 2 * _SHORTEST_SEQUENCE and problem.failure.situation.phase != "loading":
 
         def apply(budget: Budget, factor: float) -> Budget:
-            return replace(budget.with_inputs_scaled(factor).scaled(scores=factor), kv_cache=budget.kv_cache)
+            most = problem.failure.situation.most_tokens or length  # the tokens still to be generated stay
+            cache = budget.kv_cache * (1 - (1 - factor) * min(1, length / most))
+            return replace(budget.with_inputs_scaled(factor).scaled(scores=factor), kv_cache=cache)
 
         new = _halved(length, _SHORTEST_SEQUENCE, apply, budget)
         text = f"Use shorter sequences: {new:,} in place of {length:,}."
@@ -381,6 +422,7 @@ FINDERS: tuple[Finder, ...] = (
     _locked_cache,
     _earlier_errors,
     _no_grad,
+    _unoptimized_weights,
     _growth,
     _fragmentation,
     _surroundings,
@@ -393,6 +435,7 @@ FINDERS: tuple[Finder, ...] = (
     lambda problem, _: _holders(problem, "dominant"),
     _batch,
     _tokens,
+    _fixed_cache,
     _checkpointing,
     _autocast,
     _optimizer_state,

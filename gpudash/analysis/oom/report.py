@@ -24,6 +24,8 @@ _WHEN = {
 def _place(failure: Failure) -> str | None:
     situation, library = failure.situation, failure.library_line
     inside = f"module {situation.module} ({situation.operation})" if situation.module else situation.operation
+    if situation.module and situation.model_name:
+        inside = f"{inside} of {situation.model_name}"
     is_telling = library and not library.startswith("torch/autograd/")  # every backward pass is there
     parts = [_WHEN.get(situation.phase or ""), inside and f"in {inside}", f"at {library}" if is_telling else None]
     return f"It failed {', '.join(filter(None, parts))}." if any(parts) else None
@@ -33,10 +35,13 @@ def _outlook(failure: Failure, coming: Mapping[str, int], needed: int, estimate:
     """Says how far off the run was, since the shortfall of one request can make any failure look like a near miss."""
     sizes = " and ".join(f"{size_of(size)} of {USES[use]}" for use, size in coming.items())
     sentences, available = [f"Still to come: {sizes}."] if coming else [], size_of(failure.available)
-    is_estimated = failure.situation.model and not estimate.growing and not budget.has_several_passes(failure)
     if failure.situation.is_being_built:
         sentences.append("The model was not finished, so more weights were to come.")
-    elif is_estimated and estimate.peak > max(1.1 * needed, failure.available):
+    elif estimate.growing:
+        sentences.append("It would have needed more with each step.")
+    elif budget.has_more_passes(failure):
+        sentences.append("The step has several forward passes, so how much more it needs cannot be told.")
+    elif failure.situation.model and estimate.peak > max(1.1 * needed, failure.available):
         sentences.append(f"A whole step would take roughly {size_of(estimate.peak)}, and it can have {available}.")
     elif coming and needed > failure.available:
         sentences.append(f"So the run needs at least {size_of(needed)}, and it can have {available}.")
