@@ -34,7 +34,7 @@ def nears_recompile_limit() -> bool:
 
 def _swap_frame_hook(hook: object) -> object:
     """Replaces Dynamo's frame hook on the calling thread, and gives the one that was there."""
-    hooks = getattr(sys.modules.get("torch._dynamo.eval_frame"), "set_eval_frame", None)
+    hooks = getattr(sys.modules.get("torch._C._dynamo.eval_frame"), "set_eval_frame", None)
     return hooks(hook) if hooks else None
 
 
