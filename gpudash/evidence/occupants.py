@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from gpudash.analysis.oom import growth
@@ -183,6 +183,7 @@ class _Classifier:
             piece_bytes=self._piece_bytes(largest) if is_one_tensor else None,
             has_graph=not seen.with_graph.isdisjoint(direct),
             is_scalars=all(each in ((), (1,)) for each in shapes),
+            is_a_librarys=bool(owned) and owned[0].claim.name.is_library_local,
             is_of_model=is_of_model,
         )
 
@@ -269,6 +270,20 @@ class _Classifier:
         )
 
 
+def _with_weights_on_their_way(found: SearchResult) -> SearchResult:
+    """Counts as weights what a loader has put on the GPU but not yet into the model."""
+    situation, uses = found.situation, dict(found.occupants.bytes_by_use)
+    if situation.phase != "loading" or not (model := situation.model):
+        return found
+    in_loader = sum(each.bytes_by_use.get("other", 0) for each in found.occupants.holders if each.is_a_librarys)
+    size = min(in_loader, model.weight_bytes - model.loaded_bytes)
+    uses |= {"parameters": uses["parameters"] + size, "other": uses["other"] - size}
+    return found._replace(
+        occupants=replace(found.occupants, bytes_by_use=uses),
+        situation=replace(situation, model=replace(model, loaded_bytes=model.loaded_bytes + size)),
+    )
+
+
 def search(device: Device, error: BaseException | None, moment: Moment, *, is_unchanged: bool) -> SearchResult:
     """`error` is the OOM if it still has its frames. With no snapshot, it goes by the blocks that are allocated now."""
     if not moment.allocated:
@@ -280,4 +295,5 @@ def search(device: Device, error: BaseException | None, moment: Moment, *, is_un
         seen = HeapObservations(heap, moment.situation, is_unchanged=is_unchanged)
     situation = seen.added_to(moment.situation)
     classifier = _Classifier(heap, seen, moment._replace(situation=situation))
-    return SearchResult(classifier.occupants(has_frames=error is not None), situation, classifier.holder_of_block())
+    found = SearchResult(classifier.occupants(has_frames=error is not None), situation, classifier.holder_of_block())
+    return _with_weights_on_their_way(found)

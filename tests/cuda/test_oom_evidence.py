@@ -393,3 +393,15 @@ def test_advice_that_an_older_release_pickled_has_no_changes():
     report = report_of(block, 3000)
     del vars(report.advice[0])["changes"]
     assert copy.copy(report.advice[0]).to_dict()["changes"] == {}
+
+
+def test_weights_that_a_loader_still_holds_are_counted_once_and_are_not_the_users_to_move():
+    import torch
+
+    library = {"__name__": "hub"}
+    code = "def from_pretrained(model, read):\n    loaded = []\n    for _ in model:\n        loaded.append(read())"
+    exec(compile(code, "/venv/lib/python3.11/site-packages/hub.py", "exec"), library)
+    model = torch.nn.Sequential(*(torch.nn.Linear(2048, 2048, bias=False, device="meta") for _ in range(110)))
+    report = report_of(library["from_pretrained"], model, lambda: rows(16))
+    assert report.bytes_by_use["parameters"] + report.bytes_to_come["parameters"] == 110 * 16 * MIB
+    assert (report.bytes_by_use["parameters"] > 1500 * MIB, advised(report)) == (True, {"dtype"})

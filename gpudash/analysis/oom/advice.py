@@ -4,7 +4,8 @@ import math
 
 from gpudash.analysis.oom.budget import Budget, has_more_passes, is_training
 from gpudash.analysis.oom.cause import held_by_others
-from gpudash.analysis.oom.remedies import FINDERS, Problem, Remedy
+from gpudash.analysis.oom.remedies import FINDERS
+from gpudash.analysis.oom.remedies.remedy import Problem, Remedy
 from gpudash.model.oom import Advice
 from gpudash.model.units import format_bytes as size_of
 

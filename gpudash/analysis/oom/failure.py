@@ -146,6 +146,8 @@ class HolderFacts:
     has_graph: bool = False
     is_scalars: bool = False
     """Whether it holds only single numbers, apart from their graphs."""
+    is_a_librarys: bool = False
+    """Whether it is a local of a library's function or of the failed call, which the user cannot change."""
     is_of_model: bool = False
     """Whether it has some of the weights, gradients or state of the model that was running."""
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from gpudash.analysis.breakdown import breakdown
 from gpudash.analysis.oom import advice, budget, cause, growth
 from gpudash.analysis.oom.failure import Failure
-from gpudash.analysis.oom.remedies import Problem
+from gpudash.analysis.oom.remedies.remedy import Problem
 from gpudash.model.oom import USES, OomDiagnosis
 from gpudash.model.units import format_bytes as size_of
 

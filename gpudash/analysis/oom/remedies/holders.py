@@ -1,0 +1,112 @@
+"""Remedies that let go of memory that something holds."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from gpudash.analysis.oom.budget import Budget, is_training
+from gpudash.analysis.oom.failure import HANDLED, STORED, HolderFacts
+from gpudash.analysis.oom.remedies.remedy import Problem, Remedy
+from gpudash.model.settings import Value
+
+_IN_TRAINERS_EVALUATION = " in evaluation_loop() of transformers"
+_LEAST_HOLDER_SHARE, _DOMINANT_SHARE = 0.05, 0.4
+
+
+def _without(size: float) -> Callable[[Budget], Budget]:
+    return lambda budget: replace(budget, other=max(0, budget.other - size))
+
+
+def earlier_errors(problem: Problem, _: Budget) -> Iterator[Remedy]:
+    for start, key, text in (
+        (
+            HANDLED,
+            "retry_outside_except",
+            "Retry after the except block, not inside it: the exception being handled keeps the first try's tensors.",
+        ),
+        (
+            STORED,
+            "release_tracebacks",
+            "Call gpudash.release_tracebacks() and try again: an earlier exception's traceback was holding tensors.",
+        ),
+    ):
+        held = (each.holder for each in problem.failure.holders if each.holder.kind == "traceback")
+        if size := sum(each.size_bytes for each in held if each.name.startswith(start)):
+            yield Remedy(text, {key: True}, _without(size), clears_the_way=size >= problem.failure.lacking)
+
+
+def growing_holder(problem: Problem, _: Budget) -> Iterator[Remedy]:
+    if not (growth := problem.growth) or growth.way == "tokens":
+        return
+    name = growth.label.quoted
+    changes: dict[str, Value] = {"keep_on_cpu": True}
+    if growth.label.place == _IN_TRAINERS_EVALUATION:
+        text = (
+            "Set eval_accumulation_steps=1 in TrainingArguments, so that the Trainer moves its predictions to the CPU."
+        )
+        changes = {"eval_accumulation_steps": 1}
+    elif growth.way == "graphs" and problem.failure.situation.backward == "after the loop":
+        text = (
+            f"Call backward() inside the loop and detach what goes into {name}, or else run fewer turns or a smaller "
+            "batch. One backward pass after the loop needs the graph of every turn."
+        )
+        changes = {"backward_in_loop": True}
+    elif growth.facts and growth.facts.has_graph:
+        text = f"Keep .item() or .detach().cpu() in {name}: each step's tensor there also keeps its graph."
+    else:
+        text = f"Move each step's result to the CPU with .cpu() before it goes into {name}, or keep less of it."
+    yield Remedy(text, changes, lambda budget: replace(budget, growing=0))
+
+
+def leftovers(problem: Problem, budget: Budget) -> Iterator[Remedy]:
+    if budget.leftovers:
+        held = sorted(problem.failure.holders, key=lambda each: -each.bytes_by_use.get("activations", 0))
+        least = _LEAST_HOLDER_SHARE * budget.leftovers
+        held = [each for each in held if each.bytes_by_use.get("activations", 0) > least and each.has_graph]
+        if size := sum(each.bytes_by_use["activations"] for each in held):
+            text = f"Delete {' and '.join(each.labels[0].quoted for each in held)} before the optimizer's step."
+
+            def apply(budget: Budget) -> Budget:
+                freed = min(size, budget.leftovers)
+                return replace(budget, leftovers=budget.leftovers - freed, saved=max(0, budget.saved - freed))
+
+            yield Remedy(text, {"delete_outputs": True}, apply)
+
+
+def idle_gradients(problem: Problem, budget: Budget) -> Iterator[Remedy]:
+    if budget.early_gradients and problem.failure.situation.phase in ("forward", "inference"):
+        text, factors = "Free the gradients before this pass with zero_grad()", {"early_gradients": 0.0}
+        if is_training(problem.failure):
+            text += ", unless you are accumulating them"
+        else:
+            factors["gradients"] = 0
+        yield Remedy(f"{text}.", {"zero_grad_first": True}, lambda budget: budget.scaled(**factors))
+
+
+def _spare_bytes(problem: Problem, facts: HolderFacts) -> int:
+    """Gives what a holder has that the failed step had no use for, as far as can be told."""
+    holder = facts.holder
+    is_growing = problem.growth is not None and problem.growth.facts is facts
+    if is_growing or facts.is_a_librarys or holder.kind not in ("variable", "local", "output", "cycle"):
+        return 0
+    return holder.size_bytes - facts.bytes_by_use.get("activations", 0) if not facts.is_of_model else 0
+
+
+def spare_holders(problem: Problem, standing: str) -> Iterator[Remedy]:
+    """A holder is "idle" if the running code never names it, and "dominant" if it has much of the GPU."""
+    failure = problem.failure
+    ahead = {word for each in failure.situation.positions if each.is_users for word in each.words_ahead()}
+    for facts in failure.holders:
+        holder, label, size = facts.holder, facts.labels[0], _spare_bytes(problem, facts)
+        words = {word for each in facts.labels for word in each.words}
+        # A model that is loaded again has the name of its old copy.
+        is_idle = holder.kind in ("output", "cycle") or failure.situation.phase == "loading" or ahead.isdisjoint(words)
+        found = "idle" if is_idle else "dominant" if size > _DOMINANT_SHARE * failure.available else "used"
+        if size < _LEAST_HOLDER_SHARE * failure.available or found != standing:
+            continue
+        if is_idle and holder.release:
+            lines = (each.removesuffix(f"  #{label.place}") for each in holder.release.splitlines())
+            text = f"Free {label.quoted} if you are done with it: {' and '.join(f'`{each}`' for each in lines)}."
+            yield Remedy(text, {"free": holder.name}, _without(size))
+        else:
+            text = f"Keep {label.quoted} on the CPU, and move to the GPU only the part that is in use."
+            yield Remedy(text, {"move_to_cpu": holder.name}, _without(size))

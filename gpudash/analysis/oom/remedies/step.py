@@ -1,0 +1,129 @@
+"""Remedies that change how a step is computed."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gpudash.analysis.oom.budget import Budget, doubtful_gradients, is_training
+from gpudash.analysis.oom.failure import Failure
+from gpudash.analysis.oom.remedies.remedy import Problem, Remedy
+from gpudash.model.units import format_bytes as size_of
+
+_KEPT_UNDER_AUTOCAST = 0.7  # norms, softmax and residuals stay in float32
+
+
+def _unless_on(state: bool | None) -> str:
+    return ", unless it is on already" if state is None else ""
+
+
+def _without_graph(failure: Failure, budget: Budget) -> Budget:
+    largest = budget.working / 2 if is_training(failure) else budget.working  # in training, its gradient is counted too
+    working = 3 * max(largest, failure.requested if failure.situation.asks_for_scores else 0)
+    return replace(budget, saved=0, scores=0, working=min(working, budget.working + budget.saved + budget.scores))
+
+
+def no_grad(problem: Problem, _: Budget) -> Iterator[Remedy]:
+    situation, growth = problem.failure.situation, problem.growth
+    if situation.phase != "forward" or situation.backward != "none in sight" or situation.in_force.grad_mode is False:
+        return
+    # What stays of a kept result is the result itself, which matters unless it is a scalar such as a loss.
+    ends_growth = bool(growth and growth.way == "graphs" and growth.facts and growth.facts.is_scalars)
+
+    def apply(budget: Budget) -> Budget:
+        return replace(_without_graph(problem.failure, budget), growing=0 if ends_growth else budget.growing)
+
+    text = "Run this under torch.no_grad(): it keeps activations for a backward pass, and none is in sight."
+    yield Remedy(text, {"no_grad": True}, apply)
+
+
+def unoptimized_weights(problem: Problem, _: Budget) -> Iterator[Remedy]:
+    failure, situation = problem.failure, problem.failure.situation
+    if not (found := situation.model and situation.model.unoptimized) or not is_training(failure):
+        return
+    needs_no_graph = situation.phase == "forward" and found.is_running_model and not situation.input_requires_grad
+
+    def apply(budget: Budget) -> Budget:
+        budget = replace(
+            budget,
+            gradients=max(0, budget.gradients - found.size + doubtful_gradients(failure)),
+            early_gradients=max(0, budget.early_gradients - found.gradient_bytes),
+        )
+        return _without_graph(failure, budget) if needs_no_graph else budget
+
+    which = f"`{found.name}`" if found.name else f"{size_of(found.size)} of the weights"
+    call = f"`{found.name}.requires_grad_(False)`" if found.name else "requires_grad_(False)"
+    yield Remedy(
+        f"No optimizer updates {which}. Unless one should, freeze {'it' if found.name else 'them'} with {call}.",
+        {"freeze": True},
+        apply,
+    )
+
+
+def attention(problem: Problem, budget: Budget) -> Iterator[Remedy]:
+    if problem.failure.situation.in_force.attention == "eager" and budget.scores:
+        text = (
+            "Use SDPA, which never stores the attention scores: F.scaled_dot_product_attention, or in transformers "
+            'attn_implementation="sdpa".'
+        )
+        # The largest tensor was a matrix of scores too.
+        yield Remedy(text, {"attention": "sdpa"}, lambda budget: budget.scaled(scores=0, working=0.2))
+
+
+def fused_optimizer(problem: Problem, budget: Budget) -> Iterator[Remedy]:
+    if budget.step and (model := problem.failure.situation.model):
+        option, changes = ("fused=True", {"fused": True}) if model.can_fuse else ("foreach=False", {"foreach": False})
+        text = f"Give the optimizer {option}, so that its step needs no copy of all the weights."
+        yield Remedy(text, changes, lambda budget: budget.scaled(step=0 if model.can_fuse else 0.3))
+
+
+def autocast(problem: Problem, _: Budget) -> Iterator[Remedy]:
+    situation = problem.failure.situation
+    model, state = situation.model, situation.in_force.autocast
+    if situation.phase in ("forward", "backward") and not state and (model is None or model.is_float32):
+
+        def apply(budget: Budget) -> Budget:
+            smaller = budget.scaled(saved=_KEPT_UNDER_AUTOCAST, working=_KEPT_UNDER_AUTOCAST)
+            return replace(smaller, weight_casts=budget.weights / 2)
+
+        text = f'Run the forward pass under torch.autocast("cuda", torch.bfloat16){_unless_on(state)}.'
+        yield Remedy(text, {"autocast": True}, apply)
+
+
+def checkpointing(problem: Problem, _: Budget) -> Iterator[Remedy]:
+    situation = problem.failure.situation
+    layers, state = situation.model and situation.model.layers, situation.in_force.checkpointing
+    if not layers or state or situation.phase == "optimizer" or not is_training(problem.failure):
+        return
+    # Each block keeps its input, and one at a time is run again. A flat list is best cut into about √n pieces.
+    by_block = 1 / max(1, layers.leaves_each - 1) + 1 / layers.length
+    by_piece = 2.5 / math.sqrt(layers.length * max(1, layers.leaves_each / 2))
+    where = f"`{layers.path}`" if layers.path else "the model"
+    if by_block <= by_piece or layers.leaves_each > 2:
+        pieces, kept, how = layers.length, by_block, f"each of the {layers.length} blocks in {where}"
+    else:
+        pieces, kept = round(math.sqrt(layers.length)), by_piece
+        how = f"{where} in {pieces} pieces"
+    factors = {"saved": min(1, kept), "scores": 1 / pieces}
+    text = f"Use activation checkpointing on {how}{_unless_on(state)}. A step then takes about a third longer."
+    yield Remedy(text, {"checkpointing": pieces}, lambda budget: budget.scaled(**factors))
+
+
+def optimizer_state(problem: Problem, budget: Budget) -> Iterator[Remedy]:
+    if budget.state and (model := problem.failure.situation.model) and is_training(problem.failure):
+        text = (
+            f"{str(model.optimizer).partition(' ')[0]} keeps {size_of(budget.state)} of state. Use one with less: "
+            "Adafactor and plain SGD keep next to none, and an 8-bit optimizer a quarter."
+        )
+        yield Remedy(text, {"optimizer": "Adafactor"}, lambda budget: budget.scaled(state=0.01))
+
+
+def half_precision(problem: Problem, _: Budget) -> Iterator[Remedy]:
+    situation = problem.failure.situation
+    if situation.model and situation.model.is_float32 and situation.phase:
+        parts = ("weights", "state", "gradients", "early_gradients", "step", "kv_cache")
+        factors = dict.fromkeys(parts, 0.5) | {"weight_casts": 0}
+        if not situation.in_force.autocast:
+            factors |= dict.fromkeys(("saved", "working", "leftovers"), 0.6)
+        caveat = " Training is then less exact." if is_training(problem.failure) else ""
+        text = f"Convert the weights to bfloat16 before they go to the GPU, as with dtype=torch.bfloat16.{caveat}"
+        yield Remedy(text, {"dtype": "bfloat16"}, lambda budget: budget.scaled(**factors))
