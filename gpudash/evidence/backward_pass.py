@@ -53,3 +53,9 @@ def find(callers: list[Call], model: Any, *, has_optimizer: bool) -> BackwardPas
     # A method or an object can hide the backward pass. One in another loop of this function shows that this is not it.
     words = {word for each in turn if each.owner == Owner.USER for word in each.frame.f_code.co_names}
     return "none in sight" if loop is not None and "backward" in words else "in this turn"
+
+
+def retains_graph(callers: list[Call]) -> bool:
+    """Gives whether the user's code passes `retain_graph`. A call's keywords are among the constants."""
+    constants = (each for call in callers if call.owner == Owner.USER for each in call.frame.f_code.co_consts)
+    return any(type(each) is tuple and "retain_graph" in each for each in constants)

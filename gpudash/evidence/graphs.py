@@ -91,7 +91,7 @@ def read(reader: TensorReader, nodes: list[Any], *, has_checkpoints: bool) -> Gr
         each for each in softmaxes if len(each.shape) >= _SEQUENCE_DIMENSIONS and each.shape[-1] == each.shape[-2]
     ]
     is_fused = any(name.startswith("ScaledDotProduct") or name == "SafeSoftmaxBackward0" for name in names)
-    passes = statistics.median_low(uses_of_weights.values() or [1])
+    passes = statistics.median_high(uses_of_weights.values() or [1])
     is_checkpointed = has_checkpoints or "CheckpointFunctionBackward" in names
     sizes = [facts.size for name, facts in outputs if not _VIEW.search(name)]
     return GraphFacts(

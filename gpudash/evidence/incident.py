@@ -132,6 +132,9 @@ class Incident:
 
     def raised_as(self, error: BaseException) -> None:
         self.count += 1
+        self.refer_to(error)
+
+    def refer_to(self, error: BaseException) -> None:
         self._error = exceptions.weak_reference(error)
         if (found := self._found) and not found.occupants.is_complete:  # this error has its frames
             self._found = None

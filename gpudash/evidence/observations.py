@@ -101,5 +101,7 @@ class HeapObservations:
                 attention=in_force.attention or found.attention,
             )
             if situation.batch_size is None:
-                situation = replace(situation, batch_size=found.batch_size, sequence_length=found.sequence_length)
+                is_of_text = self.model and self.model.vocabulary  # an image's patches are no sequence to shorten
+                length = found.sequence_length if is_of_text else None
+                situation = replace(situation, batch_size=found.batch_size, sequence_length=length)
         return replace(situation, model=self.model, in_force=in_force)

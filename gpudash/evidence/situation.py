@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +22,8 @@ from gpudash.model.units import MIB
 
 _RUNS_A_MODEL = ("_call_impl", "forward")
 _BUILDS_OR_MOVES = ("__init__", "_apply")
+_GENERATED = re.compile(r"^<eval_with_key>|torchinductor_")
+_LEAST_PROGRESS = 0.02
 _SEGMENT_ROUNDING = 2 * MIB
 _LEAST_PROGRESS_TO_SHOW_GRAD_MODE = 0.2
 
@@ -105,7 +108,10 @@ class SituationReader:
 
     def _grad_mode(self, of_thread: bool | None, progress: float) -> bool | None:
         """A checkpoint, a custom function and a frozen part turn it off inside a pass that does record."""
-        if self._phase in ("backward", "optimizer") or of_thread:
+        is_compiled_for_backward = any(
+            each.function == "forward" and "_aot_autograd" in each.place.filename for each in self._calls
+        )
+        if self._phase in ("backward", "optimizer") or of_thread or is_compiled_for_backward:
             return True
         if self._has_graph(
             self._tensors(self._calls[: self._depth_in_model]) if self._depth_in_model else self._operands()
@@ -165,6 +171,11 @@ class SituationReader:
                     return True
         return False
 
+    def _progress_of_compiled_code(self) -> float | None:
+        """Compiled modules leave no frames, so this goes by how much of the generated function has run."""
+        generated = (each for each in self._calls if _GENERATED.search(each.place.filename))
+        return next((max(_LEAST_PROGRESS, each.offset / len(each.frame.f_code.co_code)) for each in generated), None)
+
     def _positions(self) -> tuple[Position, ...]:
         return tuple(
             each.position(is_in_model=depth < self._depth_in_model)
@@ -186,7 +197,8 @@ class SituationReader:
         (index, operation), of_thread = self._module(), so_far.in_force
         model_names, positions = self._model_names(), self._positions()
         facts = self.inventory.facts(self.models, model_names)
-        progress = progress_at(self._tree, index if self._phase == "forward" else None)
+        compiled = self._progress_of_compiled_code()
+        progress = compiled or progress_at(self._tree, index if self._phase == "forward" else None)
         grad_mode = self._grad_mode(of_thread.grad_mode, progress)
         phase, first, asks_for_scores = self._refined_phase(grad_mode), self._input(), self._asks_for_scores(requested)
         in_sdpa = any("scaled_dot_product_attention" in each.statement.words for each in positions[:1])
@@ -214,8 +226,11 @@ class SituationReader:
             operation=operation,
             in_force=in_force,
             model=facts,
+            is_compiled=any(each.place.filename.endswith("eval_frame.py") for each in self._calls),
+            is_in_eval_mode=self.model is not None and not modules.is_training(self.model),
             is_being_built=phase == "loading" and any(each.function == "__init__" for each in self._in_modules),
             backward=backward_pass.find(callers, self.model, has_optimizer=has_optimizer),
+            retains_graph=backward_pass.retains_graph(callers),
             batch_size=first and first.shape[0],
             sequence_length=graphs.sequence_length(first) if first else None,
             most_tokens=self._generation_option("max_length"),

@@ -11,6 +11,7 @@ Tree = list[tuple[tuple[str, ...], Any]]
 """Each module with its path, in the order of `named_modules()`."""
 
 _FEWEST_LAYERS = 4
+_KINDS_OF_LAYER = ("out_channels", "out_features")  # a vision transformer has one convolution too
 _SEQUENCE_MODULES = ("torch.nn.modules.transformer", "torch.nn.modules.rnn", "torch.nn.modules.activation")
 _LEAST_WIDENING = 4  # from a language model's hidden size to its vocabulary
 _WIDTHS = ("out_features", "nf", "embedding_dim", "normalized_shape")  # `nf` is that of GPT-2's Conv1D
@@ -43,7 +44,8 @@ def vocabulary(tree: Tree) -> int | None:
 
 def _shares(tree: Tree) -> list[float]:
     """Gives the size of each module's own output, relative to the others'. The logits are counted elsewhere."""
-    if any("out_channels" in inside.instance_dict(module) for _, module in tree):
+    kinds = Counter(name for _, module in tree for name in _KINDS_OF_LAYER if name in inside.instance_dict(module))
+    if kinds["out_channels"] > kinds["out_features"]:
         # A convolutional net about halves its activations at each of four stages.
         return [0.0 if modules.children(module) else 0.5 ** (4 * n / len(tree)) for n, (_, module) in enumerate(tree)]
     head, found, width = _last_with_weights(tree) if vocabulary(tree) else None, [], 1

@@ -23,7 +23,7 @@ from gpudash.model.snapshot import Frame
 if TYPE_CHECKING:  # it is imported at the first OOM, since watching alone needs no numpy
     from gpudash.evidence.incident import Incident, OomSnapshot
 
-_MOST_STACKS = 256
+_MOST_STACKS, _MOST_REMEMBERED = 256, 16
 _REPEAT_SECONDS = 0.5
 _TOO_MANY = "so many OOMs came in a row that this one got no snapshot"
 
@@ -40,6 +40,8 @@ class LastOom:
         self.why_unexplained: str | None = None
         self.snapshot: OomSnapshot | None = None
         """That of the last OOM that got one."""
+        self._alive: list[tuple[exceptions.ErrorReference, Incident]] = []
+        """The first few errors that something still has, as a pool's futures do, which may be raised again."""
         self._older_error, self._failures_counted = exceptions.weak_reference(None), 0
 
     def note(self, incident: "Incident | str") -> None:
@@ -47,6 +49,17 @@ class LastOom:
         self.incident, self.why_unexplained = (None, incident) if isinstance(incident, str) else (incident, None)
         self._older_error = exceptions.weak_reference(exceptions.last_uncaught())
         self.note_count()
+
+    def remember(self, error: BaseException, incident: "Incident") -> None:
+        alive = [each for each in self._alive if each[0]() is not None]
+        self._alive = [*alive, (exceptions.weak_reference(error), incident)][:_MOST_REMEMBERED]
+
+    def return_to(self, error: BaseException | None) -> None:
+        """Makes an earlier OOM the last one, since its error has been raised again."""
+        incident = next((incident for reference, incident in self._alive if reference() is error), None)
+        if error is not None and incident and not self.is_of(error):
+            incident.refer_to(error)
+            self.note(incident)
 
     def note_count(self) -> None:
         """Notes how many allocations have failed so far, so that `is_outdated` can tell of any that nothing saw."""
@@ -195,6 +208,7 @@ class OomCollector:
         if failure:
             last.note(failure)
         if failure and not isinstance(failure, str):
+            last.remember(error, failure)
             self.raised[failure.request.device] += 1
 
     def _look_for_wrapped_error(self) -> None:
@@ -222,5 +236,6 @@ class OomCollector:
         By default it goes by the error that Python has stored.
         """
         self._look_for_wrapped_error()
+        last.return_to(oom_among(error) if error else last.uncaught_error())
         found = oom_among(error or exceptions.last_uncaught())
         return self.report(with_search=True) if found is not None and last.is_of(found) else None

@@ -257,6 +257,42 @@ def train_sequence_first(*, batch_size, accumulation_steps=1):
         model(torch.empty(512, batch_size, 256, device="cuda")).sum().backward()
 
 
+def resume(*, free=None):
+    model = on_gpu(lambda: mlp(2048, 8))
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+    saved = {key: {name: each.clone() for name, each in model.state_dict().items()} for key in ("model", "average")}
+    model.load_state_dict(saved["model"])
+    if free == "saved in resume()":
+        saved.clear()
+        torch.cuda.empty_cache()
+    for _ in range(2):
+        model(torch.empty(8, 2048, device="cuda")).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+def carry_state(*, detach_state=False):
+    model, state = on_gpu(lambda: mlp(1024, 2)), torch.empty(4096, 1024, device="cuda")
+    for _ in range(30):
+        state = model(state.detach() if detach_state else state)
+        state.mean().backward(retain_graph=not detach_state)
+
+
+def train_compiled(*, batch_size, accumulation_steps=1):
+    model = torch.compile(on_gpu(lambda: mlp(1024, 8)), backend="aot_eager")
+    for _ in range(2 * min(2, accumulation_steps)):
+        model(torch.empty(batch_size, 1024, device="cuda")).sum().backward()
+
+
+def train_on_patches(*, batch_size, accumulation_steps=1):
+    """It has one convolution, and blocks that are all alike."""
+    blocks = (Block(256, "sdpa") for _ in range(12))
+    model = on_gpu(lambda: nn.Sequential(nn.Conv1d(256, 256, 1), *blocks))
+    for _ in range(2 * min(2, accumulation_steps)):
+        with torch.backends.cudnn.flags(enabled=False):
+            model(torch.empty(batch_size, 256, 256, device="cuda")).sum().backward()
+
+
 def decode(*, batch_size=32, max_length=400):
     """Each token adds 2 MiB to the cache."""
     model = on_gpu(lambda: nn.Linear(1024, 1024))
@@ -463,6 +499,10 @@ PLAIN = {
     ),
     "copies of the model": scenario(keep_copies, "backward", "keep_on_cpu", "parameters", grows="copies"),
     "the sequence first": scenario(train_sequence_first, "forward", "batch_size", "activations", batch_size=32),
+    "a checkpoint that was resumed from": scenario(resume, "optimizer", "free"),
+    "a state that is not detached": scenario(carry_state, "backward", "detach_state", "activations", grows="state"),
+    "a compiled model": scenario(train_compiled, "forward", "batch_size", "activations", batch_size=65536),
+    "a transformer on patches": scenario(train_on_patches, "forward", "batch_size", "activations", batch_size=32),
     "an unrolled loop": scenario(unroll, "forward", "backward_in_loop", "activations", grows="total"),
     "outputs kept in training": scenario(train_and_keep, "backward", "keep_on_cpu", grows="history", keep="outputs"),
     "a hook that keeps inputs": scenario(

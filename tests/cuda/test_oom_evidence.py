@@ -7,11 +7,13 @@ import gc
 import sys
 import types
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import gpudash
 from gpudash.holdings.scan import HeapSearch
+from gpudash.sampling import lifecycle
 from tests.cuda.helpers import block, part, start_process_group
 from tests.support import MIB, eventually
 
@@ -405,3 +407,24 @@ def test_weights_that_a_loader_still_holds_are_counted_once_and_are_not_the_user
     report = report_of(library["from_pretrained"], model, lambda: rows(16))
     assert report.bytes_by_use["parameters"] + report.bytes_to_come["parameters"] == 110 * 16 * MIB
     assert (report.bytes_by_use["parameters"] > 1500 * MIB, advised(report)) == (True, {"dtype"})
+
+
+def test_of_several_failures_in_a_pool_the_one_that_ends_the_program_is_reported():
+    import torch
+
+    gpudash.start()
+    with ThreadPoolExecutor(1) as pool:
+        futures = [pool.submit(block, size) for size in (3000, 3100, 3200)]
+    with pytest.raises(torch.OutOfMemoryError) as caught:
+        futures[0].result()
+    assert lifecycle.require().ooms.explain_if_uncaught(caught.value).requested_bytes == 3000 * MIB
+
+
+def test_a_gradient_for_the_input_alone_is_not_training():
+    import torch
+
+    def saliency(model, inputs):
+        return torch.autograd.grad(model(inputs).sum(), inputs)
+
+    report = report_of(saliency, layers(8).eval(), rows(300).requires_grad_())
+    assert (report.bytes_to_come, set(report.advice[0].changes)) == ({}, {"batch_size"})

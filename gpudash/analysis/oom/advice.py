@@ -30,7 +30,8 @@ def _can_foresee(problem: Problem) -> bool:
     failure = problem.failure
     if isinstance(failure.occupants, str) or not failure.occupants.is_complete or failure.situation.is_being_built:
         return False
-    return bool(problem.growth) or not has_more_passes(failure)
+    is_in_compiled_pass = failure.situation.is_compiled and failure.situation.phase == "forward"
+    return bool(problem.growth) or not (has_more_passes(failure) or is_in_compiled_pass)
 
 
 def _advice(remedy: Remedy, before: Budget, problem: Problem) -> Advice:
@@ -90,7 +91,7 @@ def _is_resized(new: Remedy, old: Remedy) -> bool:
 def _together(remedies: list[Remedy]) -> Remedy:
     if len(remedies) == 1:
         return remedies[0]
-    text = f"No one change is enough, so make these {len(remedies)} together. " + " ".join(
+    text = f"No one change is sure to be enough, so make these {len(remedies)} together. " + " ".join(
         each.text for each in remedies
     )
     changes = {key: value for each in remedies for key, value in each.changes.items()}
@@ -155,4 +156,6 @@ def _last_resort(problem: Problem) -> Advice:
     failure = problem.failure
     if 2 * sum(each.holder.size_bytes for each in failure.holders) <= failure.usage.in_use:
         return Advice(text=_NO_EVIDENCE)
-    return Advice(text="Nothing here is spare, as far as can be told. Make this tensor smaller, or use a larger GPU.")
+    return Advice(
+        text="Nothing here is spare, as far as can be told. Work on smaller pieces at a time, or use a larger GPU."
+    )

@@ -84,6 +84,14 @@ def is_training(failure: Failure) -> bool:
     return phase in ("backward", "optimizer") or (phase == "forward" and backward != "none in sight")
 
 
+def updates_weights(failure: Failure) -> bool:
+    """A backward pass can also be for the input's gradient alone, as in a saliency map."""
+    situation = failure.situation
+    return is_training(failure) and bool(
+        (situation.model and situation.model.optimizer) or not situation.is_in_eval_mode
+    )
+
+
 def doubtful_gradients(failure: Failure) -> int:
     """Gives the gradients of a model that no optimizer has, which never come if its output is detached."""
     unoptimized = failure.situation.model and failure.situation.model.unoptimized
@@ -109,14 +117,19 @@ def _final_kv_cache(failure: Failure) -> int:
     return round(cache.size / cache.filled / cache.tokens * (tokens or 0))
 
 
+def _unmade_gradients(failure: Failure) -> int:
+    if not (model := failure.situation.model) or not is_training(failure) or failure.situation.phase == "optimizer":
+        return 0
+    return max(0, model.trained_bytes - model.gradient_bytes - doubtful_gradients(failure))
+
+
 def to_come(failure: Failure) -> dict[str, int]:
     """Gives the bytes that the run was sure to allocate later, by use."""
     situation, found = failure.situation, {}
     if (model := situation.model) and situation.phase == "loading":
         found["parameters"] = model.weight_bytes - model.loaded_bytes
-    if model and is_training(failure):
-        unmade = model.trained_bytes - model.gradient_bytes - doubtful_gradients(failure)
-        found["gradients"] = 0 if situation.phase == "optimizer" else unmade
+    if model and updates_weights(failure):
+        found["gradients"] = _unmade_gradients(failure)
         found["state"] = (model.full_state_bytes or 0) - model.state_bytes
     if final := _final_kv_cache(failure):
         found["kv_cache"] = final - uses_of(failure)["kv_cache"]
@@ -194,7 +207,7 @@ def estimate(failure: Failure, growth: Accumulation | None) -> Budget:
         state=state + coming.get("state", 0),
         other=max(0, failure.usage.in_use - weights - gradients - state - activations - cache - growing),
         growing=growing,
-        gradients=gradients + coming.get("gradients", 0),
+        gradients=gradients + _unmade_gradients(failure),
         early_gradients=gradients,
         kv_cache=cache + coming.get("kv_cache", 0),
         largest_gap=max(_SEGMENT_BYTES, model.largest_bytes) if model and is_training(failure) else 0,

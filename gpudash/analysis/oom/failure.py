@@ -81,9 +81,12 @@ class Situation:
     """The module's class, or in backward the operator."""
     in_force: InForce = field(default_factory=InForce)
     model: ModelFacts | None = None
+    is_compiled: bool = False
+    is_in_eval_mode: bool = False
     is_being_built: bool = False
     """Then the model has more weights than are known."""
     backward: BackwardPass = "in this turn"
+    retains_graph: bool = False
     batch_size: int | None = None
     sequence_length: int | None = None
     most_tokens: int | None = None
@@ -103,6 +106,11 @@ class Situation:
     """Whether the sampler had seen allocated memory rise steadily."""
     is_expandable: bool = False
     can_expand: bool = True
+
+    @property
+    def chains_graphs(self) -> bool:
+        """Whether the code keeps one turn's graph alive for a later backward pass."""
+        return self.backward == "after the loop" or self.retains_graph
 
     @property
     def is_in_a_pass(self) -> bool:

@@ -64,8 +64,8 @@ def _of_holder(
     own, uses = facts.labels[0], facts.bytes_by_use
     matches = [(each, label) for each in in_loops for label in facts.labels if label.words[-1] == each.name]
     matches += [(each, own) for each in occupants.additions_elsewhere if own.words[-1] == each.name]
-    is_unrolled = facts.has_graph and situation.backward == "after the loop"
-    is_added_to = matches or is_unrolled or situation.had_been_climbing or own == UNNAMED_LIST
+    is_chained = facts.has_graph and situation.chains_graphs and occupants.passes >= FEWEST_STEPS
+    is_added_to = matches or is_chained or situation.had_been_climbing or own == UNNAMED_LIST
     if facts.holder.kind == "traceback" or not is_added_to:
         return None
     label = matches[0][1] if matches and not facts.items else own
@@ -73,7 +73,8 @@ def _of_holder(
     size = sum(uses.get(each, 0) for each in kept)
     if facts.has_graph and (passes := occupants.passes) >= FEWEST_STEPS:
         # An older torch does not show what a graph keeps. After its backward pass, though, it keeps nothing.
-        activations = 0 if situation.backward == "in this turn" else occupants.bytes_by_use.get("activations", 0)
+        is_freed = situation.backward == "in this turn" and not situation.retains_graph
+        activations = 0 if is_freed else occupants.bytes_by_use.get("activations", 0)
         size = max(size, activations * (passes - 1) // passes)  # the pass that failed has a graph too
         return Accumulation(label, "graphs", size, facts.items or passes - 1, facts)
     if facts.items >= FEWEST_STEPS:

@@ -14,11 +14,11 @@ FINDERS: tuple[Finder, ...] = (
     allocator.surroundings,
     step.attention,
     holders.leftovers,
-    lambda problem, _: holders.spare_holders(problem, "idle"),
+    holders.idle_holders,
     step.fused_optimizer,
     holders.idle_gradients,
     # These cost time or precision, or change the run.
-    lambda problem, _: holders.spare_holders(problem, "dominant"),
+    holders.dominant_holders,
     sizes.batch,
     sizes.growing_cache,
     sizes.fixed_cache,
@@ -27,7 +27,7 @@ FINDERS: tuple[Finder, ...] = (
     step.optimizer_state,
     step.half_precision,
     sizes.sequence_length,
-    lambda problem, _: holders.spare_holders(problem, "used"),
+    holders.other_holders,
     allocator.gaps_in_a_full_gpu,
 )
 """From the least trouble to the most."""

@@ -1,10 +1,12 @@
 """Remedies that let go of memory that something holds."""
 
+import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from gpudash.analysis.oom.budget import Budget, is_training
-from gpudash.analysis.oom.failure import HANDLED, STORED, HolderFacts
+from gpudash.analysis.oom.failure import HANDLED, STORED, Failure, HolderFacts
 from gpudash.analysis.oom.remedies.remedy import Problem, Remedy
 from gpudash.model.settings import Value
 
@@ -50,6 +52,16 @@ def growing_holder(problem: Problem, _: Budget) -> Iterator[Remedy]:
             "batch. One backward pass after the loop needs the graph of every turn."
         )
         changes = {"backward_in_loop": True}
+    elif growth.way == "graphs" and problem.failure.situation.retains_graph:
+        text = (
+            "Detach the state that goes on to the next step, as with `h = h.detach()`, and leave out "
+            "retain_graph=True. Each step's graph now keeps all those before it."
+        )
+        changes = {"detach_state": True}
+    elif growth.facts and growth.facts.bytes_by_use.keys() & {"parameters", "state"} and not growth.facts.is_of_model:
+        text = (
+            f"{name} keeps whole models. Move each to the CPU with .cpu() before it goes there, and keep no optimizer."
+        )
     elif growth.facts and growth.facts.has_graph:
         text = f"Keep .item() or .detach().cpu() in {name}: each step's tensor there also keeps its graph."
     else:
@@ -91,22 +103,48 @@ def _spare_bytes(problem: Problem, facts: HolderFacts) -> int:
     return holder.size_bytes - facts.bytes_by_use.get("activations", 0) if not facts.is_of_model else 0
 
 
-def spare_holders(problem: Problem, standing: str) -> Iterator[Remedy]:
-    """A holder is "idle" if the running code never names it, and "dominant" if it has much of the GPU."""
-    failure = problem.failure
+def _is_idle(failure: Failure, facts: HolderFacts) -> bool:
+    """Gives whether the code that is still to run names none of its variables."""
     ahead = {word for each in failure.situation.positions if each.is_users for word in each.words_ahead()}
-    for facts in failure.holders:
-        holder, label, size = facts.holder, facts.labels[0], _spare_bytes(problem, facts)
-        words = {word for each in facts.labels for word in each.words}
-        # A model that is loaded again has the name of its old copy.
-        is_idle = holder.kind in ("output", "cycle") or failure.situation.phase == "loading" or ahead.isdisjoint(words)
-        found = "idle" if is_idle else "dominant" if size > _DOMINANT_SHARE * failure.available else "used"
-        if size < _LEAST_HOLDER_SHARE * failure.available or found != standing:
-            continue
-        if is_idle and holder.release:
-            lines = (each.removesuffix(f"  #{label.place}") for each in holder.release.splitlines())
-            text = f"Free {label.quoted} if you are done with it: {' and '.join(f'`{each}`' for each in lines)}."
-            yield Remedy(text, {"free": holder.name}, _without(size))
-        else:
+    # A model that is loaded again has the name of its old copy.
+    is_replaced = facts.holder.kind in ("output", "cycle") or failure.situation.phase == "loading"
+    return is_replaced or ahead.isdisjoint(each.words[0] for each in facts.labels)
+
+
+def _freeing(parts: list[HolderFacts], size: int) -> Remedy:
+    """`parts` are holders in one variable. If there are several, as in a checkpoint, it goes as a whole."""
+    label = parts[0].labels[0]
+    lines = [each.removesuffix(f"  #{label.place}") for each in str(parts[0].holder.release).splitlines()]
+    if len(parts) > 1:
+        label, lines = label._replace(text=label.words[0]), [f"del {label.words[0]}"]
+    text = f"Free {label.quoted} if you are done with it: {' and '.join(f'`{each}`' for each in lines)}."
+    return Remedy(text, {"free": str(label)}, _without(size))
+
+
+def idle_holders(problem: Problem, budget: Budget) -> Iterator[Remedy]:
+    by_variable: dict[object, list[HolderFacts]] = defaultdict(list)
+    for facts in problem.failure.holders:
+        if _spare_bytes(problem, facts) and facts.holder.release and _is_idle(problem.failure, facts):
+            label, is_alone = facts.labels[0], facts.holder.kind in ("variable", "local") and len(facts.labels) == 1
+            by_variable[(label.words[0], label.place) if is_alone else label].append(facts)
+    for parts in by_variable.values():
+        size = sum(_spare_bytes(problem, each) for each in parts)
+        if size >= _LEAST_HOLDER_SHARE * problem.failure.available:
+            yield replace(_freeing(parts, size), clears_the_way=_without(size)(budget).may_fit)
+
+
+def _moves_to_cpu(problem: Problem, least_share: float, most_share: float) -> Iterator[Remedy]:
+    for facts in problem.failure.holders:
+        size, label = _spare_bytes(problem, facts), facts.labels[0]
+        can_be_freed = facts.holder.release and _is_idle(problem.failure, facts)
+        if least_share <= size / max(1, problem.failure.available) < most_share and not can_be_freed:
             text = f"Keep {label.quoted} on the CPU, and move to the GPU only the part that is in use."
-            yield Remedy(text, {"move_to_cpu": holder.name}, _without(size))
+            yield Remedy(text, {"move_to_cpu": str(label)}, _without(size))
+
+
+def dominant_holders(problem: Problem, _: Budget) -> Iterator[Remedy]:
+    return _moves_to_cpu(problem, _DOMINANT_SHARE, math.inf)
+
+
+def other_holders(problem: Problem, _: Budget) -> Iterator[Remedy]:
+    return _moves_to_cpu(problem, _LEAST_HOLDER_SHARE, _DOMINANT_SHARE)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from gpudash.analysis.oom.budget import Budget, is_training
+from gpudash.analysis.oom.budget import Budget, updates_weights
 from gpudash.analysis.oom.remedies.remedy import Problem, Remedy
 from gpudash.model.settings import Value
 
@@ -22,7 +22,7 @@ def _halved(size: int, least: int, apply: Callable[[Budget, float], Budget], bud
 
 
 def batch(problem: Problem, budget: Budget) -> Iterator[Remedy]:
-    situation, trains = problem.failure.situation, is_training(problem.failure)
+    situation, trains = problem.failure.situation, updates_weights(problem.failure)
     size = situation.batch_size // situation.beams if situation.batch_size else 8
     if situation.phase in (None, "loading") or size <= 1:
         return

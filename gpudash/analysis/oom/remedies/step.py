@@ -98,6 +98,8 @@ def checkpointing(problem: Problem, _: Budget) -> Iterator[Remedy]:
     by_block = 1 / max(1, layers.leaves_each - 1) + 1 / layers.length
     by_piece = 2.5 / math.sqrt(layers.length * max(1, layers.leaves_each / 2))
     where = f"`{layers.path}`" if layers.path else "the model"
+    if situation.model_name:
+        where = f"{where} of `{situation.model_name}`" if layers.path else f"`{situation.model_name}`"
     if by_block <= by_piece or layers.leaves_each > 2:
         pieces, kept, how = layers.length, by_block, f"each of the {layers.length} blocks in {where}"
     else:
@@ -114,7 +116,11 @@ def optimizer_state(problem: Problem, budget: Budget) -> Iterator[Remedy]:
             f"{str(model.optimizer).partition(' ')[0]} keeps {size_of(budget.state)} of state. Use one with less: "
             "Adafactor and plain SGD keep next to none, and an 8-bit optimizer a quarter."
         )
-        yield Remedy(text, {"optimizer": "Adafactor"}, lambda budget: budget.scaled(state=0.01))
+
+        def apply(budget: Budget) -> Budget:
+            return replace(budget.scaled(state=0.01), step=model.largest_bytes)  # Adafactor copies one weight at a time
+
+        yield Remedy(text, {"optimizer": "Adafactor"}, apply)
 
 
 def half_precision(problem: Problem, _: Budget) -> Iterator[Remedy]:
@@ -125,5 +131,7 @@ def half_precision(problem: Problem, _: Budget) -> Iterator[Remedy]:
         if not situation.in_force.autocast:
             factors |= dict.fromkeys(("saved", "working", "leftovers"), 0.6)
         caveat = " Training is then less exact." if is_training(problem.failure) else ""
+        if caveat and situation.in_force.autocast:
+            caveat = f" Remove any GradScaler, which refuses bfloat16.{caveat}"
         text = f"Convert the weights to bfloat16 before they go to the GPU, as with dtype=torch.bfloat16.{caveat}"
         yield Remedy(text, {"dtype": "bfloat16"}, lambda budget: budget.scaled(**factors))
