@@ -28,6 +28,10 @@ _SEGMENT_ROUNDING = 2 * MIB
 _LEAST_PROGRESS_TO_SHOW_GRAD_MODE = 0.2
 
 
+def _is_of_aot_autograd(call: Call) -> bool:
+    return "_aot_autograd" in call.place.filename
+
+
 class SituationReader:
     """Works out one failure's situation. It keeps the frames and the models alive, so it must not be kept."""
 
@@ -108,9 +112,7 @@ class SituationReader:
 
     def _grad_mode(self, of_thread: bool | None, progress: float) -> bool | None:
         """A checkpoint, a custom function and a frozen part turn it off inside a pass that does record."""
-        is_compiled_for_backward = any(
-            each.function == "forward" and "_aot_autograd" in each.place.filename for each in self._calls
-        )
+        is_compiled_for_backward = any(_is_of_aot_autograd(each) and each.function == "forward" for each in self._calls)
         if self._phase in ("backward", "optimizer") or of_thread or is_compiled_for_backward:
             return True
         if self._has_graph(
@@ -173,8 +175,10 @@ class SituationReader:
 
     def _progress_of_compiled_code(self) -> float | None:
         """Compiled modules leave no frames, so this goes by how much of the generated function has run."""
-        generated = (each for each in self._calls if _GENERATED.search(each.place.filename))
-        return next((max(_LEAST_PROGRESS, each.offset / len(each.frame.f_code.co_code)) for each in generated), None)
+        for each in self._calls:
+            if _GENERATED.search(each.place.filename):
+                return max(_LEAST_PROGRESS, each.offset / len(each.frame.f_code.co_code))
+        return 0.5 if any(map(_is_of_aot_autograd, self._calls)) else None  # an interpreted graph does not tell
 
     def _positions(self) -> tuple[Position, ...]:
         return tuple(

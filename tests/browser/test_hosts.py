@@ -60,6 +60,9 @@ def test_it_goes_on_after_an_interrupt_ends_with_a_restart_and_leaves_a_summary_
 
     still = tab.page.get_by_text("Run this cell again to see the gpudash dashboard")
     expect(still).to_be_hidden()
+    # On a busy machine the GPUs are listed only after the display, and the summary gets them as the cell ends.
+    tab.page.evaluate("jupyterapp.commands.execute('notebook:interrupt-kernel')")
+    expect(tab.page.locator(".gpudash-still")).to_contain_text("cuda:0")
     tab.save()
     lab.api(f"sessions/{lab.api('sessions')[0]['id']}", "DELETE")
     tab.page.reload()

@@ -428,3 +428,16 @@ def test_a_gradient_for_the_input_alone_is_not_training():
 
     report = report_of(saliency, layers(8).eval(), rows(300).requires_grad_())
     assert (report.bytes_to_come, set(report.advice[0].changes)) == ({}, {"batch_size"})
+
+
+def test_a_custom_function_that_failed_is_read_although_its_node_is_gone():
+    import torch
+
+    class Widen(torch.autograd.Function):
+        @staticmethod
+        def forward(context, inputs):
+            context.kept = rows(100)
+            return inputs.repeat(3000, 1)
+
+    report = report_of(Widen.apply, layers(1)(rows(1)))
+    assert report.bytes_by_use["activations"] >= 100 * MIB

@@ -19,6 +19,8 @@ main = sys.modules["__main__"]
 def _unhurried_search(monkeypatch):
     monkeypatch.setattr("gpudash.holdings.scan._LONGEST_SECONDS", 200)
     gc.disable()  # a line must not depend on a collection that happens to come
+    yield
+    gc.enable()
 
 
 def library_class(name):

@@ -50,7 +50,9 @@ def parameters(root: Any) -> list[Any]:
 
 
 def is_training(module: Any) -> bool:
-    return inside.instance_dict(module).get("training") is True
+    """A compiled model leaves its mode to the one inside it. TorchScript hides it, and the default is training."""
+    modes = (inside.instance_dict(each).get("training") for _, each in walk(module))
+    return next((each for each in modes if type(each) is bool), True)
 
 
 def ddp_bucket_bytes(module: Any, reader: TensorReader) -> int:

@@ -183,7 +183,10 @@ class TensorReader:
     def output_of_node(self, node: Any) -> TensorFacts | None:
         """Describes the first result of the operator that a node stands for. That is known even after backward."""
         with contextlib.suppress(RuntimeError, AttributeError, IndexError, TypeError):
-            first = node._input_metadata[0]
+            cls = self._class_of_node(node)
+            # A custom function's context can outlive its node. This then raises, where the next line would crash.
+            cls.next_functions.__get__(node)
+            first = cls._input_metadata.__get__(node)[0]
             return TensorFacts(tuple(first.shape), first.dtype.itemsize, is_floating=True, requires_grad=True)
         return None
 
