@@ -117,8 +117,8 @@ class Ledger:
         return f"A view of {format_bytes(viewed)} keeps {format_bytes(kept)} alive. Keep its .clone() instead."
 
     def _holder(self, label: str, blocks: list[int], release: str | None) -> Holder:
-        own, by_use, shared = self._claims[self._owners[blocks[0]]], Counter[str](), 0
-        name, indices = own.name, self._all_claimants(blocks)
+        name, indices = self._claims[self._owners[blocks[0]]].name, self._all_claimants(blocks)
+        by_use, shared = Counter[str](), 0
         others = {index: _others(name, self._aliases[index]) for index in indices}
         for block in blocks:
             size = self._blocks.all[block][0]
@@ -128,8 +128,7 @@ class Ledger:
         for errors in (STORED, HANDLED):
             if any(other.startswith(f"{errors}:") for other in sharers):
                 sharers.pop(errors, None)
-        is_passing = name.is_library_local and own.target_kind is ObjectKind.TENSOR
-        keeps_graphs = by_use[HeldAs.GRAPH] > MIB and name.kind != "traceback" and not is_passing
+        keeps_graphs = by_use[HeldAs.GRAPH] > MIB and name.kind != "traceback" and not name.is_library_local
         note = _IN_HANDLER if label.startswith(HANDLED) else self._view_note(blocks) or _IN_GRAPHS * keeps_graphs
         return Holder(
             name=label,

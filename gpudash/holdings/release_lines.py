@@ -77,17 +77,21 @@ def _plans(all_keepers: Sequence[Keepers]) -> list[ByPlace]:
     return plans
 
 
+def _rank_for_del(holder: Name, removal: Removal) -> tuple[bool, bool]:
+    """A `del` reads best in the line of what it deletes, and worst in that of a mere part of it."""
+    return removal.target != holder.text, removal.target in _prefixes(holder.text)
+
+
 def write(all_keepers: Sequence[Keepers], imported: Collection[str]) -> list[str | None]:
     """Gives each holder's code: a line for each running function, and one for the top level."""
     plans = _plans(all_keepers)
     users: dict[object, list[ByPlace]] = defaultdict(list)
     removals = [
-        (each.target in _prefixes(keepers.holder.text), (place, each.key), plan)
+        (_rank_for_del(keepers.holder, each), (place, each.key), plan)
         for keepers, plan in zip(all_keepers, plans, strict=True)
         for place in plan
         for each in plan[place]
     ]
-    # The first line gets the `del`, unless its holder is only a part of what is deleted.
     for _, key, plan in sorted(removals, key=lambda each: each[0]):
         users[key].append(plan)
 

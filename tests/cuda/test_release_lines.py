@@ -56,6 +56,16 @@ def a_model_and_its_optimizer():
     return {"parts[1]": "del parts[1:]", "model": "del parts[1:]; del model"}
 
 
+def a_model_that_is_larger_than_its_optimizer():
+    import torch
+
+    main.model = linear()
+    main.model.weight.grad = torch.zeros_like(main.model.weight)
+    main.optimizer = torch.optim.SGD(main.model.parameters(), momentum=0.9)
+    main.optimizer.step()
+    return {"model": "optimizer = None; del model", "optimizer": "del optimizer"}
+
+
 def a_list_and_its_last_item():
     main.losses = [block(12) for _ in range(9)]
     main.loss = main.losses[-1]
@@ -127,6 +137,7 @@ def run_line(holder):
     [
         a_trainer,
         a_model_and_its_optimizer,
+        a_model_that_is_larger_than_its_optimizer,
         a_list_and_its_last_item,
         a_cached_method,
         containers_on_modules,

@@ -10,7 +10,7 @@ FINDINGS = {
     "find-a-leak": ["In[3]:6 evaluate", "del losses", "mended"],
     "recover-from-an-oom": ["Cause: capacity", "a smaller batch", "gpudash.release_tracebacks()", "GiB freed"],
     "compare-settings": ["baseline", "torch.set_float32_matmul_precision('high')"],
-    "watch-a-script": ["python train.py", "del optimizer", "matmul.precision"],
+    "watch-a-script": ["python train.py", "parameters", "matmul.precision"],
 }
 
 
