@@ -50,6 +50,31 @@ def test_filling_or_summing_does_not_lengthen_a_tensor(statement, names):
     assert {each.name for each in found if each.can_lengthen} == names
 
 
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "table[i] = here()",
+        "table[i, total] = here()",
+        "table[f'{i}_{total}'] = here()",
+        "table[str(i.real + 1)] = here()",
+        "table[0][i] = here()",
+        "table[0].update(a=here())",
+        "table[i - i].setdefault(total, here())",
+        "holder.table[i] = here()",
+    ],
+)
+@pytest.mark.parametrize("is_local", [False, True])
+def test_a_container_is_told_from_its_keys(statement, is_local):
+    lines = [
+        "table, total, holder = {0: {}}, 0, here",
+        "holder.table = table",
+        "for i in range(1):",
+        f"    {statement}",
+    ]
+    code = "\n    ".join(["def run():", *lines]) + "\nrun()" if is_local else "\n".join(lines)
+    assert {each.name for each in position_in(code).additions(is_called_in_loop=False)} == {"table"}
+
+
 def test_a_comprehension_is_told_from_a_loop():
     codes = ("[here() for _ in range(2)]", "list(here() for _ in range(2))", "for _ in range(2):\n    [*kept, here()]")
     assert [position_in(code).is_in_comprehension for code in codes] == [True, True, False]

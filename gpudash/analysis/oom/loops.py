@@ -60,16 +60,36 @@ def _words(instruction: dis.Instruction) -> list[_Word]:
     return [_Word(each, is_local) for each in values if type(each) is str and is_naming]
 
 
+def _is_adding_method(instruction: dis.Instruction) -> bool:
+    return instruction.opname in ("LOAD_ATTR", "LOAD_METHOD") and instruction.argval in _ADDING_METHODS
+
+
+def _owner(instructions: list[dis.Instruction], *, keys: int = 0) -> list[_Word]:
+    """Gives the name in the expression that these instructions end with: `b` for both `a.b` and `a.b[c]`.
+
+    `keys` is how many values they push after that expression. The list is empty if it has no name.
+    """
+    for each in reversed(instructions):
+        words, pushed = _words(each), dis.stack_effect(each.opcode, each.arg, jump=False)
+        if keys < len(words) and (not keys or keys < pushed):  # from Python 3.13, one instruction can load two names
+            return [words[-1 - keys]]
+        if not keys and each.opname != "BINARY_SUBSCR" and each.argrepr != "[]":
+            break
+        keys -= pushed
+    return []
+
+
 def _statement(instructions: list[dis.Instruction]) -> Statement:
     last, loaded = instructions[-1], [word for each in instructions[:-1] for word in _words(each)]
     concatenates = any(_CONCATENATION.search(word.text) for word in loaded)
     sums = any(
         each.opname in _OLD_SUMS or (each.opname == "BINARY_OP" and "+" in each.argrepr) for each in instructions
     )
-    pairs = itertools.pairwise(loaded)
-    found = {Addition(*owner, can_lengthen=True) for owner, method in pairs if method.text in _ADDING_METHODS}
+    methods = (index for index, each in enumerate(instructions) if _is_adding_method(each))
+    found = {Addition(*owner, can_lengthen=True) for index in methods for owner in _owner(instructions[:index])}
     if last.opname == "STORE_SUBSCR":
-        found.update(Addition(*each, concatenates and loaded.count(each) > 1) for each in loaded[-2:])
+        owners = _owner(instructions[:-1], keys=1)
+        found.update(Addition(*each, concatenates and loaded.count(each) > 1) for each in owners)
     elif concatenates or sums:
         found.update(Addition(*each, concatenates) for each in _words(last) if each in loaded)
     words = tuple(word.text for word in (*loaded, *_words(last)))
