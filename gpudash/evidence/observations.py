@@ -25,9 +25,8 @@ def _is_library_cache(cls: type) -> bool:
     )
 
 
-def _library_caches(search: HeapSearch) -> list[Any]:
-    classes = {id(type(each)): type(each) for each in search.members(None)}
-    wanted = {key for key, cls in classes.items() if _is_library_cache(cls)}
+def _library_caches(search: HeapSearch, classes: list[type]) -> list[Any]:
+    wanted = {id(each) for each in classes if _is_library_cache(each)}
     return [each for each in search.members(None) if id(type(each)) in wanted]
 
 
@@ -41,9 +40,12 @@ def _kv_cache_addresses(search: HeapSearch, inventory: ModelInventory, caches: l
     return found
 
 
-def _users_functions(inventory: ModelInventory) -> list[Any]:
-    """Gives those that a step may have called: global ones, methods of modules, and hooks."""
+def _users_functions(inventory: ModelInventory, classes: list[type], situation: Situation) -> list[Any]:
+    """Gives those that a step may have called: global ones, methods of modules or that its loop names, and hooks."""
     found = list(names.user_namespace().values())
+    words = {word for each, _ in loops.under_loops(situation.positions) for word in each.words_of_this_turn()}
+    namespaces = (inside.namespace_of(base) for each in classes for base in inside.bases_of(each))
+    found += [namespace[word] for namespace in namespaces for word in words & namespace.keys()]
     for _, module in (each for model in inventory.models for each in modules.walk(model)):
         hooks = (value for name, value in modules.other_attributes(module).items() if name.endswith("_hooks"))
         found += [each for table in hooks for each in inside.items_of(table)]
@@ -73,18 +75,20 @@ class HeapObservations:
             self._complete_model(inventory)
         nodes = search.members(ObjectKind.NODE) if is_unchanged else []
         self.graphs = graphs.read(reader, nodes, has_checkpoints=bool(search.members(ObjectKind.CHECKPOINT)))
-        caches = _library_caches(search)
+        classes = list({id(type(each)): type(each) for each in search.members(None)}.values())
+        caches = _library_caches(search, classes)
         self.kv_cache, self.has_library_cache = _kv_cache_addresses(search, inventory, caches), bool(caches)
         is_dynamic = any("Dynamic" in inside.name_of_class(type(each)) for each in caches)
         self.kv_cache_grows = is_dynamic or growth.is_concatenating(situation)
-        codes = {each.__code__ for each in _users_functions(inventory)}
+        codes = {each.__code__ for each in _users_functions(inventory, classes, situation)}
         self.additions = frozenset(each for code in codes for each in loops.lasting_additions(code))
 
     def _complete_model(self, inventory: ModelInventory) -> None:
         """The frames may not have led to the model, or to its optimizer."""
         models, early = [] if (model := inventory.likeliest_model()) is None else [model], self.model
         found = inventory.facts(models)
-        if found and (not early or (not early.optimizer and found.weight_bytes == early.weight_bytes)):
+        is_same = found and early and found.weight_bytes == early.weight_bytes
+        if found and (not early or (is_same and found.optimizer and not early.optimizer)):
             self.model, self.of_model = found, inventory.addresses_of(models)
 
     def added_to(self, situation: Situation) -> Situation:

@@ -1,5 +1,6 @@
 """Says what each block was that was allocated at an OOM, from a search of the heap."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -32,6 +33,7 @@ _FRAMES_GONE = (
 _ALLOCATED_SINCE = "More has been allocated since, so activations cannot be told from the other memory."
 _MOST_HOLDERS, _MOST_ACTIVATIONS = 32, 16
 _MOST_SHARE_NOW = 1.02  # of the bytes in the error's message, which are rounded
+_MOST_NUMBERS_IN_A_LOSS = 1024  # it may have one for each sample
 _LEFTOVERS = ("traceback", "cycle")
 
 
@@ -182,7 +184,7 @@ class _Classifier:
             items=min(owned[0].claim.length or alike, alike) if alike > 1 and holder.name != FAILED_CALL else 0,
             piece_bytes=self._piece_bytes(largest) if is_one_tensor else None,
             has_graph=not seen.with_graph.isdisjoint(direct),
-            is_scalars=all(each in ((), (1,)) for each in shapes),
+            is_tiny=all(math.prod(each) <= _MOST_NUMBERS_IN_A_LOSS for each in shapes),
             is_a_librarys=bool(owned) and owned[0].claim.name.is_library_local,
             is_of_model=is_of_model,
         )
@@ -214,11 +216,12 @@ class _Classifier:
         if not size or not any(lengths):
             return None
         filled = 1.0 if situation.sequence_length == 1 else situation.progress  # a prompt fills it layer by layer
-        if not seen.kv_cache_grows:
-            # One of a fixed size may be there whole. That of transformers gets keys and values as each layer runs.
-            layers = situation.model and situation.model.layers
-            made = len(lengths) / (2 * layers.length) if layers and seen.has_library_cache else 1.0
-            filled = max(filled, min(1.0, made))
+        layers = situation.model and situation.model.layers
+        if filled < 1 and layers and seen.has_library_cache:
+            # It gets keys and values as each layer runs, unless some layers have no attention.
+            filled = min(1.0, max(filled - 1 / layers.length, len(lengths) / (2 * layers.length)))
+        elif not seen.kv_cache_grows:
+            filled = 1.0
         return KvCache(size, max(lengths), filled, seen.kv_cache_grows)
 
     def _count_named(self) -> tuple[Counter[str], Counter[int]]:

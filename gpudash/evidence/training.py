@@ -140,6 +140,7 @@ class ModelInventory:
             is_float32=2 * in_float32 > sum(sizes.values()),
             layers=structure.layers(tree),
             vocabulary=structure.vocabulary(tree),
+            returns_to_full_size=structure.returns_to_full_size(tree),
             optimizer=optimizers.name_of(chosen[0]) + way if chosen else None,
             state_bytes=sum(self._state(chosen).values()),
             full_state_bytes=None

@@ -37,7 +37,7 @@ class Advice(Row):
     Attributes:
         setting: A key of `gpudash.settings`, if setting it to `value` does what the text says.
         saves_bytes: About how much it would take off the run's peak, or add to what the run can have.
-        is_enough: Whether the run should then fit, or `None` if that cannot be estimated.
+        is_enough: Whether the run should then fit, or `None` if that cannot be estimated or is too close to call.
         changes: What the text says, for a program, as in `{"batch_size": 8}`. docs/oom.md lists the keys.
     """
 

@@ -6,6 +6,7 @@ A change that a run has no argument for is a `TypeError`, so advice cannot pass 
 import contextlib
 import copy
 import functools
+import itertools
 import types
 from dataclasses import dataclass, field
 
@@ -167,8 +168,9 @@ def validate(*, batch_size, steps=1, keep="nothing", no_grad=False, keep_on_cpu=
     with torch.set_grad_enabled(not no_grad):
         for _ in range(steps):
             loss = model(tokens(batch_size, length)).mean()
-            loss = loss.item() if keep_on_cpu else loss
-            if keep == "list":
+            loss = loss.repeat(batch_size) if keep == "for each sample" else loss
+            loss = loss.detach().cpu() if keep_on_cpu else loss
+            if keep in ("list", "for each sample"):
                 losses.append(loss)
             elif keep == "sum":
                 total += loss
@@ -293,6 +295,79 @@ def train_on_patches(*, batch_size, accumulation_steps=1):
             model(torch.empty(batch_size, 256, 256, device="cuda")).sum().backward()
 
 
+def convolutions(*widths):
+    """Without cuDNN, a wider kernel would need a buffer of many times its input."""
+    pairs = itertools.pairwise(widths)
+    return nn.Sequential(*(each for pair in pairs for each in (nn.Conv2d(*pair, 1), nn.GELU())))
+
+
+class StagedNet(nn.Module):
+    """Its longest list of blocks is the third, but the first saves the most, as in a ResNet."""
+
+    def __init__(self, checkpointing):
+        super().__init__()
+        self.checkpointing = checkpointing
+        for number, (width, depth) in enumerate([(16, 3), (32, 4), (64, 6), (128, 3)]):
+            blocks = (convolutions(width if index else width // 2, width, width, width) for index in range(depth))
+            self.add_module(f"stage{number}", nn.ModuleList(blocks))
+
+    def forward(self, x):
+        for stage in self.children():
+            for each in stage:
+                x = checkpoint(each, x, use_reentrant=False) if self.checkpointing else each(x)
+            x = functional.avg_pool2d(x, 2)
+        return x
+
+
+class UNet(nn.Module):
+    """Its channels double only at every other level, as a diffusion model's do."""
+
+    def __init__(self):
+        super().__init__()
+        widths = (16, 16, 16, 32, 32, 64, 64)
+        self.downs = nn.ModuleList(convolutions(a, b, b) for a, b in itertools.pairwise(widths))
+        self.ups = nn.ModuleList(convolutions(a, b, b, b, b) for a, b in itertools.pairwise(reversed(widths)))
+
+    def forward(self, x):
+        for each in self.downs:
+            x = functional.avg_pool2d(each(x), 2)
+        for each in self.ups:
+            x = each(functional.interpolate(x, scale_factor=2))
+        return x
+
+
+def train_on_images(*, build, shape, batch_size, accumulation_steps=1, **options):
+    model = on_gpu(lambda: build(**options))
+    for _ in range(min(2, accumulation_steps)):
+        with torch.backends.cudnn.flags(enabled=False):
+            model(torch.empty(batch_size, *shape, device="cuda")).sum().backward()
+
+
+class Meter:
+    def __init__(self, keep_on_cpu):
+        self.device, self.kept = "meta" if keep_on_cpu else "cuda", {"logits": [], "targets": []}
+
+    def push(self, **tensors):
+        for name, each in tensors.items():
+            self.kept[name].append(each.to(self.device))
+
+
+@torch.no_grad()
+def evaluate_with_a_meter(*, keep_on_cpu=False):
+    model, meter = on_gpu(lambda: mlp(1024, 1)).eval(), Meter(keep_on_cpu)
+    for _ in range(60):
+        inputs = torch.empty(4096, 1024, device="cuda")
+        meter.push(logits=model(inputs), targets=inputs[:, :512].clone())
+
+
+def sweep(*, keep_on_cpu=False):
+    results = {}
+    for rate, seed in itertools.product((0.1, 0.01), range(6)):
+        model = on_gpu(lambda: mlp(2048, 4))
+        model(torch.empty(8, 2048, device="cuda")).sum().backward()
+        results[rate, seed] = {"model": model.to("meta" if keep_on_cpu else "cuda")}
+
+
 def decode(*, batch_size=32, max_length=400):
     """Each token adds 2 MiB to the cache."""
     model = on_gpu(lambda: nn.Linear(1024, 1024))
@@ -371,8 +446,8 @@ def evaluate_gpt2(*, batch_size):
         model(inputs, labels=inputs, use_cache=False)
 
 
-def generate(*, batch_size, max_length, steps=None, **options):
-    model = gpt2(n_embd=512, vocab_size=512).eval()
+def generate(*, batch_size, max_length, steps=None, dtype="float32", **options):
+    model = gpt2(dtype=dtype, n_embd=512, vocab_size=512).eval()
     # The simulator computes nothing, so the usual test for unfinished sequences would not follow the length.
     model._has_unfinished_sequences = lambda *_, **__: next(remaining, False)
     remaining = iter([True] * (steps or max_length - 8))
@@ -482,6 +557,9 @@ PLAIN = {
     "losses in a list": scenario(
         validate, "forward", "no_grad", "activations", grows="losses", batch_size=2, steps=20, keep="list"
     ),
+    "a loss for each sample": scenario(
+        validate, "forward", "no_grad", "activations", grows="losses", batch_size=2, steps=20, keep="for each sample"
+    ),
     "a running sum of losses": scenario(
         validate, "forward", "no_grad", "activations", grows="total", batch_size=2, steps=20, keep="sum"
     ),
@@ -503,6 +581,14 @@ PLAIN = {
     "a state that is not detached": scenario(carry_state, "backward", "detach_state", "activations", grows="state"),
     "a compiled model": scenario(train_compiled, "forward", "batch_size", "activations", batch_size=65536),
     "a transformer on patches": scenario(train_on_patches, "forward", "batch_size", "activations", batch_size=32),
+    "a net with four stages": scenario(
+        train_on_images, "forward", "checkpointing", build=StagedNet, shape=(8, 512, 512), batch_size=1, checkpointing=0
+    ),
+    "a U-Net": scenario(train_on_images, "forward", "batch_size", build=UNet, shape=(16, 256, 256), batch_size=18),
+    "a meter with two lists": scenario(
+        evaluate_with_a_meter, "inference", "keep_on_cpu", "other", grows='meter.kept["logits"]'
+    ),
+    "the models of a sweep": scenario(sweep, "backward", "keep_on_cpu", grows="results"),
     "an unrolled loop": scenario(unroll, "forward", "backward_in_loop", "activations", grows="total"),
     "outputs kept in training": scenario(train_and_keep, "backward", "keep_on_cpu", grows="history", keep="outputs"),
     "a hook that keeps inputs": scenario(

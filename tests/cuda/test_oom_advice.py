@@ -72,6 +72,24 @@ def check_advice_is_not_taken_already(report):
     assert not {key for key in advised if taken.get(key)}
 
 
+def fits_if_it_can_follow(scenario, changes):
+    """Gives `None` if the run has no way to make those changes."""
+    try:
+        return run(scenario, changes) is None
+    except TypeError as error:
+        if "unexpected keyword argument" not in str(error):
+            raise
+        return None
+
+
+def check_later_verdicts(scenario, report):
+    """Follows each later piece that is said to be enough or not to be, and gives how many it could follow."""
+    judged = [each for each in report.advice[1:] if each.is_enough is not None]
+    outcomes = [(each, in_fork(fits_if_it_can_follow, scenario, each.changes)) for each in judged]
+    assert not [each.text for each, fits in outcomes if fits not in (None, each.is_enough)]
+    return sum(fits is not None for _, fits in outcomes)
+
+
 def check(scenario):
     report = in_fork(run, scenario, {})
     assert report is not None, "it fits as it is"
@@ -87,17 +105,18 @@ def check(scenario):
         assert scenario.fix in first.changes, report
         assert first.saves_bytes > 0
         assert in_fork(run, scenario, first.changes) is None, report
+    return check_later_verdicts(scenario, report)
 
 
 def score(chosen):
-    failed = {}
+    failed, later_verdicts = {}, 0
     for name, scenario in chosen:
         try:
-            check(scenario)
+            later_verdicts += check(scenario)
         except AssertionError as error:
             failed[name] = str(error)
-    assert chosen
     assert not failed, "\n\n".join(f"{name}: {why}" for name, why in failed.items())
+    assert later_verdicts
 
 
 @pytest.fixture(autouse=True)

@@ -441,3 +441,15 @@ def test_a_custom_function_that_failed_is_read_although_its_node_is_gone():
 
     report = report_of(Widen.apply, layers(1)(rows(1)))
     assert report.bytes_by_use["activations"] >= 100 * MIB
+
+
+@pytest.mark.since(transformers="5")
+@pytest.mark.environment(USE_HUB_KERNELS="NO")
+def test_the_kv_cache_still_to_come_goes_by_the_layers_that_have_theirs():
+    from tests.cuda.oom_scenarios import gpt2, tokens
+
+    model = gpt2(n_layer=8, n_embd=512, vocab_size=512).eval()
+    report = report_of(lambda: model.generate(tokens(96, 500), max_length=512, do_sample=False, pad_token_id=1))
+    whole = 8 * 2 * 96 * 512 * 512 * 4
+    assert 0 < report.bytes_by_use["kv_cache"] < whole / 2
+    assert report.bytes_by_use["kv_cache"] + report.bytes_to_come["kv_cache"] == pytest.approx(whole, rel=0.001)

@@ -22,7 +22,9 @@ _NO_EVIDENCE = "See whether all that is held is still needed. In the running pro
 def _verdict(after: Budget, *, is_in_step: bool) -> tuple[bool | None, str]:
     if after.fits:
         return True, ", which should be enough" if is_in_step else ", which should be enough for this request"
-    return (None, ", which may be just enough") if after.may_fit else (False, ", which is not enough alone")
+    if after.cannot_fit:
+        return False, ", which is not enough alone"
+    return None, ", which may be just enough" if after.may_fit else ", which is unlikely to be enough alone"
 
 
 def _can_foresee(problem: Problem) -> bool:

@@ -12,6 +12,7 @@ _SEGMENT_BYTES = 20 * MIB  # what the allocator takes for any request of 1 to 10
 _LOGIT_BYTES = 4  # losses are computed in float32
 _COPIES_FOR_A_LOSS = 2  # with no backward pass: the logits and their log-softmax
 _COPIES_OF_LOGITS = 4  # the logits, their log-softmax, and the gradient of each
+_UNFORESEEN_IN_A_U_NET = 1.5  # its image may double at blocks whose channels stay as they are
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +34,8 @@ class Budget:
     """What a whole forward pass keeps for backward, apart from attention scores and logits."""
     doubt: float = 0
     """The share by which that may be too high, since it is scaled up from the part of the pass that had run."""
+    unforeseen: float = 0
+    """What the blocks that had not run may save beyond that. It is left as a margin, even under checkpointing."""
     scores: float = 0
     logits: float = 0
     working: float = 0
@@ -61,22 +64,32 @@ class Budget:
         return self.peak - self.available
 
     @property
+    def _error(self) -> float:
+        """How far off the estimate may be, going by the part of the peak that is there only during a step."""
+        return _PASSING_MARGIN * max(0, self.peak - self._constant - self.state - self.gradients)
+
+    @property
     def fits(self) -> bool:
         """Whether it fits with room for the gaps between blocks, and for the error of the estimate."""
-        lasting = self.state + self.gradients
-        passing = max(0, self.peak - self._constant - lasting)
-        margin = _PASSING_MARGIN * passing + _LASTING_MARGIN * lasting + self.largest_gap
-        return not self.growing and self.shortfall + margin < 0
+        gaps = _LASTING_MARGIN * (self.state + self.gradients) + self.largest_gap
+        return not self.growing and self.shortfall + self._error + self.unforeseen + gaps < 0
 
     @property
     def may_fit(self) -> bool:
         return not self.growing and self.scaled(saved=1 - self.doubt).shortfall < 0
 
+    @property
+    def cannot_fit(self) -> bool:
+        """Whether it is too large even if the estimate is too high, and the logits are dropped before backward."""
+        least = self.scaled(saved=1 - self.doubt, logits=1 - 1 / _COPIES_OF_LOGITS)
+        return bool(self.growing) or least.shortfall > least._error
+
     def scaled(self, **factors: float) -> "Budget":
         return replace(self, **{name: getattr(self, name) * factor for name, factor in factors.items()})
 
     def with_inputs_scaled(self, factor: float) -> "Budget":
-        return self.scaled(**dict.fromkeys(("saved", "scores", "logits", "working", "kv_cache", "leftovers"), factor))
+        parts = ("saved", "unforeseen", "scores", "logits", "working", "kv_cache", "leftovers")
+        return self.scaled(**dict.fromkeys(parts, factor))
 
 
 def is_training(failure: Failure) -> bool:
@@ -177,10 +190,12 @@ def _with_pass(budget: Budget, failure: Failure, activations: int) -> Budget:
         scores += request
     elif situation.phase == "forward" and not is_logits(request):
         saved += request
+    still_to_save = saved / situation.progress - saved
     return replace(
         budget,
-        saved=earlier + saved / situation.progress,
+        saved=earlier + saved + still_to_save,
         doubt=(1 - situation.progress) / 2,
+        unforeseen=_UNFORESEEN_IN_A_U_NET * still_to_save if model and model.returns_to_full_size else 0,
         scores=scores / situation.progress,
         logits=max(logits * (_COPIES_OF_LOGITS if is_training(failure) else 1), present_logits + asked_logits),
         working=working * (2 if is_training(failure) else 1),

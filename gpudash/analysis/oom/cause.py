@@ -18,7 +18,7 @@ def _nearly_full(failure: Failure, room: int) -> tuple[Cause, str]:
         return cause, why
     return "memory_fraction" if failure.is_capped else "capacity", (
         f"{size_of(usage.in_use)} was in use, {usage.in_use / (usage.reserved + room):.0%} of all that could be had. "
-        f"The other {size_of(usage.unused + room)} was in pieces that it could not use."
+        f"The other {size_of(usage.unused + room)} was free or cached, but no one piece of it could be used."
     )
 
 
@@ -40,7 +40,8 @@ def _shortage(failure: Failure, short: int) -> tuple[Cause, str]:
             f"The driver refused it, though {size_of(failure.free)} was free just afterwards. It keeps a margin, "
             "and another process may have had the memory for a moment."
         )
-    facts = f"{size_of(usage.in_use)} was in use here and the GPU had {size_of(failure.free)} free"
+    cached = f", {size_of(usage.unused)} more was cached," if usage.unused else ""
+    facts = f"{size_of(usage.in_use)} was in use here{cached} and the GPU had {size_of(failure.free)} free"
     split = split_outside(usage.reserved, driver)
     if not isinstance(split, str):
         if split.others >= short:

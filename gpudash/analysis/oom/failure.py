@@ -21,11 +21,18 @@ BackwardPass = Literal["in this turn", "after the loop", "none in sight"]
 
 
 class Layers(NamedTuple):
-    """A model's longest list of modules, such as a transformer's blocks."""
+    """A model's lists of blocks, such as a transformer's layers or a ResNet's four stages."""
 
-    path: str
+    paths: tuple[str, ...]
     length: int
+    """How many blocks they have in all."""
     leaves_each: float
+    input_share: float
+    """A block's input, as a share of what the block saves for backward."""
+    share: float
+    """What all the blocks save, as a share of what the model does."""
+    largest_share: float
+    """The same for the largest block."""
 
 
 class Unoptimized(NamedTuple):
@@ -59,6 +66,8 @@ class ModelFacts:
     layers: Layers | None
     vocabulary: int | None
     """The width of its last layer, if that is far wider than its input."""
+    returns_to_full_size: bool
+    """Whether it is shaped like a U-Net, whose last blocks save the most."""
     optimizer: str | None
     state_bytes: int
     full_state_bytes: int | None
@@ -138,6 +147,11 @@ class Label(NamedTuple):
         """Gives `model` and `outputs` for `model.outputs`."""
         return re.findall(r"[^\W\d]\w*", self.text) or [""]
 
+    @property
+    def container(self) -> str:
+        """Gives the name by which code would add to it: `outputs` for `model.outputs["logits"]`."""
+        return Label(re.sub(r"\[[^]]*\]", "", self.text)).words[-1]
+
 
 @dataclass(frozen=True, kw_only=True)
 class HolderFacts:
@@ -152,8 +166,8 @@ class HolderFacts:
     piece_bytes: int | None = None
     """If it is one tensor, the size of another that could be joined to it."""
     has_graph: bool = False
-    is_scalars: bool = False
-    """Whether it holds only single numbers, apart from their graphs."""
+    is_tiny: bool = False
+    """Whether each of its tensors is only a few numbers, as a loss is, apart from its graph."""
     is_a_librarys: bool = False
     """Whether it is a local of a library's function or of the failed call, which the user cannot change."""
     is_of_model: bool = False
@@ -188,7 +202,7 @@ class Occupants:
     """What the pass before an optimizer's step had saved, going by its graph, and its largest tensor."""
     kv_cache: KvCache | None = None
     additions_elsewhere: frozenset[Addition] = frozenset()
-    """What the user's hooks and other functions add to, which need not be on the stack."""
+    """What the user's hooks, methods and other functions add to, which need not be on the stack."""
     note: str | None = None
 
     @property

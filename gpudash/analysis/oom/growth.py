@@ -25,6 +25,8 @@ class Accumulation(NamedTuple):
     size: int
     steps: int | None
     facts: HolderFacts | None = None
+    beside: tuple["Accumulation", ...] = ()
+    """Smaller holders that grow with it, as a list of targets does with one of predictions."""
 
     @property
     def holder(self) -> GrowingHolder:
@@ -62,8 +64,8 @@ def _of_holder(
     facts: HolderFacts, occupants: Occupants, situation: Situation, in_loops: list[Addition]
 ) -> Accumulation | None:
     own, uses = facts.labels[0], facts.bytes_by_use
-    matches = [(each, label) for each in in_loops for label in facts.labels if label.words[-1] == each.name]
-    matches += [(each, own) for each in occupants.additions_elsewhere if own.words[-1] == each.name]
+    matches = [(each, label) for each in in_loops for label in facts.labels if label.container == each.name]
+    matches += [(each, own) for each in occupants.additions_elsewhere if own.container == each.name]
     is_chained = facts.has_graph and situation.chains_graphs and occupants.passes >= FEWEST_STEPS
     is_added_to = matches or is_chained or situation.had_been_climbing or own == UNNAMED_LIST
     if facts.holder.kind == "traceback" or not is_added_to:
@@ -86,6 +88,12 @@ def _of_holder(
     return None
 
 
+def _grow_together(one: Accumulation, other: Accumulation) -> bool:
+    """The failure may have come between the additions to two lists, so that one of them is a step behind."""
+    is_as_long = one.steps is not None and other.steps is not None and abs(one.steps - other.steps) <= 1
+    return is_as_long and one.way == other.way == "items"
+
+
 def find(failure: Failure) -> Accumulation | None:
     situation, occupants = failure.situation, failure.occupants
     if isinstance(occupants, str) or situation.phase == "loading":
@@ -97,5 +105,9 @@ def find(failure: Failure) -> Accumulation | None:
         found.append(Accumulation(Label("the KV cache"), "tokens", cache.size, cache.tokens))
     # Graphs that are chained have one size, whichever name they are counted from.
     added = {each.name for each in in_loops}
-    largest = max(found, key=lambda each: (each.size, each.label.words[-1] in added), default=None)
-    return largest if largest and largest.size >= _LEAST_SHARE * failure.available else None
+    largest = max(found, key=lambda each: (each.size, each.label.container in added), default=None)
+    if largest is None:
+        return None
+    beside = tuple(each for each in found if each is not largest and _grow_together(each, largest))
+    is_large = sum(each.size for each in (largest, *beside)) >= _LEAST_SHARE * failure.available
+    return largest._replace(beside=beside) if is_large else None

@@ -49,9 +49,9 @@ def _outlook(failure: Failure, coming: Mapping[str, int], needed: int, estimate:
 
 
 def _needed(failure: Failure, coming: Mapping[str, int]) -> int:
-    """Gives a lower bound. Activations are gone by the time that the gradients and the state are all there."""
+    """Gives a lower bound. Activations are gone by the time that the gradients, the state or the cache is all there."""
     now, uses = failure.usage.in_use, budget.uses_of(failure)
-    passing = uses["activations"] if failure.situation.phase in ("forward", "backward") else 0
+    passing = uses["activations"] if failure.situation.is_in_a_pass else 0
     return max(now + failure.requested, now - passing + sum(coming.values()))
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from gpudash.analysis.oom.budget import Budget, is_training
 from gpudash.analysis.oom.failure import HANDLED, STORED, Failure, HolderFacts
-from gpudash.analysis.oom.remedies.remedy import Problem, Remedy
+from gpudash.analysis.oom.remedies.remedy import Problem, Remedy, listed
 from gpudash.model.settings import Value
 
 _IN_TRAINERS_EVALUATION = " in evaluation_loop() of transformers"
@@ -39,7 +39,7 @@ def earlier_errors(problem: Problem, _: Budget) -> Iterator[Remedy]:
 def growing_holder(problem: Problem, _: Budget) -> Iterator[Remedy]:
     if not (growth := problem.growth) or growth.way == "tokens":
         return
-    name = growth.label.quoted
+    name, others = growth.label.quoted, [each.label.quoted for each in growth.beside]
     changes: dict[str, Value] = {"keep_on_cpu": True}
     if growth.label.place == _IN_TRAINERS_EVALUATION:
         text = (
@@ -66,7 +66,10 @@ def growing_holder(problem: Problem, _: Budget) -> Iterator[Remedy]:
         text = f"Keep .item() or .detach().cpu() in {name}: each step's tensor there also keeps its graph."
     else:
         text = f"Move each step's result to the CPU with .cpu() before it goes into {name}, or keep less of it."
-    yield Remedy(text, changes, lambda budget: replace(budget, growing=0))
+    if others and "keep_on_cpu" in changes:
+        text += f" Do the same for {listed(others)}."
+    without_others = _without(sum(each.size for each in growth.beside))
+    yield Remedy(text, changes, lambda budget: replace(without_others(budget), growing=0))
 
 
 def leftovers(problem: Problem, budget: Budget) -> Iterator[Remedy]:
@@ -97,7 +100,7 @@ def idle_gradients(problem: Problem, budget: Budget) -> Iterator[Remedy]:
 def _spare_bytes(problem: Problem, facts: HolderFacts) -> int:
     """Gives what a holder has that the failed step had no use for, as far as can be told."""
     holder = facts.holder
-    is_growing = problem.growth is not None and problem.growth.facts is facts
+    is_growing = problem.growth and any(each.facts is facts for each in (problem.growth, *problem.growth.beside))
     if is_growing or facts.is_a_librarys or holder.kind not in ("variable", "local", "output", "cycle"):
         return 0
     return holder.size_bytes - facts.bytes_by_use.get("activations", 0) if not facts.is_of_model else 0

@@ -1,6 +1,6 @@
 """What a remedy is, and what it goes by."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from gpudash.analysis.oom.budget import Budget
@@ -8,6 +8,8 @@ from gpudash.analysis.oom.failure import Failure
 from gpudash.analysis.oom.growth import Accumulation
 from gpudash.model.oom import Cause
 from gpudash.model.settings import Value
+
+_MOST_LISTED = 6
 
 
 @dataclass(frozen=True)
@@ -33,3 +35,11 @@ class Problem:
 
 Finder = Callable[[Problem, Budget], Iterator[Remedy]]
 """Gives the remedies of one kind that apply. The budget has those already chosen, so that a size can suit it."""
+
+
+def listed(names: Sequence[str]) -> str:
+    """Gives "a, b and c". Of a long list it gives the first few, and how many more there are."""
+    shown = (
+        names if len(names) <= _MOST_LISTED else [*names[: _MOST_LISTED - 1], f"{len(names) - _MOST_LISTED + 1} more"]
+    )
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))

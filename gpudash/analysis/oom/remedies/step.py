@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from gpudash.analysis.oom.budget import Budget, doubtful_gradients, is_training
 from gpudash.analysis.oom.failure import Failure
-from gpudash.analysis.oom.remedies.remedy import Problem, Remedy
+from gpudash.analysis.oom.remedies.remedy import Problem, Remedy, listed
 from gpudash.model.units import format_bytes as size_of
 
 _KEPT_UNDER_AUTOCAST = 0.7  # norms, softmax and residuals stay in float32
@@ -19,15 +19,18 @@ def _unless_on(state: bool | None) -> str:
 def _without_graph(failure: Failure, budget: Budget) -> Budget:
     largest = budget.working / 2 if is_training(failure) else budget.working  # in training, its gradient is counted too
     working = 3 * max(largest, failure.requested if failure.situation.asks_for_scores else 0)
-    return replace(budget, saved=0, scores=0, working=min(working, budget.working + budget.saved + budget.scores))
+    return replace(
+        budget.scaled(saved=0, unforeseen=0, scores=0),
+        working=min(working, budget.working + budget.saved + budget.scores),
+    )
 
 
 def no_grad(problem: Problem, _: Budget) -> Iterator[Remedy]:
     situation, growth = problem.failure.situation, problem.growth
     if situation.phase != "forward" or situation.backward != "none in sight" or situation.in_force.grad_mode is False:
         return
-    # What stays of a kept result is the result itself, which matters unless it is a scalar such as a loss.
-    ends_growth = bool(growth and growth.way == "graphs" and growth.facts and growth.facts.is_scalars)
+    # What stays of a kept result is the result itself, which matters unless it is as small as a loss.
+    ends_growth = bool(growth and growth.way == "graphs" and growth.facts and growth.facts.is_tiny)
 
     def apply(budget: Budget) -> Budget:
         return replace(_without_graph(problem.failure, budget), growing=0 if ends_growth else budget.growing)
@@ -94,18 +97,17 @@ def checkpointing(problem: Problem, _: Budget) -> Iterator[Remedy]:
     layers, state = situation.model and situation.model.layers, situation.in_force.checkpointing
     if not layers or state or situation.phase == "optimizer" or not is_training(problem.failure):
         return
-    # Each block keeps its input, and one at a time is run again. A flat list is best cut into about √n pieces.
-    by_block = 1 / max(1, layers.leaves_each - 1) + 1 / layers.length
-    by_piece = 2.5 / math.sqrt(layers.length * max(1, layers.leaves_each / 2))
-    where = f"`{layers.path}`" if layers.path else "the model"
+    where = listed([f"`{each}`" for each in layers.paths]) if layers.paths[0] else "the model"
     if situation.model_name:
-        where = f"{where} of `{situation.model_name}`" if layers.path else f"`{situation.model_name}`"
-    if by_block <= by_piece or layers.leaves_each > 2:
-        pieces, kept, how = layers.length, by_block, f"each of the {layers.length} blocks in {where}"
+        where = f"{where} of `{situation.model_name}`" if layers.paths[0] else f"`{situation.model_name}`"
+    # Each block keeps its input, and one at a time is run again. A flat list is best cut into about √n pieces.
+    if layers.leaves_each > 2:
+        pieces, how = layers.length, f"each of the {layers.length} blocks in {where}"
+        kept = layers.share * layers.input_share + layers.largest_share
     else:
-        pieces, kept = round(math.sqrt(layers.length)), by_piece
-        how = f"{where} in {pieces} pieces"
-    factors = {"saved": min(1, kept), "scores": 1 / pieces}
+        pieces = round(math.sqrt(layers.length))
+        how, kept = f"{where} in {pieces} pieces", pieces * layers.largest_share + 1.5 * layers.share / pieces
+    factors = {"saved": min(1, 1 - layers.share + kept), "scores": 1 / pieces}
     text = f"Use activation checkpointing on {how}{_unless_on(state)}. A step then takes about a third longer."
     yield Remedy(text, {"checkpointing": pieces}, lambda budget: budget.scaled(**factors))
 
