@@ -1,5 +1,6 @@
 """The scorecard: for each OOM, the first piece of advice is followed, and the run must then fit."""
 
+import gc
 import importlib
 import os
 import pickle
@@ -44,6 +45,7 @@ def run(scenario, changes):
     """Gives the report of the run's OOM, or `None` if it fits."""
     import torch
 
+    gc.freeze()  # the search then skips what the imports made, which is most of its time
     warnings.simplefilter("ignore")
     changes = dict(changes)
     os.environ["CUDASIM_OTHERS_MIB"] = str(0 if changes.pop("end_others", False) else scenario.others_mib)

@@ -113,6 +113,7 @@ def test_sixty_graph_captures_all_succeed():
     """pytorch#104487"""
     import torch
 
+    gc.freeze()  # an older torch collects garbage before each capture
     gpudash.start()
     tensor = torch.ones(8, device="cuda")
     keep_busy(torch.cuda.Stream(), 0.1)
