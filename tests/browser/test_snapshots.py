@@ -144,7 +144,8 @@ def test_a_served_jobs_snapshots_outlive_a_reload_the_job_and_the_server(tab, tm
         history.click()
         expect(costs).to_be_hidden()
         expect(page.get_by_role("table", name="Alive at this moment")).to_contain_text("job.py:17")
-        job.execute("del ballast; kept.append(torch.empty(2000 << 20, dtype=torch.uint8, device='cuda'))")
+        job.execute("kept.append(torch.empty(2000 << 20, dtype=torch.uint8, device='cuda'))")
+        job.execute("pass")  # the next step makes `ballast` again, and now with no stack
         press(page, "Take snapshot")
         expect(page.get_by_text("2 of at most 12 kept")).to_be_visible()
 
