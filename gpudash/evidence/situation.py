@@ -2,14 +2,13 @@
 
 import itertools
 import math
-import re
 from dataclasses import replace
 from typing import Any
 
 from gpudash.analysis.oom import loops, phases
 from gpudash.analysis.oom.failure import Situation
 from gpudash.analysis.oom.loops import Position
-from gpudash.analysis.snapshot.sites import Owner
+from gpudash.analysis.snapshot.sites import Owner, is_generated
 from gpudash.backend.python import inside
 from gpudash.backend.torch import modules
 from gpudash.backend.torch.tensors import ObjectKind, TensorFacts, TensorReader
@@ -22,7 +21,6 @@ from gpudash.model.units import MIB
 
 _RUNS_A_MODEL = ("_call_impl", "forward")
 _BUILDS_OR_MOVES = ("__init__", "_apply")
-_GENERATED = re.compile(r"^<eval_with_key>|torchinductor_")
 _LEAST_PROGRESS = 0.02
 _SEGMENT_ROUNDING = 2 * MIB
 _LEAST_PROGRESS_TO_SHOW_GRAD_MODE = 0.2
@@ -48,6 +46,7 @@ class SituationReader:
             self._depth_in_model = next(n for n, each in enumerate(calls, 1) if each is self._in_modules[-1])
         self.model = self._find_model()
         self._tree = [] if self.model is None else list(modules.walk(self.model))
+        self._is_in_eval_mode = self.model is not None and not modules.is_training(self.model)
         self.models = [] if self.model is None else [self.model, *self._other_models()]
         """Those of the step, beginning with the one that failed."""
 
@@ -130,8 +129,7 @@ class SituationReader:
         if self._has_graph(self._operands()):
             return "forward"
         # An evaluation loop often turns grad mode off only around the model's call.
-        is_evaluating = self.model is not None and not modules.is_training(self.model)
-        return "inference" if is_evaluating and loops.under_loops(self._positions()) else None
+        return "inference" if self._is_in_eval_mode and loops.under_loops(self._positions()) else None
 
     def _module(self) -> tuple[int | None, str | None]:
         """Gives the place in the model's tree of the module that was running, and what ran there."""
@@ -176,7 +174,7 @@ class SituationReader:
     def _progress_of_compiled_code(self) -> float | None:
         """Compiled modules leave no frames, so this goes by how much of the generated function has run."""
         for each in self._calls:
-            if _GENERATED.search(each.place.filename):
+            if is_generated(each.place):
                 return max(_LEAST_PROGRESS, each.offset / len(each.frame.f_code.co_code))
         return 0.5 if any(map(_is_of_aot_autograd, self._calls)) else None  # an interpreted graph does not tell
 
@@ -231,7 +229,7 @@ class SituationReader:
             in_force=in_force,
             model=facts,
             is_compiled=any(each.place.filename.endswith("eval_frame.py") for each in self._calls),
-            is_in_eval_mode=self.model is not None and not modules.is_training(self.model),
+            is_in_eval_mode=self._is_in_eval_mode,
             is_being_built=phase == "loading" and any(each.function == "__init__" for each in self._in_modules),
             backward=backward_pass.find(callers, self.model, has_optimizer=has_optimizer),
             retains_graph=backward_pass.retains_graph(callers),

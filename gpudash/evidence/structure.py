@@ -100,10 +100,11 @@ def layers(tree: Tree) -> Layers | None:
     if len(blocks) < _FEWEST_LAYERS or not sizes[()]:
         return None
     leaves_each = sum(leaves[each] for each in paths) / len(blocks)
-    convolutions = _totals(tree, (bool(_channels(each)) for _, each in tree))
-    tensors_each = (
-        sum(convolutions[each] for each in paths) / len(blocks) if _is_convolutional(tree) else leaves_each - 1
-    )
+    if _is_convolutional(tree):
+        convolutions = _totals(tree, (bool(_channels(each)) for _, each in tree))
+        tensors_each = sum(convolutions[each] for each in paths) / len(blocks)
+    else:
+        tensors_each = leaves_each - 1
     return Layers(
         paths=tuple(map(".".join, paths)),
         length=len(blocks),

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from gpudash.analysis.breakdown import DriverFigures, Usage
@@ -115,6 +116,11 @@ class Situation:
     """Whether the sampler had seen allocated memory rise steadily."""
     is_expandable: bool = False
     can_expand: bool = True
+
+    @cached_property
+    def words_ahead(self) -> set[str]:
+        """The words of all the user's code that may still run."""
+        return {word for each in self.positions if each.is_users for word in each.words_ahead()}
 
     @property
     def chains_graphs(self) -> bool:

@@ -32,8 +32,9 @@ class Owner(enum.IntEnum):
 
 _PYTHON = re.compile(r"\.(py[cwx]?|ipynb)$|^<.*>(\.\d+)?$")
 _SCRIPT = re.compile(r"(^|/)[\w-]+ (\w+|<\w+>)$")  # a file with no extension, and a Python function's name
+_GENERATED = re.compile(r"/torchinductor_|^<eval_with_key>")
 _TORCH = re.compile(
-    r"-packages/(torch|triton|functorch)/|/torchinductor_|^<eval_with_key>"
+    rf"-packages/(torch|triton|functorch)/|{_GENERATED.pattern}"
     r"|/torch/(_\w+|nn|optim|autograd|cuda|amp|utils|distributed|fx|functional|serialization|storage)(/|\.py$)"
 )
 _LAUNCHER = re.compile(
@@ -46,6 +47,11 @@ _BACKWARD_NODE = re.compile(r"torch::autograd::(?:generated::)?(\w+Backward\d*|A
 
 def path_of(frame: Frame) -> str:
     return frame.filename.replace("\\", "/")
+
+
+def is_generated(frame: Frame) -> bool:
+    """Gives whether torch wrote that code, as `torch.compile` does."""
+    return bool(_GENERATED.search(path_of(frame)))
 
 
 def owner_of(frame: Frame) -> Owner:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from gpudash.analysis.oom.budget import Budget, is_training
-from gpudash.analysis.oom.failure import HANDLED, STORED, Failure, HolderFacts
+from gpudash.analysis.oom.failure import HANDLED, STORED, HolderFacts
 from gpudash.analysis.oom.remedies.remedy import Problem, Remedy, listed
 from gpudash.model.settings import Value
 
@@ -106,12 +106,13 @@ def _spare_bytes(problem: Problem, facts: HolderFacts) -> int:
     return holder.size_bytes - facts.bytes_by_use.get("activations", 0) if not facts.is_of_model else 0
 
 
-def _is_idle(failure: Failure, facts: HolderFacts) -> bool:
-    """Gives whether the code that is still to run names none of its variables."""
-    ahead = {word for each in failure.situation.positions if each.is_users for word in each.words_ahead()}
+def _can_be_freed(problem: Problem, facts: HolderFacts) -> bool:
+    """Gives whether a line releases it, and the code that is still to run names none of its variables."""
+    situation = problem.failure.situation
     # A model that is loaded again has the name of its old copy.
-    is_replaced = facts.holder.kind in ("output", "cycle") or failure.situation.phase == "loading"
-    return is_replaced or ahead.isdisjoint(each.words[0] for each in facts.labels)
+    is_replaced = facts.holder.kind in ("output", "cycle") or situation.phase == "loading"
+    is_idle = is_replaced or situation.words_ahead.isdisjoint(each.words[0] for each in facts.labels)
+    return is_idle and bool(facts.holder.release)
 
 
 def _freeing(parts: list[HolderFacts], size: int) -> Remedy:
@@ -127,7 +128,7 @@ def _freeing(parts: list[HolderFacts], size: int) -> Remedy:
 def idle_holders(problem: Problem, budget: Budget) -> Iterator[Remedy]:
     by_variable: dict[object, list[HolderFacts]] = defaultdict(list)
     for facts in problem.failure.holders:
-        if _spare_bytes(problem, facts) and facts.holder.release and _is_idle(problem.failure, facts):
+        if _spare_bytes(problem, facts) and _can_be_freed(problem, facts):
             label, is_alone = facts.labels[0], facts.holder.kind in ("variable", "local") and len(facts.labels) == 1
             by_variable[(label.words[0], label.place) if is_alone else label].append(facts)
     for parts in by_variable.values():
@@ -139,8 +140,7 @@ def idle_holders(problem: Problem, budget: Budget) -> Iterator[Remedy]:
 def _moves_to_cpu(problem: Problem, least_share: float, most_share: float) -> Iterator[Remedy]:
     for facts in problem.failure.holders:
         size, label = _spare_bytes(problem, facts), facts.labels[0]
-        can_be_freed = facts.holder.release and _is_idle(problem.failure, facts)
-        if least_share <= size / max(1, problem.failure.available) < most_share and not can_be_freed:
+        if least_share <= size / max(1, problem.failure.available) < most_share and not _can_be_freed(problem, facts):
             text = f"Keep {label.quoted} on the CPU, and move to the GPU only the part that is in use."
             yield Remedy(text, {"move_to_cpu": str(label)}, _without(size))
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpudash.analysis.oom.budget import Budget, doubtful_gradients, is_training
-from gpudash.analysis.oom.failure import Failure
+from gpudash.analysis.oom.failure import Failure, Layers
 from gpudash.analysis.oom.remedies.remedy import Problem, Remedy, listed
 from gpudash.model.units import format_bytes as size_of
 
@@ -92,14 +92,19 @@ def autocast(problem: Problem, _: Budget) -> Iterator[Remedy]:
         yield Remedy(text, {"autocast": True}, apply)
 
 
+def _where(layers: Layers, model_name: str | None) -> str:
+    if not layers.paths[0]:  # the model is itself the list
+        return f"`{model_name}`" if model_name else "the model"
+    paths = listed([f"`{each}`" for each in layers.paths])
+    return f"{paths} of `{model_name}`" if model_name else paths
+
+
 def checkpointing(problem: Problem, _: Budget) -> Iterator[Remedy]:
     situation = problem.failure.situation
     layers, state = situation.model and situation.model.layers, situation.in_force.checkpointing
     if not layers or state or situation.phase == "optimizer" or not is_training(problem.failure):
         return
-    where = listed([f"`{each}`" for each in layers.paths]) if layers.paths[0] else "the model"
-    if situation.model_name:
-        where = f"{where} of `{situation.model_name}`" if layers.paths[0] else f"`{situation.model_name}`"
+    where = _where(layers, situation.model_name)
     # Each block keeps its input, and one at a time is run again. A flat list is best cut into about √n pieces.
     if layers.leaves_each > 2:
         pieces, how = layers.length, f"each of the {layers.length} blocks in {where}"
