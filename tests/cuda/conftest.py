@@ -58,3 +58,9 @@ def _skipping_clock(monkeypatch):
     if IN_CHILD in os.environ:
         skipping.install(monkeypatch)
         monkeypatch.setattr(support, "pause", lambda _: (skipping.advance(0.2), time.sleep(0.01)))
+
+
+@pytest.fixture
+def unhurried_search(monkeypatch):
+    """A search gives up after a few seconds. How busy the machine is must not decide a test."""
+    monkeypatch.setattr("gpudash.holdings.scan._LONGEST_SECONDS", 200)

@@ -14,11 +14,7 @@ from tests.support import MIB, eventually, is_older
 
 main = sys.modules["__main__"]
 
-
-@pytest.fixture(autouse=True)
-def _unhurried_search(monkeypatch):
-    """A search gives up after a few seconds. How busy the machine is must not decide a test."""
-    monkeypatch.setattr("gpudash.holdings.scan._LONGEST_SECONDS", 200)
+pytestmark = pytest.mark.usefixtures("unhurried_search")
 
 
 def listed():

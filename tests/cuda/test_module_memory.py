@@ -76,7 +76,7 @@ def test_it_agrees_with_torchs_tracker():
     import torch
     from torch.distributed._tools.mem_tracker import MemTracker, _MemRefType, _ModState
 
-    from tests.cuda.oom_scenarios import LanguageModel, on_gpu, tokens
+    from tests.cuda.models import LanguageModel, on_gpu, tokens
 
     model, inputs, tracker = on_gpu(LanguageModel), tokens(8, 256), MemTracker()
     optimizer = torch.optim.AdamW(model.parameters())

@@ -122,10 +122,9 @@ def score(chosen):
 
 
 @pytest.fixture(autouse=True)
-def _import_once(monkeypatch):
-    """The forks then share the imports. How busy the machine is must not cut a search short."""
+def _import_once(unhurried_search):
+    """The forks then share the imports."""
     importlib.import_module("gpudash.evidence.incident")
-    monkeypatch.setattr("gpudash.holdings.scan._LONGEST_SECONDS", 200)
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))

@@ -1,56 +1,17 @@
 """What an OOM's report says filled the GPU, where it failed, and what was switched on."""
 
-import contextlib
 import copy
-import cProfile
-import gc
 import sys
 import types
-import weakref
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import gpudash
-from gpudash.holdings.scan import HeapSearch
-from gpudash.sampling import lifecycle
-from tests.cuda.helpers import block, part, start_process_group
-from tests.support import MIB, eventually
+from tests.cuda.helpers import block, start_process_group
+from tests.cuda.oom_helpers import layers, mib, report_of, rows
+from tests.support import MIB
 
-pytestmark = pytest.mark.simulator(CUDASIM_MEMORY_MIB=2048)
-
-
-@pytest.fixture(autouse=True)
-def _unhurried_search(monkeypatch):
-    monkeypatch.setattr("gpudash.holdings.scan._LONGEST_SECONDS", 200)
-
-
-def report_of(function, *arguments):
-    import torch
-
-    gpudash.start()
-    try:
-        function(*arguments)
-    except torch.OutOfMemoryError:
-        return gpudash.last_oom()
-    pytest.fail("it fits")
-
-
-def mib(sizes):
-    return {use: round(size / MIB) for use, size in sizes.items() if use != "other" and round(size / MIB)}
-
-
-def layers(count):
-    """Each has 16 MiB of weights."""
-    import torch
-
-    return torch.nn.Sequential(*(torch.nn.Linear(2048, 2048, bias=False, device="cuda") for _ in range(count)))
-
-
-def rows(size_mib):
-    import torch
-
-    return torch.empty(128 * size_mib, 2048, device="cuda")
+pytestmark = [pytest.mark.simulator(CUDASIM_MEMORY_MIB=2048), pytest.mark.usefixtures("unhurried_search")]
 
 
 def test_tied_and_frozen_weights_and_a_scaler_count_as_arithmetic_says():
@@ -185,57 +146,6 @@ def test_outputs_that_are_alive_in_the_step_are_worth_dropping_or_shrinking():
     assert "batch_size" in advice
 
 
-def test_a_request_larger_than_any_gpu_replaces_the_earlier_report():
-    """pytorch#145369"""
-    report_of(block, 1900)
-    report = report_of(block, 1 << 41)
-    assert (report.cause, report.requested_bytes, report.advice[0].changes) == (
-        "capacity",
-        1 << 60,
-        {"check_shape": True},
-    )
-    assert "more than 1 EiB" in repr(report)
-
-
-def test_a_caught_oom_is_searched_only_on_request_and_says_if_its_frames_are_gone(monkeypatch):
-    import torch
-
-    searches, running = [], HeapSearch.running
-    monkeypatch.setattr(HeapSearch, "running", lambda search: searches.append(1) or running(search))
-    gpudash.start()
-    gc.disable()
-    model, batch = layers(4), rows(500)
-    watched = weakref.ref(model), weakref.ref(batch)
-    with contextlib.suppress(torch.OutOfMemoryError):
-        model(batch)
-    del model, batch
-    published = eventually(lambda: part("oom"))
-    assert (searches, [each() for each in watched]) == ([], [None, None])
-    assert (published.module, mib(published.bytes_by_use)) == ("2", {"parameters": 64})
-    report = gpudash.last_oom()
-    assert ("activations" in report.bytes_by_use, "frames were gone" in report.note) == (False, True)
-    assert (gpudash.last_oom(), searches, {each.is_enough for each in report.advice}) == (report, [1], {None})
-
-
-def test_with_no_sampler_it_is_read_from_the_stored_error_and_a_later_sampler_shows_it(tmp_path):
-    import torch
-
-    model = layers(4)
-    with pytest.raises(torch.OutOfMemoryError) as caught:
-        model(rows(500))
-    sys.last_value = caught.value
-    report = gpudash.last_oom()
-    assert (report.phase, report.module, report.requested_bytes, report.time) == ("forward", "2", 500 * MIB, None)
-    assert (report.bytes_by_use["parameters"], report.bytes_by_use["activations"]) == (64 * MIB, 1500 * MIB)
-    assert "batch_size" in report.advice[0].changes
-    with gpudash.record(tmp_path / "run.gpudash"):
-        assert eventually(lambda: part("oom")).advice == report.advice
-    with contextlib.suppress(torch.OutOfMemoryError):
-        block(3000)
-    with pytest.raises(gpudash.SamplerNotRunningError):  # the report is no longer of the last OOM
-        gpudash.last_oom()
-
-
 def test_a_snapshot_of_an_oversized_request_gives_the_same_advice():
     report = report_of(block, 3000)
     assert report.snapshot().ooms()[0].advice == report.advice
@@ -342,55 +252,6 @@ def test_an_earlier_error_is_blamed_for_what_it_alone_holds():
     assert holders == {"dataset.images": 700, "stored traceback": 500}
 
 
-@pytest.mark.parametrize("watcher", ["profiler", "tracer"])
-def test_under_a_profiler_or_a_tracer_no_variable_is_kept_alive(watcher):
-    import torch
-
-    def recover(model):
-        batch = rows(500)
-        watched = weakref.ref(batch)
-        with contextlib.suppress(torch.OutOfMemoryError):
-            model(batch)
-        del batch
-        return watched()
-
-    gpudash.start()
-    model = layers(4)
-    cProfile.Profile().enable() if watcher == "profiler" else sys.settrace(lambda *_: None)
-    assert recover(model) is None
-    report = report_of(model, rows(501))
-    assert (report.module, mib(report.bytes_by_use)) == ("2", {"parameters": 64, "activations": 1503})
-
-
-def test_what_ran_after_the_failure_is_not_reported_as_in_force():
-    import torch
-
-    gpudash.start()
-    model = layers(4)
-    with contextlib.suppress(torch.OutOfMemoryError):
-        model(rows(500))
-    with torch.autocast("cuda", torch.bfloat16):
-        _outputs = model(rows(1))
-    assert gpudash.last_oom().in_force.autocast is False
-
-
-def test_with_no_sampler_each_stored_error_is_read_and_later_tensors_are_not_counted():
-    import torch
-
-    model = layers(1)
-    for size in range(1000, 1005):
-        sys.last_value = None  # so that the next can get its id
-        try:
-            model(rows(size))
-        except torch.OutOfMemoryError as error:
-            sys.last_value = error
-        _later = block(300 if size % 2 else 0)
-        report = gpudash.last_oom()
-        assert abs(report.requested_bytes / MIB - size) <= 1
-        assert sum(report.bytes_by_use.values()) == pytest.approx((size + 16) * MIB, rel=0.02)
-        del _later
-
-
 def test_advice_that_an_older_release_pickled_has_no_changes():
     report = report_of(block, 3000)
     del vars(report.advice[0])["changes"]
@@ -409,17 +270,6 @@ def test_weights_that_a_loader_still_holds_are_counted_once_and_are_not_the_user
     assert (report.bytes_by_use["parameters"] > 1500 * MIB, advised(report)) == (True, {"dtype"})
 
 
-def test_of_several_failures_in_a_pool_the_one_that_ends_the_program_is_reported():
-    import torch
-
-    gpudash.start()
-    with ThreadPoolExecutor(1) as pool:
-        futures = [pool.submit(block, size) for size in (3000, 3100, 3200)]
-    with pytest.raises(torch.OutOfMemoryError) as caught:
-        futures[0].result()
-    assert lifecycle.require().ooms.explain_if_uncaught(caught.value).requested_bytes == 3000 * MIB
-
-
 def test_a_gradient_for_the_input_alone_is_not_training():
     import torch
 
@@ -430,23 +280,10 @@ def test_a_gradient_for_the_input_alone_is_not_training():
     assert (report.bytes_to_come, set(report.advice[0].changes)) == ({}, {"batch_size"})
 
 
-def test_a_custom_function_that_failed_is_read_although_its_node_is_gone():
-    import torch
-
-    class Widen(torch.autograd.Function):
-        @staticmethod
-        def forward(context, inputs):
-            context.kept = rows(100)
-            return inputs.repeat(3000, 1)
-
-    report = report_of(Widen.apply, layers(1)(rows(1)))
-    assert report.bytes_by_use["activations"] >= 100 * MIB
-
-
 @pytest.mark.since(transformers="5")
 @pytest.mark.environment(USE_HUB_KERNELS="NO")
 def test_the_kv_cache_still_to_come_goes_by_the_layers_that_have_theirs():
-    from tests.cuda.oom_scenarios import gpt2, tokens
+    from tests.cuda.models import gpt2, tokens
 
     model = gpt2(n_layer=8, n_embd=512, vocab_size=512).eval()
     report = report_of(lambda: model.generate(tokens(96, 500), max_length=512, do_sample=False, pad_token_id=1))

@@ -16,8 +16,7 @@ main = sys.modules["__main__"]
 
 
 @pytest.fixture(autouse=True)
-def _unhurried_search(monkeypatch):
-    monkeypatch.setattr("gpudash.holdings.scan._LONGEST_SECONDS", 200)
+def _no_collections(unhurried_search):
     gc.disable()  # a line must not depend on a collection that happens to come
     yield
     gc.enable()

@@ -192,7 +192,7 @@ def suspects_of(run):
 def test_one_pass_and_a_short_list_are_no_leak_but_collected_outputs_are():
     import torch
 
-    from tests.cuda.oom_scenarios import LanguageModel, mlp, on_gpu, tokens
+    from tests.cuda.models import LanguageModel, mlp, on_gpu, tokens
 
     flat, deep = on_gpu(lambda: mlp(512, 24)), on_gpu(lambda: LanguageModel(depth=12))
     rows, words = torch.ones(512, 512, device="cuda"), tokens(2, 256)
