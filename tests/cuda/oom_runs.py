@@ -212,8 +212,7 @@ def resume(*, free=None):
     saved = {key: {name: each.clone() for name, each in model.state_dict().items()} for key in ("model", "average")}
     model.load_state_dict(saved["model"])
     if free == "saved in resume()":
-        saved.clear()
-        torch.cuda.empty_cache()
+        del saved
     for _ in range(2):
         model(torch.empty(8, 2048, device="cuda")).sum().backward()
         optimizer.step()
