@@ -35,6 +35,7 @@ def refusals_of_every_call():
     source, refusals = LocalSource(), {}
     fields = {"device": 0, "on": True, "refresh": True, "steps": 1, "what": "outputs", "preset": "fastest", "time": 1.0}
     fields |= {"key": "allocator.max_split_size_mb", "value": 64, "values": {"cudnn.benchmark": True}}
+    fields |= {"timeout_seconds": 0.05}  # no step will come
 
     def attempt(name, call):
         try:
