@@ -225,3 +225,10 @@ def test_either_tf32_setting_mends_the_old_flags_on_any_torch():
         settings.update({"matmul.precision": level, "cudnn.allow_tf32": cudnn})
         assert (torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32) == (level, cudnn)
         assert torch.backends.cuda.matmul.allow_tf32 == (level != "highest")
+
+
+def test_the_memory_fraction_can_be_set_before_the_gpu_is_used():
+    import torch
+
+    settings["allocator.memory_fraction"] = 0.5
+    assert settings["allocator.memory_fraction"] == round(torch.cuda.get_per_process_memory_fraction(), 3) == 0.5

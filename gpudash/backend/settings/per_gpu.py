@@ -7,7 +7,11 @@ from gpudash.backend.settings import allocator_options
 from gpudash.backend.settings.spec import Access, Restore
 from gpudash.backend.torch import memory, torch_access
 from gpudash.backend.torch.custom_pools import custom_pools
-from gpudash.model import threads
+from gpudash.model import forks, threads
+
+_has_been_set: set[int] = set()
+"""The GPUs whose memory fraction gpudash has set."""
+forks.in_child(_has_been_set.clear)
 
 
 def _gpus() -> list[int]:
@@ -49,8 +53,9 @@ def _for_each_gpu(
     return {"access": access, "note": note, "is_mixed": is_mixed, "needs_cuda": True, "choices": ()}
 
 
-def _fraction(index: int) -> float:
-    if not torch_access.has_context(index):  # setting it makes one, and on an older torch so does asking
+def memory_fraction(index: int) -> float:
+    # On an older torch, asking makes a context. So does setting it there, so after that it is safe to ask.
+    if index not in _has_been_set and not torch_access.has_context(index):
         return float(allocator_options.from_environment().get("per_process_memory_fraction", 1))
     with torch_access.on_device(index):
         return float(custom_pools.call(torch_access.load().cuda.get_per_process_memory_fraction, index))
@@ -61,6 +66,7 @@ def _set_fraction(index: int, fraction: float) -> None:
         raise RuntimeError("this process has not used a GPU yet, and it would get a context on one that it may not use")
     with torch_access.on_device(index):
         custom_pools.call(torch_access.load().cuda.set_per_process_memory_fraction, fraction, index)
+    _has_been_set.add(index)
 
 
 def cufft_plans(index: int) -> Any:
@@ -86,7 +92,7 @@ def clear_cufft_plans() -> int:
 
 
 MEMORY_FRACTION = _for_each_gpu(
-    _fraction,
+    memory_fraction,
     _set_fraction,
     "torch.cuda.set_per_process_memory_fraction({value}, {index})",
     lambda: None,
