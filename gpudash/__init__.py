@@ -28,7 +28,9 @@ if TYPE_CHECKING:
     from gpudash.api.files import load_snapshot, load_trace
     from gpudash.api.gpus import devices, memory, streams, telemetry
     from gpudash.api.jobs import jobs, publish, serve_metrics
+    from gpudash.api.largest_batch import largest_batch
     from gpudash.api.magics import load_ipython_extension
+    from gpudash.api.measurement import measure
     from gpudash.api.memory_usage import (
         breakdown,
         findings,
@@ -90,12 +92,14 @@ __all__ = [
     "history",
     "holders",
     "jobs",
+    "largest_batch",
     "last_oom",
     "last_trace",
     "load_ipython_extension",
     "load_snapshot",
     "load_trace",
     "mark",
+    "measure",
     "memory",
     "module_memory",
     "name_stream",
@@ -138,6 +142,8 @@ _NAMES_BY_MODULE = {
     "api.files": ["load_snapshot", "load_trace"],
     "api.gpus": ["devices", "memory", "streams", "telemetry"],
     "api.jobs": ["jobs", "publish", "serve_metrics"],
+    "api.largest_batch": ["largest_batch"],
+    "api.measurement": ["measure"],
     "api.magics": ["load_ipython_extension"],
     "api.module_memory": ["module_memory", "next_step_module_memory"],
     "api.profiling": ["last_trace", "profile", "profile_steps"],

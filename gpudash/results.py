@@ -2,6 +2,8 @@
 
 from gpudash.api.allocations import AllocationRecorder
 from gpudash.api.comparison import Comparison
+from gpudash.api.largest_batch import LargestBatch
+from gpudash.api.measurement import Measurement
 from gpudash.api.memory_usage import OomReport
 from gpudash.api.module_memory import ModuleMemory
 from gpudash.api.sampling import History
@@ -9,9 +11,11 @@ from gpudash.api.settings import Plan
 from gpudash.api.snapshot import Snapshot
 from gpudash.api.stream_names import StreamName
 from gpudash.api.trace import Trace
+from gpudash.api.what_if import SettingsRanking, WhatIf
 from gpudash.model.comparison import Trial
 from gpudash.model.gpu import Device, Memory, Process, Stream, Telemetry
 from gpudash.model.job import Job
+from gpudash.model.largest_batch import BatchRun
 from gpudash.model.memory_usage import Breakdown, Finding, Holder, Part, Pin
 from gpudash.model.module_memory import ModuleUsage
 from gpudash.model.oom import Advice, GrowingHolder, InForce
@@ -40,6 +44,7 @@ __all__ = [
     "Advice",
     "Allocation",
     "AllocationRecorder",
+    "BatchRun",
     "Block",
     "Breakdown",
     "CallSite",
@@ -61,8 +66,10 @@ __all__ = [
     "InForce",
     "Job",
     "Kernel",
+    "LargestBatch",
     "LeakSuspect",
     "Mark",
+    "Measurement",
     "Memory",
     "MetricsServer",
     "ModuleMemory",
@@ -78,6 +85,7 @@ __all__ = [
     "Results",
     "Setting",
     "SettingChange",
+    "SettingsRanking",
     "Snapshot",
     "SnapshotSummary",
     "Span",
@@ -88,5 +96,6 @@ __all__ = [
     "Telemetry",
     "Trace",
     "Trial",
+    "WhatIf",
     "Work",
 ]

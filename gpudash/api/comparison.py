@@ -1,4 +1,4 @@
-"""Times a function under several combinations of settings."""
+"""Times several functions, or one under several combinations of settings."""
 
 import contextlib
 import itertools
@@ -6,9 +6,10 @@ import random
 import statistics
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpudash.analysis import noise
+from gpudash.api.measurement import Measurement
 from gpudash.backend import devices
 from gpudash.backend.settings import changes, values
 from gpudash.backend.torch import dynamo, measuring, outputs, thread_state, torch_access
@@ -21,7 +22,8 @@ from gpudash.model.settings import Value
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
-Combination = dict[str, Value]
+Function = Callable[[], object]
+Settings = dict[str, Value]
 
 _MOST_COMBINATIONS, _MOST_CALLS = 256, 10_000
 _PLAN_CACHE = "cuDNN's plan cache ignores it, so the first plan found for a shape would serve every value"
@@ -31,6 +33,17 @@ _REFUSED = {
     "debug.sync": "it only reports waits for the GPU, and timing has to wait for it",
 }
 _UNREPEATABLE = "the baseline gave two different results, so the function is not repeatable"
+
+
+class Combination(NamedTuple):
+    """One function under one value of each setting. Only functions that were given by name have one."""
+
+    name: str | None
+    function: Function
+    settings: Settings
+
+    def __str__(self) -> str:
+        return (repr(self.name) if self.name else "it") + (f" with {self.settings}" if self.settings else "")
 
 
 class Comparison(Results[Trial]):
@@ -47,7 +60,32 @@ class Comparison(Results[Trial]):
         return plot(self)
 
 
-def _combinations(grid: object) -> list[Combination]:
+def _functions(given: object) -> dict[str | None, Function]:
+    if callable(given):
+        return {None: given}
+    if not isinstance(given, Mapping):
+        raise InvalidArgumentError(
+            f"compare takes a function to call, not a {type(given).__name__}. Several go in a dict, by name."
+        )
+    for name, function in given.items():
+        if not (isinstance(name, str) and name and callable(function)):
+            raise InvalidArgumentError(
+                f'Functions go by name, as in {{"plain": step}}, and {briefly(name)} has {briefly(function)}.'
+            )
+    return dict(given)
+
+
+def _combinations(given: object, grid: object) -> list[Combination]:
+    functions = _functions(given)
+    if not functions or (grid is None and len(functions) == 1):
+        raise InvalidArgumentError("There is nothing to compare. Give a grid of settings, or two or more functions.")
+    every = [{}] if grid is None else _settings_in(grid)
+    if len(functions) * len(every) > _MOST_COMBINATIONS:
+        raise InvalidArgumentError(f"The functions and the grid have more than {_MOST_COMBINATIONS} combinations.")
+    return [Combination(name, function, settings) for name, function in functions.items() for settings in every]
+
+
+def _settings_in(grid: object) -> list[Settings]:
     if not isinstance(grid, Mapping) or not grid:
         raise InvalidArgumentError(
             f'The grid maps keys to values, as {{"matmul.precision": ["highest", "high"]}}, not {briefly(grid)}.'
@@ -72,21 +110,21 @@ def _check_count(name: str, count: object, least: int) -> None:
 
 
 class _TrialRunner:
-    """Calls the function under one combination at a time, from the same random state, and reports progress."""
+    """Runs one combination at a time, from the same random state, and reports progress."""
 
-    def __init__(self, function: Callable[[], object], index: int, on_call: Callable[[], None]) -> None:
-        self._function, self._index, self._on_call = function, index, on_call
+    def __init__(self, index: int, on_call: Callable[[], None]) -> None:
+        self._index, self._on_call = index, on_call
         self.restore_random_state = measuring.keep_random_state()
 
     @contextlib.contextmanager
     def _under(self, combination: Combination) -> Iterator[None]:
-        _, restore = changes.make(combination)
+        _, restore = changes.make(combination.settings)
         try:
             self.restore_random_state()
             yield
         except Exception as error:
             if sys.version_info >= (3, 11):
-                error.add_note(f"gpudash.compare was running it with {combination}.")
+                error.add_note(f"gpudash.compare was running {combination}.")
             raise
         finally:
             restore()
@@ -94,12 +132,13 @@ class _TrialRunner:
 
     def time(self, combination: Combination) -> float:
         with self._under(combination):
-            return measuring.seconds_of(self._function, self._index)
+            return measuring.seconds_of(combination.function, self._index)
 
     def observe(self, combination: Combination) -> tuple[list[Any], int | str]:
-        with self._under(combination):
-            result, peak = measuring.result_and_peak(self._function, self._index)
-        return outputs.numbers_in(result), peak
+        with self._under(combination), Measurement(self._index) as measured:
+            result = combination.function()
+        peak = measured.peak_requested_increase_bytes
+        return outputs.numbers_in(result), measured.missing["peak_requested_increase_bytes"] if peak is None else peak
 
     def series(self, combinations: list[Combination], rounds: int) -> list[list[float]]:
         """Times each combination once a round. Each round takes them in a new order."""
@@ -135,7 +174,8 @@ def _trial(
     missing = {"peak_bytes": peak} if isinstance(peak, str) else {}
     missing |= {"max_difference": difference} if isinstance(difference, str) else {}
     return Trial(
-        settings=combination,
+        name=combination.name,
+        settings=combination.settings,
         median_seconds=median,
         lower_quartile_seconds=lower,
         upper_quartile_seconds=upper,
@@ -150,13 +190,13 @@ def _trial(
     )
 
 
-def _note(combination: Combination, control: noise.Ratio, repeats: int, index: int) -> str:
+def _note(settings: Settings, control: noise.Ratio, repeats: int, index: int) -> str:
     notes = [f"{repeats} rounds. Against itself, the baseline read {control.low - 1:+.1%} to {control.high - 1:+.1%}."]
-    if any(key.startswith("allocator.") for key in combination):
+    if any(key.startswith("allocator.") for key in settings):
         notes.append("Allocator options act on new segments, and the cache carries over between calls.")
-    if any(values.spec_of(key).recompiles for key in combination) and dynamo.nears_recompile_limit():
+    if any(values.spec_of(key).recompiles for key in settings) and dynamo.nears_recompile_limit():
         notes.append("A compiled function is at its recompile limit, so some combinations may have run uncompiled.")
-    if dynamo.has_compiled() and (fixed := [key for key in combination if not values.spec_of(key).recompiles]):
+    if dynamo.has_compiled() and (fixed := [key for key in settings if not values.spec_of(key).recompiles]):
         notes.append(f"Compiled code does not recompile for {', '.join(fixed)}, so it may have ignored the change.")
     if len(torch_access.used_devices()) > 1:
         notes.append(f"The peak is cuda:{index}'s; device= picks another GPU.")
@@ -164,20 +204,21 @@ def _note(combination: Combination, control: noise.Ratio, repeats: int, index: i
 
 
 def compare(
-    fn: Callable[[], object],
-    grid: Mapping[str, Sequence[Value]],
+    fn: Callable[[], object] | Mapping[str, Callable[[], object]],
+    grid: Mapping[str, Sequence[Value]] | None = None,
     *,
     repeats: int = 20,
     warmup: int = 2,
     device: object = None,
 ) -> Comparison:
-    """Runs `fn()` under each combination of settings, and compares time, memory and results.
+    """Runs each function under each combination of settings, and compares time, memory and results.
 
     Every setting and the random state are restored, however it ends. It starts CUDA.
 
     Args:
         fn: A function that returns what is to be compared, and gives the same whenever the random state is the same.
-        grid: The values to try, by key. The baseline is the first value of each.
+            Or several by name, as in `{"float32": step, "autocast": mixed_step}`, of which the first is the baseline.
+        grid: The values to try, by key. The baseline is the first value of each. Several functions need no grid.
         repeats: How many timed calls each combination gets.
         warmup: How many calls each gets before those.
         device: The GPU to time. By default, the current one.
@@ -190,14 +231,12 @@ def compare(
         UnknownSettingError: A key is not a setting.
         UnavailableError: CUDA cannot start, or a CUDA graph is being captured.
     """
-    if not callable(fn):
-        raise InvalidArgumentError(f"compare takes a function to call, not a {type(fn).__name__}.")
-    combinations = _combinations(grid)
+    combinations = _combinations(fn, grid)
     _check_count("repeats", repeats, noise.LEAST_ROUNDS)
     _check_count("warmup", warmup, 0)
     torch_access.start_cuda()
     for combination in combinations:
-        changes.prepare(combination)
+        changes.prepare(combination.settings)
     found = devices.resolve_for_cuda(device)
     if found.index is None:
         raise UnavailableError(f"Nothing can be timed on this GPU: {found.missing['index']}.")
@@ -206,7 +245,7 @@ def compare(
     with_control = [*combinations, combinations[0]]
     calls, total = itertools.count(1), warmup * len(combinations) + (repeats + 1) * len(with_control)
     with changes.all_restored(), progress_bar("Comparing") as progress:
-        runner = _TrialRunner(fn, found.index, lambda: progress(next(calls) / total))
+        runner = _TrialRunner(found.index, lambda: progress(next(calls) / total))
         try:
             changes.make({"debug.sync": "off"})
             runner.series(combinations, warmup)
@@ -219,4 +258,4 @@ def compare(
         ratio = noise.ratio(times[place], times[0]) if place else control
         verdict = noise.verdict(ratio, control) if place else "baseline"
         trials.append(_trial(combination, times[place], ratio, *effects[place], verdict))
-    return Comparison(trials, _note(combinations[0], control, repeats, found.index))
+    return Comparison(trials, _note(combinations[0].settings, control, repeats, found.index))

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 from gpudash.analysis.snapshot import device_analysis, unparse, usage
@@ -9,12 +10,14 @@ from gpudash.analysis.snapshot.contents import Contents
 from gpudash.analysis.snapshot.device_analysis import DeviceAnalysis
 from gpudash.analysis.snapshot.tables import Tables
 from gpudash.api.paths import PathLike, checked_path, write_file
+from gpudash.api.what_if import SettingsRanking, WhatIf, predict, rank
 from gpudash.backend.devices import cuda_index
 from gpudash.figures import snapshot as figures
 from gpudash.model.errors import InvalidArgumentError, UnavailableError, UnknownDeviceError, briefly
 from gpudash.model.gpu import Device
 from gpudash.model.oom import OomDiagnosis
 from gpudash.model.result import Results
+from gpudash.model.settings import Value
 from gpudash.model.snapshot import (
     Allocation,
     Block,
@@ -332,6 +335,47 @@ class Snapshot:
         """
         return self._of(device).leak_suspects()
 
+    def what_if(
+        self, settings: Mapping[str, Value] | None = None, *, total_bytes: int | None = None, device: object = None
+    ) -> WhatIf:
+        """Predicts what the recorded run would have reserved under other allocator settings, or on another GPU.
+
+        It replays the history through a model of the allocator, and needs neither torch nor a GPU.
+
+        Args:
+            settings: Keys of `gpudash.settings` with their values, as `{"allocator.expandable_segments": True}`. The
+                others stay as they were recorded.
+            total_bytes: The memory of the GPU to predict for. By default, the one that it ran on.
+            device: An index or "cuda:0". By default, the GPU that reserved most.
+
+        Returns:
+            The peak, whether it fits, and how well the model reproduces this history.
+
+        Raises:
+            InvalidArgumentError: A value is not accepted, or a replay cannot follow that setting.
+            UnknownSettingError: A key is not a setting.
+            UnknownDeviceError: The snapshot has nothing of that GPU.
+            UnavailableError: No history was recorded.
+        """
+        return predict(self._of(device), settings, total_bytes)
+
+    def best_settings(self, *, total_bytes: int | None = None, device: object = None) -> SettingsRanking:
+        """Replays the history under each allocator setting that could help, and ranks them.
+
+        Args:
+            total_bytes: The memory of the GPU to predict for. By default, the one that it ran on.
+            device: An index or "cuda:0". By default, the GPU that reserved most.
+
+        Returns:
+            A `WhatIf` for each, the best first, with the line to paste if one is worth it.
+
+        Raises:
+            InvalidArgumentError: `total_bytes` is not a GPU's size.
+            UnknownDeviceError: The snapshot has nothing of that GPU.
+            UnavailableError: No history was recorded.
+        """
+        return rank(self._of(device), total_bytes)
+
     def plot_timeline(
         self, device: object = None, *, at: tuple[Place, Place] = ("start", "end"), search: str = ""
     ) -> "Figure":
@@ -404,19 +448,24 @@ class Snapshot:
         """
         write_file(checked_path(path), unparse.to_pickle(self._contents.tables), overwrite=overwrite)
 
-    def to_html(self, path: PathLike, *, since: "Snapshot | None" = None, overwrite: bool = False) -> None:
+    def to_html(
+        self, path: PathLike, *, since: "Snapshot | None" = None, what_if: bool = False, overwrite: bool = False
+    ) -> None:
         """Writes the explorer as one page that works offline.
 
         Args:
             path: The file to write.
             since: An earlier snapshot, to show what grew since.
+            what_if: Whether to fill the "What if" view even for a long history, which takes some seconds.
             overwrite: Whether to replace a file that exists.
 
         Raises:
             ExistingFileError: The file exists, and `overwrite` is false.
             FileAccessError: The file cannot be written.
         """
-        page = offline.snapshot_page(self._contents, None if since is None else contents_of(since))
+        page = offline.snapshot_page(
+            self._contents, None if since is None else contents_of(since), always_replays=what_if
+        )
         write_file(path, page, overwrite=overwrite)
 
     def to_dict(self) -> dict[str, Any]:

@@ -9,15 +9,28 @@ from gpudash.files.inputs import InputFile
 from gpudash.files.loader import ReaderProcess
 from gpudash.model.errors import InvalidArgumentError, file_error
 from gpudash.model.result import to_plain
-from gpudash.model.units import printable
+from gpudash.model.units import GIB, printable
 from gpudash.recording import recording_file
 
+_LEAST_GIB, _MOST_GIB = 0.01, 65_536
 
-def inspect(file: Path, *, as_json: bool, html: Path | None, since: Path | None, overwrite: bool) -> None:
+
+def inspect(
+    file: Path,
+    *,
+    as_json: bool,
+    html: Path | None,
+    since: Path | None,
+    overwrite: bool,
+    what_if: bool,
+    gpu_gib: float | None,
+) -> None:
+    total_bytes, what_if = _gpu_bytes(gpu_gib), what_if or gpu_gib is not None
     opened = InputFile(file)
     if recording_file.is_recording(opened):
-        if html or since:
-            raise InvalidArgumentError("--html and --since are not for recordings. Open one with `gpudash serve`.")
+        if html or since or what_if:
+            options = "--what-if is" if what_if else "--html and --since are"
+            raise InvalidArgumentError(f"{options} not for recordings. Open one with `gpudash serve`.")
         _print_recording(opened, as_json=as_json)
         return
     if html and html.is_file():  # refused now, and not after the long part
@@ -34,19 +47,28 @@ def inspect(file: Path, *, as_json: bool, html: Path | None, since: Path | None,
         earlier = load_snapshot(since) if since else None
         kind, packed = reader.result()
     if kind == "trace":
-        if since:
-            raise InvalidArgumentError(f"--since is for snapshots, and {file} is a trace.")
+        if since or what_if:
+            raise InvalidArgumentError(
+                f"{'--since' if since else '--what-if'} is for snapshots, and {file} is a trace."
+            )
         _print_trace(packed, file.name, as_json=as_json, html=html, overwrite=overwrite)
         return
     snapshot = from_packed(packed, file.name)
     if html:
-        snapshot.to_html(html, since=earlier, overwrite=overwrite)
+        snapshot.to_html(html, since=earlier, what_if=what_if, overwrite=overwrite)
     for warning in snapshot.warnings:
         click.echo(f"gpudash: warning: {warning}", err=True)
+    rankings = snapshot_report.rankings(snapshot, total_bytes) if what_if else {}
     if as_json:
-        click.echo(json.dumps(snapshot_report.as_dict(snapshot, earlier), indent=2))
+        click.echo(json.dumps(snapshot_report.as_dict(snapshot, earlier, rankings), indent=2))
     else:
-        click.echo("\n\n".join(snapshot_report.paragraphs(snapshot, earlier)))
+        click.echo("\n\n".join(snapshot_report.paragraphs(snapshot, earlier, rankings)))
+
+
+def _gpu_bytes(gibibytes: float | None) -> int | None:
+    if gibibytes is not None and not _LEAST_GIB <= gibibytes <= _MOST_GIB:
+        raise InvalidArgumentError(f"--gpu-gib takes a size from {_LEAST_GIB} to {_MOST_GIB:,}, not {gibibytes:g}.")
+    return None if gibibytes is None else round(gibibytes * GIB)
 
 
 def _check_replaceable(html: Path, *, inputs: list[Path | None], overwrite: bool) -> None:

@@ -80,6 +80,8 @@ def export(file: Path, out: Path, overwrite: bool) -> None:
 @click.option("--html", type=click.Path(path_type=Path), help="Write the explorer to this file, which works offline.")
 @click.option("--since", type=click.Path(path_type=Path), help="Also show what grew since this earlier snapshot.")
 @click.option("--overwrite", is_flag=True, help="Replace the HTML file if it exists.")
+@click.option("--what-if", is_flag=True, help="Rank the allocator's settings, by replaying a snapshot's history.")
+@click.option("--gpu-gib", type=float, help="With --what-if, predict for a GPU of this many GiB.")
 def inspect(file: Path, **options: Any) -> None:
     """Summarize the allocator snapshot, profiler trace or recording FILE."""
     from gpudash.cli import inspection  # noqa: PLC0415

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpudash.api.snapshot import Snapshot
+from gpudash.api.what_if import SettingsRanking
 from gpudash.model.result import Results, to_plain
 from gpudash.model.units import printable
 
@@ -27,7 +28,14 @@ def _first_rows(results: Results[Any]) -> Results[Any]:
     return Results(results[:_ROWS], (more + (results.note or "")).strip() or None)
 
 
-def paragraphs(snapshot: Snapshot, since: Snapshot | None) -> Iterator[str]:
+def rankings(snapshot: Snapshot, total_bytes: int | None) -> dict[int, SettingsRanking]:
+    """Ranks the settings for each GPU that has a history. If none has, the error says why."""
+    with_history = [device for device in snapshot.devices if snapshot.summary(device).peak_at is not None]
+    devices = with_history or snapshot.devices or [0]
+    return {device: snapshot.best_settings(total_bytes=total_bytes, device=device) for device in devices}
+
+
+def paragraphs(snapshot: Snapshot, since: Snapshot | None, ranked: dict[int, SettingsRanking]) -> Iterator[str]:
     if not snapshot.devices:
         yield f"{printable(snapshot.name)} has no segments and no history."
     for device in snapshot.devices:
@@ -35,12 +43,16 @@ def paragraphs(snapshot: Snapshot, since: Snapshot | None) -> Iterator[str]:
         for name, rows in _sections(snapshot, device, since).items():
             yield f"{name.replace('_', ' ').capitalize()}\n{_first_rows(rows)!r}"
         yield from map(repr, snapshot.ooms(device)[-1:])
+        if device in ranked:
+            yield f"What if\n{ranked[device]!r}"
 
 
-def as_dict(snapshot: Snapshot, since: Snapshot | None) -> dict[str, Any]:
+def as_dict(snapshot: Snapshot, since: Snapshot | None, ranked: dict[int, SettingsRanking]) -> dict[str, Any]:
     report = {"kind": "snapshot", **snapshot.to_dict()}
     for device in snapshot.devices:
         report["devices"][str(device)] |= to_plain(
             _sections(snapshot, device, since) | {"oom_reports": snapshot.ooms(device)}
         )
+    for device, ranking in ranked.items():
+        report["devices"][str(device)]["what_if"] = ranking.to_dict()
     return report

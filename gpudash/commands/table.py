@@ -310,6 +310,15 @@ class GetSnapshotPage(Command[bytes | None], tag="scene"):
     against: str | None = None
 
 
+class GetWhatIf(Command[bytes], tag="what_if"):
+    """Has a `SnapshotViewer` rank the allocator's settings for one GPU of a snapshot, by replaying its history."""
+
+    is_read_only = is_slow = True
+    name: str
+    cuda_index: int
+    total_bytes: int | None = None
+
+
 class RemoveSnapshot(Command[None], tag="remove_snapshot"):
     """Has a `SnapshotViewer` forget a snapshot."""
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from gpudash.analysis import breakdown
+from gpudash.analysis.allocator.ooms import replays_of
 from gpudash.analysis.oom import messages, phases, report
-from gpudash.analysis.oom.failure import Failure, Situation
+from gpudash.analysis.oom.failure import Failure, Replayed, Situation
 from gpudash.analysis.snapshot import contents, parse, sites, usage
 from gpudash.analysis.snapshot.tables import Tables
-from gpudash.backend import devices
+from gpudash.backend import devices, limits
 from gpudash.backend.python import exceptions, garbage_collection, inside, ipython_access
 from gpudash.backend.python.exceptions import ErrorReference
 from gpudash.backend.settings import allocator_options
@@ -20,6 +21,7 @@ from gpudash.evidence.calls import Call
 from gpudash.evidence.occupants import Blocks, BlocksInFrames, Moment, SearchResult
 from gpudash.evidence.situation import SituationReader
 from gpudash.model import failures
+from gpudash.model.limits import GpuLimits
 from gpudash.model.oom import LARGEST_STATED_REQUEST_BYTES, InForce, OomDiagnosis
 from gpudash.model.snapshot import Frame
 
@@ -49,6 +51,11 @@ class Request(NamedTuple):
     usage: breakdown.Usage
     driver: breakdown.DriverFigures
 
+    def limits(self) -> GpuLimits:
+        _, free, total, own, *_ = self.driver
+        fraction = self.limit / total if self.limit and isinstance(total, int) else 1.0
+        return GpuLimits.from_driver(self.usage.reserved, total=total, free=free, own=own, fraction=fraction)
+
 
 @dataclass(eq=False)
 class Incident:
@@ -70,6 +77,7 @@ class Incident:
     _error: ErrorReference = lambda: None
     _allocations: int = 0
     """How many allocations torch had made by then."""
+    _replays: tuple[Replayed, ...] = ()
     _found: SearchResult | None = None
     _reported: tuple[SearchResult | None, OomDiagnosis] | None = None
     """The last report, with the search that it was made from."""
@@ -188,6 +196,7 @@ class Incident:
                 library_line=library_line,
                 situation=found.situation if found else self._situation,
                 occupants=found.occupants if found else unsearched,
+                replays=self._replays,
             )
         )
         notes = [None if request.time else _FROM_ERROR, explained.note]
@@ -201,9 +210,13 @@ class Incident:
             entry = {"action": "oom", "size": request.size, "device_free": request.driver.free}
             entry |= {"time_us": round(request.time * 1e6), "frames": [each._asdict() for each in self.stack]}
             raw["device_traces"] = [[]] * request.device + [[entry]]
+        limits.add_to(raw, {request.device: request.limits()})
         self.snapshot = OomSnapshot(request.time, parse.parse(raw))
         found = contents.Contents(self.snapshot.tables, "").devices[request.device]
         self.request = request._replace(usage=usage.usage_at(found, found.history.last_moment))
+        with failures.swallowed("replaying the history of an OOM"):
+            if moments := [each.moment for each in found.history.events if each.kind == "oom"]:
+                self._replays = replays_of(found, max(moments), self.request.usage)
 
 
 def _allocations_so_far(index: int) -> int:

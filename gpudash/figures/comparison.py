@@ -32,10 +32,14 @@ def _bars(labels: list[str], values: list[float | None], texts: list[str], axis:
     }
 
 
+def _lines(trial: Trial) -> list[str]:
+    return [*filter(None, [trial.name]), *(f"{key} = {value}" for key, value in trial.settings.items())]
+
+
 def plot(trials: Sequence[Trial]) -> "Figure":
     shown = [trial.shown_fields() for trial in trials]
     labels = [
-        "<br>".join([*(escape(f"{key} = {value}") for key, value in trial.settings.items()), f"<b>{row['time']}</b>"])
+        "<br>".join([*map(escape, _lines(trial)), f"<b>{row['time']}</b>"])
         for trial, row in zip(trials, shown, strict=True)
     ]
     traces: list[Spec] = [
@@ -59,7 +63,7 @@ def plot(trials: Sequence[Trial]) -> "Figure":
     return figure(
         traces,
         {
-            "height": 110 + _ROW_PIXELS * len(trials) * (len(trials[0].settings) + 1),
+            "height": 110 + _ROW_PIXELS * len(trials) * (len(_lines(trials[0])) + 1),
             "margin": {"t": 20, "b": 60},
             "showlegend": False,
             "yaxis": {"autorange": "reversed", "automargin": True, "type": "category"},

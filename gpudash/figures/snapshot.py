@@ -24,14 +24,14 @@ _BLOCK_COLORS = {
 }
 
 
-def _unit(largest: float) -> tuple[int, str]:
+def unit_for(largest: float) -> tuple[int, str]:
     return (GIB, " GiB") if largest >= GIB else (MIB, " MiB")
 
 
 def timeline(found: DeviceAnalysis, first: int, last: int, search: str) -> "Figure":
     history, leaders = found.history, bands.leading_sites(found)
     moments = bands.telling_moments(found, first, last, _COLUMNS, search)
-    places, (divisor, suffix) = history.ticks[moments] / history.ticks_per_unit, _unit(history.reserved.max())
+    places, (divisor, suffix) = history.ticks[moments] / history.ticks_per_unit, unit_for(history.reserved.max())
     band, total, reserved, peak, *marks = TIMELINE["data"]
 
     def line(spec: Spec, sizes: Any) -> Spec:

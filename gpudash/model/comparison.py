@@ -16,6 +16,7 @@ class Trial(Result):
     """What one combination of settings did to the function that `compare` ran.
 
     Attributes:
+        name: The function's, if several were given by name.
         time_ratio: Its time over the baseline's, as the median over the rounds.
         time_ratio_interval: That ratio's range at 99% confidence. The baseline's own is against a second series of
             itself.
@@ -35,13 +36,15 @@ class Trial(Result):
     max_difference: float | None
     relative_difference: float | None
     samples_seconds: tuple[float, ...]
+    name: str | None = None
 
     def shown_fields(self) -> dict[str, str]:
         quartiles = f"{format_duration(self.lower_quartile_seconds)} to {format_duration(self.upper_quartile_seconds)}"
         difference = "-" if self.max_difference is None else f"{self.max_difference:.3g}"
         if self.relative_difference:
             difference += f" ({self.relative_difference:.2g} relative)"
-        return {key: str(value) for key, value in self.settings.items()} | {
+        named = {} if self.name is None else {"function": self.name}
+        return {key: str(value) for key, value in (named | dict(self.settings)).items()} | {
             "median": format_duration(self.median_seconds),
             "middle half": quartiles,
             "time": "baseline" if self.verdict == "baseline" else f"{self.time_ratio - 1:+.1%}, {self.verdict}",

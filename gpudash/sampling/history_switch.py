@@ -2,6 +2,7 @@
 
 import contextlib
 
+from gpudash.backend import limits
 from gpudash.backend.python import garbage_collection
 from gpudash.backend.torch import allocator
 from gpudash.backend.torch.allocation_history import DEFAULT_ENTRIES, allocation_history, cost_of
@@ -15,7 +16,9 @@ def packed_snapshot() -> bytes:
     from gpudash.analysis.snapshot.parse import parse  # noqa: PLC0415 - watching alone needs no numpy
 
     with garbage_collection.paused():
-        return parse(allocator.take_snapshot(with_history=True)).pack()
+        snapshot = allocator.take_snapshot(with_history=True)
+        limits.add_to(snapshot, limits.of_traced_devices(snapshot))
+        return parse(snapshot).pack()
 
 
 class HistorySwitch:

@@ -10,7 +10,7 @@ from gpudash.backend import devices, telemetry
 from gpudash.backend.python import exceptions
 from gpudash.backend.settings import allocator_options
 from gpudash.backend.torch import allocator, memory, torch_access
-from gpudash.backend.torch.allocation_history import allocation_history
+from gpudash.backend.torch.allocation_history import DEFAULT_ENTRIES, allocation_history
 from gpudash.backend.torch.custom_pools import custom_pools
 from gpudash.backend.torch.oom_observer import observer
 from gpudash.histories.store import HistoryStore
@@ -117,6 +117,11 @@ last = LastOom()
 forks.in_child(last.forget)
 
 
+def _can_afford_history(stats: memory.Stats) -> bool:
+    """Our own history has a bound. The program's may have none, so it is copied only while it must be short."""
+    return allocation_history.is_ours or 3 * int(stats["allocation"]["all"]["allocated"]) <= DEFAULT_ENTRIES
+
+
 class OomCollector:
     """Notes each failed allocation, and publishes an explanation of the last one that was raised."""
 
@@ -186,7 +191,7 @@ class OomCollector:
             with self._snapshots.measuring():
                 failure = incident(telemetry.read(device := devices.resolve(index)))
                 allocator_options.expire()
-                failure.raw_snapshot = allocator.take_snapshot(with_history=allocation_history.is_ours)
+                failure.raw_snapshot = allocator.take_snapshot(with_history=_can_afford_history(stats))
                 failure.read_running_calls(running, thread)
             findings = self._history.parts().get("findings", ())
             if any(each.kind == "climbing" and each.device_key == device.key for each in findings):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from gpudash.analysis.snapshot import page_data
 from gpudash.analysis.snapshot.contents import Contents
-from gpudash.widgets import wire
+from gpudash.widgets import what_if_page, wire
 
 if TYPE_CHECKING:
     from gpudash.analysis.trace.page_data import TracePageData
@@ -37,8 +37,13 @@ def _page(kind: str, name: str, packed_data: bytes) -> bytes:
     return _PAGE.format(kind=kind, title=html.escape(name), loader=wire.LOADER, **encoded).encode(errors="replace")
 
 
-def snapshot_page(contents: Contents, other: Contents | None = None, *, other_is_later: bool = False) -> bytes:
-    return _page("snapshot", contents.name, page_data.pack(contents, other, other_is_later=other_is_later))
+def snapshot_page(
+    contents: Contents, other: Contents | None = None, *, other_is_later: bool = False, always_replays: bool = False
+) -> bytes:
+    what_if = what_if_page.for_offline_page(contents, however_long=always_replays)
+    return _page(
+        "snapshot", contents.name, page_data.pack(contents, other, other_is_later=other_is_later, what_if=what_if)
+    )
 
 
 def trace_page(trace: "TracePageData") -> bytes:

@@ -12,6 +12,7 @@ from gpudash.commands.table import (
     GetKeptHistory,
     GetOomSnapshot,
     GetSnapshotPage,
+    GetWhatIf,
     RemoveSnapshot,
     SaveSnapshot,
     TakeSnapshot,
@@ -19,6 +20,7 @@ from gpudash.commands.table import (
 from gpudash.files import stores
 from gpudash.files.stores import Store
 from gpudash.model.errors import UnavailableError
+from gpudash.model.result import to_json
 from gpudash.model.updates import Cursor, Update
 
 if TYPE_CHECKING:
@@ -84,6 +86,8 @@ class SnapshotViewer(SourceWrapper):
                 return self._packed(source_id, self._take(source_id, command).name, None)
             case GetSnapshotPage():
                 return self._packed(source_id, command.name, command.against)
+            case GetWhatIf():
+                return self._what_if(source_id, command)
             case SaveSnapshot():
                 return self._file(source_id, command)
             case RemoveSnapshot():
@@ -144,6 +148,12 @@ class SnapshotViewer(SourceWrapper):
 
         shown, other, is_later = self._pair(source_id, name, against)
         return page_data.pack(shown, other, other_is_later=is_later)
+
+    def _what_if(self, source_id: str, command: GetWhatIf) -> bytes:
+        from gpudash.widgets import what_if_page  # noqa: PLC0415
+
+        contents = self._opened or self._contents(self._named(self._list(source_id), command.name))
+        return to_json(what_if_page.of_device(contents, command.cuda_index, command.total_bytes))
 
     def _file(self, source_id: str, command: SaveSnapshot) -> bytes:
         from gpudash.analysis.snapshot.unparse import to_pickle  # noqa: PLC0415

@@ -41,8 +41,17 @@ def _advice(remedy: Remedy, before: Budget, problem: Problem) -> Advice:
     saves, verb = round(before.shortfall - after.shortfall), "gains" if after.available > before.available else "saves"
     is_enough, verdict = _verdict(after, is_in_step=is_in_step) if _can_foresee(problem) else (None, "")
     setting, value = remedy.setting or (None, None)
+    effect = f"That {verb} about {size_of(saves)}{verdict}."
+    if remedy.replayed_spare is not None:
+        # A replay ends at the failure, so only the estimate of the step can speak of the rest, and only against it.
+        is_enough = False if is_enough is False else None
+        rest = (
+            "The rest of the step would not have." if is_enough is False else "What came after it cannot be replayed."
+        )
+        spare = size_of(remedy.replayed_spare)
+        effect = f"A replay of the history shows that this request would have fitted, with {spare} to spare. {rest}"
     return Advice(
-        text=f"{remedy.text} That {verb} about {size_of(saves)}{verdict}.",
+        text=f"{remedy.text} {effect}",
         setting=setting,
         value=value,
         saves_bytes=saves,

@@ -10,6 +10,7 @@ from gpudash.analysis.breakdown import DriverFigures, Usage
 from gpudash.analysis.oom.loops import Addition, Position
 from gpudash.model.memory_usage import Holder
 from gpudash.model.oom import USES, InForce, Phase
+from gpudash.model.settings import Value
 from gpudash.model.snapshot import Frame
 
 FAILED_CALL = "the failed call"
@@ -216,6 +217,15 @@ class Occupants:
         return self.bytes_by_use.keys() == USES.keys()
 
 
+class Replayed(NamedTuple):
+    """What a replay of the history showed of one allocator setting."""
+
+    setting: str
+    value: Value
+    spare: int | None
+    """What would have been left after the request, or `None` if the run would still have failed."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Failure:
     """All that is known of one failed allocation."""
@@ -233,6 +243,7 @@ class Failure:
     situation: Situation
     occupants: Occupants | str
     """Or why they are not known."""
+    replays: tuple[Replayed, ...] = ()
 
     @property
     def free(self) -> int:

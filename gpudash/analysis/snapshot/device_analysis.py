@@ -1,10 +1,12 @@
 """The results that a snapshot gives, for one device at one moment."""
 
+import functools
 from collections import Counter
 from typing import Any
 
 import numpy as np
 
+from gpudash.analysis.allocator.replayer import Replayer
 from gpudash.analysis.packing import Ints, Mask
 from gpudash.analysis.snapshot import categories, leaks
 from gpudash.analysis.snapshot.device_history import MICROSECONDS, DeviceHistory
@@ -76,6 +78,10 @@ class DeviceAnalysis:
     def __init__(self, history: DeviceHistory, sites: Sites) -> None:
         self.history, self.sites = history, sites
         self._stacks: dict[int, tuple[Frame, ...]] = {}
+
+    @functools.cached_property
+    def replayer(self) -> Replayer:
+        return Replayer(self.history)
 
     def layout(self, moment: int) -> Layout:
         return layout_at(self.history.allocations, self.history.extents, moment)

@@ -81,8 +81,13 @@ def _end_to_end(lists: list[list[int]]) -> dict[str, packing.Ints]:
     return {"items": items, "ends": np.cumsum(list(map(len, lists)))}
 
 
-def pack(contents: Contents, other: Contents | None = None, *, other_is_later: bool = False) -> bytes:
-    """Packs a snapshot for a page, with the growth from the earlier to the later if there is another."""
+def pack(
+    contents: Contents, other: Contents | None = None, *, other_is_later: bool = False, what_if: object = None
+) -> bytes:
+    """Packs a snapshot for a page, with the growth from the earlier to the later if there is another.
+
+    `what_if` is for a page that has no kernel to ask for its replays.
+    """
     is_used = np.zeros(len(contents.tables.stack_ends), bool)  # the stacks of frees are not shown
     is_used[NO_STACK] = True
     for found in contents.devices.values():
@@ -105,6 +110,7 @@ def pack(contents: Contents, other: Contents | None = None, *, other_is_later: b
             "mainDevice": contents.main_device if contents.devices else None,
             "pools": list(map(pool_name, contents.tables.pools)),
             "uses": categories.NAMES,
+            "whatIf": what_if,
             "notes": {
                 "noStacks": device_analysis.NO_STACKS,
                 "derived": device_analysis.DERIVED,

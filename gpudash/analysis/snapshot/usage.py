@@ -5,6 +5,7 @@ from collections import Counter
 
 import numpy as np
 
+from gpudash.analysis.allocator.ooms import replays_of
 from gpudash.analysis.breakdown import DriverFigures, Usage
 from gpudash.analysis.oom import phases, report
 from gpudash.analysis.oom.failure import Failure, Occupants, Situation
@@ -91,11 +92,12 @@ def _failure(found: DeviceAnalysis, row: int) -> Failure:
     free, stack, time_us = int(entries.address[row]), int(entries.stack[row]), int(entries.time_us[row])
     is_expandable = json.loads(tables.settings_json).get("expandable_segments") or tables.segments.is_expandable.any()
     inner = sites.library_frame(frames := found.stack(stack))
+    usage = usage_at(found, row + 1)
     return Failure(
         time=time_us / MICROSECONDS if time_us > 0 else None,
         device=found.history.device,
         requested=int(entries.size[row]),
-        usage=usage_at(found, row + 1),
+        usage=usage,
         driver=DriverFigures(_NOT_IN_FILE, _NOT_IN_FILE if free == ABSENT else free, _NOT_IN_FILE, _NOT_IN_FILE),
         limit=None,
         situation=Situation(phase=phases.of_stack(frames), is_expandable=bool(is_expandable)),
@@ -103,6 +105,7 @@ def _failure(found: DeviceAnalysis, row: int) -> Failure:
         library_line=inner and sites.label_of(inner, {}),
         line=sites.label_of(min(frames, key=sites.owner_of), found.sites.file_names) if frames else None,
         stack=frames,
+        replays=replays_of(found, row + 1, usage),
     )
 
 

@@ -51,6 +51,11 @@ def variables_read() -> tuple[str, ...]:
     return VARIABLES[:1] if is_older else VARIABLES
 
 
+def variable_in_force() -> str:
+    """Names the variable that would set the options of this process, if it were started again."""
+    return next((name for name in variables_read() if name in os.environ), variables_read()[-1])
+
+
 def from_environment() -> dict[str, str]:
     return parse(next((os.environ[name] for name in variables_read() if name in os.environ), ""))
 

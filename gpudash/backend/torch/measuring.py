@@ -1,16 +1,12 @@
-"""Measures the time and the peak memory of one call of the user's function, for `gpudash.compare`."""
+"""What timing a call of the user's function takes, and recording its allocations."""
 
 import contextlib
-import itertools
 import random
 import sys
 from collections.abc import Callable, Iterator
 
-from gpudash.backend.torch import memory, torch_access
+from gpudash.backend.torch import torch_access
 from gpudash.backend.torch.allocation_history import allocation_history
-
-_HISTORY_ENTRIES = 1_000_000
-_CHANGE_BY_ACTION = {"alloc": 1, "free_requested": -1}
 
 
 def keep_random_state() -> Callable[[], None]:
@@ -43,31 +39,16 @@ def seconds_of(call: Callable[[], object], index: int) -> float:
 
 
 @contextlib.contextmanager
-def _recording() -> Iterator[None]:
-    allocation_history.hold(holder := object(), _HISTORY_ENTRIES)
+def recording(entries: int) -> Iterator[None]:
+    """Records allocations, unless something is doing so already."""
+    allocation_history.hold(holder := object(), entries)
     try:
         yield
     finally:
         allocation_history.release(holder)
 
 
-def _allocations_so_far(index: int) -> int:
-    return int(torch_access.memory_stats(index)["allocation"]["all"]["allocated"])
-
-
-def result_and_peak(call: Callable[[], object], index: int) -> tuple[object, int | str]:
-    """The peak of requested bytes above the start, or why it is unknown. Replayed, so that no counter is reset."""
-    if reason := memory.why_no_blocks():
-        return call(), reason
-    with _recording():
-        before = _allocations_so_far(index)
-        result = call()
-        count = _allocations_so_far(index) - before
-        entries = torch_access.memory_snapshot(with_history=True)["device_traces"][index] if count else []
-    allocations = [place for place, entry in enumerate(entries) if entry["action"] == "alloc"]
-    if len(allocations) < count:
-        return result, "the memory history that is running does not keep a whole call"
-    own = entries[allocations[-count] :] if count else []
-    return result, max(
-        itertools.accumulate((_CHANGE_BY_ACTION.get(e["action"], 0) * e["size"] for e in own), initial=0)
-    )
+def allocation_counts() -> dict[int, int]:
+    """Gives how many allocations each GPU in use has had. It needs the native allocator."""
+    stats = ((index, torch_access.memory_stats(index)) for index in torch_access.used_devices())
+    return {index: int(each["allocation"]["all"]["allocated"]) for index, each in stats}

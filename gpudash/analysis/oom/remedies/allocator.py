@@ -8,6 +8,9 @@ from gpudash.analysis.oom import cause as causes
 from gpudash.analysis.oom.budget import Budget
 from gpudash.analysis.oom.remedies.remedy import Problem, Remedy
 
+_EXPAND = "Turn on expandable segments before the run allocates. The segments that exist now stay as they are."
+_KEEP_WHOLE = "Before the run allocates, have the allocator keep blocks of {} MiB or more whole."
+
 
 def locked_cache(problem: Problem, _: Budget) -> Iterator[Remedy]:
     if size := problem.failure.locked_cache:
@@ -44,20 +47,32 @@ def surroundings(problem: Problem, _: Budget) -> Iterator[Remedy]:
         )
 
 
-def _expandable_segments(problem: Problem, _: Budget) -> Iterator[Remedy]:
+def _without_gaps(budget: Budget) -> Budget:
+    return replace(budget, gaps=0)
+
+
+def _shown_by_replay(problem: Problem) -> Iterator[Remedy]:
+    """Gives the first setting under which a replay of the history served the request."""
+    for key, value, spare in problem.failure.replays:
+        name = key.removeprefix("allocator.")
+        if spare is not None:
+            text = _EXPAND if name == "expandable_segments" else _KEEP_WHOLE.format(value)
+            yield Remedy(text, {name: value}, _without_gaps, (key, value), problem.cause == "fragmentation", spare)
+            return
+
+
+def _allocator_settings(problem: Problem, _: Budget) -> Iterator[Remedy]:
     failure, situation = problem.failure, problem.failure.situation
+    if problem.growth and problem.cause != "fragmentation":
+        return
+    if failure.replays:
+        yield from _shown_by_replay(problem)
+        return
     usable = failure.usage.unused - failure.usage.private_free - failure.locked_cache
-    is_relevant = problem.cause == "fragmentation" or (usable >= failure.requested and not problem.growth)
+    is_relevant = problem.cause == "fragmentation" or usable >= failure.requested
     if is_relevant and situation.can_expand and not situation.is_expandable and 2 * usable > failure.usage.unused:
-        text = "Turn on expandable segments before the run allocates. The segments that exist now stay as they are."
         setting = ("allocator.expandable_segments", True)
-        yield Remedy(
-            text,
-            {"expandable_segments": True},
-            lambda budget: replace(budget, gaps=0),
-            setting,
-            problem.cause == "fragmentation",
-        )
+        yield Remedy(_EXPAND, {"expandable_segments": True}, _without_gaps, setting, problem.cause == "fragmentation")
 
 
 def fragmentation(problem: Problem, budget: Budget) -> Iterator[Remedy]:
@@ -72,7 +87,7 @@ def fragmentation(problem: Problem, budget: Budget) -> Iterator[Remedy]:
         text = "Private pools lend nothing out. Delete the graphs or MemPools that are done with."
         yield Remedy(text, {"delete_pools": True}, closing(usage.private_free))
         return
-    yield from _expandable_segments(problem, budget)
+    yield from _allocator_settings(problem, budget)
     # Inside a step, the blocks in the way are the model's own, and cannot be moved.
     if usage.pins and problem.failure.situation.phase is None:
         text = "Delete what keeps the segment, or move it to the CPU, call torch.cuda.empty_cache() and move it back."
@@ -86,4 +101,4 @@ def fragmentation(problem: Problem, budget: Budget) -> Iterator[Remedy]:
 
 
 def gaps_in_a_full_gpu(problem: Problem, budget: Budget) -> Iterator[Remedy]:
-    return iter(()) if problem.cause == "fragmentation" else _expandable_segments(problem, budget)
+    return iter(()) if problem.cause == "fragmentation" else _allocator_settings(problem, budget)

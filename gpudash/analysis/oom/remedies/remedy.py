@@ -22,6 +22,8 @@ class Remedy:
     setting: tuple[str, Value] | None = None
     clears_the_way: bool = False
     """Whether it removes what made this request fail, where that was no part of the run."""
+    replayed_spare: int | None = None
+    """What was left after the request, in a replay of the history with this change."""
 
 
 @dataclass(frozen=True)

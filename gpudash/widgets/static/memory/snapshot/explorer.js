@@ -9,12 +9,15 @@ import { figureCells } from "../../core/components.js";
 import { stackView } from "./stack.js";
 import { allocations, callSites, growth } from "./tables.js";
 import { Timeline } from "./timeline.js";
+import { whatIf } from "./what_if.js";
 
 /** @import {Assets, Result} from "../../core/types" */
 /** @import {SnapshotData} from "./snapshot_data.js" */
+/** @import {Replayer} from "./types" */
 
 /** @type {Record<string, (selection: ExplorerSelection, host: HTMLElement) => HTMLElement[]>} */
 const VIEWS = { "Call sites": callSites, Allocations: allocations, Blocks: blockMap, "Growth and leaks": growth };
+const WHAT_IF = "What if";
 
 /** @param {ExplorerSelection} selection */
 function summary({ history }) {
@@ -35,8 +38,9 @@ function summary({ history }) {
  * @param {Assets} assets
  * @param {() => void} redraw
  * @param {(index: number) => void} [onDevice] told of a GPU that is chosen here
+ * @param {Replayer} [replayer]
  */
-export function explorer(assets, redraw, onDevice) {
+export function explorer(assets, redraw, onDevice, replayer) {
   /** @type {ExplorerSelection | null} */
   let selection = null;
   /** @type {SnapshotData | null} */
@@ -63,10 +67,11 @@ export function explorer(assets, redraw, onDevice) {
     "aria-label": "Search stacks",
     input,
   });
-  const [timeline, picker, views] = [
+  const [timeline, picker, views, replays] = [
     new Timeline(assets),
     momentPicker(),
-    choice("Details", Object.keys(VIEWS), redraw),
+    choice("Details", [...Object.keys(VIEWS), WHAT_IF], redraw),
+    whatIf(assets, redraw, replayer),
   ];
   const unzoom = button("Whole history", () => selection?.zoomTo(null));
   const [figures, warnings] = [make("div", { class: "gd-figures" }), errorLine()];
@@ -77,7 +82,8 @@ export function explorer(assets, redraw, onDevice) {
   ];
   const history = make("div", {}, timeline.element, picker.element);
   const top = make("div", { class: "gd-spread" }, figures, make("div", { class: "gd-row" }, unzoom, devices, search));
-  const body = make("div", { class: "gd-stacked" }, views.element, make("div", { class: "gd-beside" }, details, stack));
+  const atMoment = make("div", { class: "gd-beside" }, details, stack);
+  const body = make("div", { class: "gd-stacked" }, views.element, atMoment, replays.element);
   const element = make("div", { class: "gd-stacked" }, warnings, top, filtered, history, empty, body);
   const [ifSummary, ifTimeline, ifStack, ifDetails] = Array.from({ length: 4 }, whenChanged);
   const closeStack = () => {
@@ -117,16 +123,23 @@ export function explorer(assets, redraw, onDevice) {
       if (!selection || !element.clientWidth) return;
       const now = selection;
       stack.hidden = !now.chosen;
-      const looks = [now, now.moment, now.zoom, now.search, element.closest(".gpudash")?.getAttribute("data-theme")];
+      const theme = element.closest(".gpudash")?.getAttribute("data-theme");
+      const looks = [now, now.moment, now.zoom, now.search, theme];
       ifSummary([now], () => figures.replaceChildren(...summary(now)));
       ifTimeline(
         [...looks, element.clientWidth],
         () => now.history.hasHistory && (timeline.draw(now), picker.draw(now)),
       );
+      atMoment.hidden = views.chosen === WHAT_IF;
+      replays.element.hidden = !atMoment.hidden;
+      if (atMoment.hidden) return replays.draw(now.snapshot, now.history.data.summary.device, theme);
       ifStack([now.chosen], () => stack.replaceChildren(...stackView(now, closeStack)));
       const width = views.chosen === "Blocks" && details.clientWidth;
       ifDetails([...looks, views.chosen, width], () => details.replaceChildren(...VIEWS[views.chosen](now, details)));
     },
-    close: () => timeline.close(),
+    close() {
+      timeline.close();
+      replays.close();
+    },
   };
 }

@@ -8,6 +8,7 @@ import { SnapshotData } from "./snapshot_data.js";
 import { snapshotList } from "./snapshot_list.js";
 
 /** @import {Context, Panel} from "../../core/types" */
+/** @import {Replayer} from "./types" */
 
 /** @param {Context} context */
 function whyNone({ link, store }) {
@@ -22,12 +23,25 @@ function whyNone({ link, store }) {
 
 /**
  * @param {Context} context
+ * @returns {Replayer}
+ */
+const kernelReplayer = ({ link }) => ({
+  async replay(name, cuda_index, total_bytes) {
+    const { refusal, value } = await link.fetchJson({ do: "what_if", name, cuda_index, total_bytes });
+    return value ?? { advice: dated(refusal) };
+  },
+  isAvailable: () => link.connection.hasKernel,
+  waiting: () => link.waiting("Replaying the history…"),
+});
+
+/**
+ * @param {Context} context
  * @returns {Panel}
  */
 export function snapshots(context) {
   const { assets, options, store, link, view } = context;
   const isAlone = options.panels[0] === "snapshot";
-  const inner = explorer(assets, view.redraw, (index) => view.chooseDevice(index));
+  const inner = explorer(assets, view.redraw, (index) => view.chooseDevice(index), kernelReplayer(context));
   /** @type {SnapshotData | null} */
   let snapshot = null;
   /** The names that were listed when a snapshot was last asked for unprompted. @type {string | undefined} */

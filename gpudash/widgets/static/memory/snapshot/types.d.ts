@@ -68,6 +68,30 @@ export interface PackedSnapshot {
   steps: string[];
   siteOfStack: Column;
   sites: [label: string, filename: string | null][];
+  /** By device, in an offline page. */
+  whatIf: Record<number, WhatIfData> | null;
+}
+
+export interface WhatIfTable {
+  rows: { cells: Record<string, string>; verdict: string; traces: object[] }[];
+  basis: string;
+  /** Of the recorded run. */
+  traces: object[];
+  layout: object;
+}
+
+/** From `widgets/what_if_page.py`. */
+export interface WhatIfData {
+  advice: string;
+  environment?: string | null;
+  table?: WhatIfTable;
+}
+
+/** How a live page has a snapshot's history replayed. */
+export interface Replayer {
+  replay(name: string, device: number, totalBytes: number | null): Promise<WhatIfData>;
+  isAvailable(): boolean;
+  waiting(): string;
 }
 
 /** A block. */
