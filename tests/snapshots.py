@@ -76,6 +76,14 @@ def training():
     return {"segments": segments, "device_traces": [timed(trace), []], "external_annotations": marks}
 
 
+def outgrowing(**allocator_settings):
+    """A block of 100 MiB is freed, and then one of 120 MiB needs a segment of its own."""
+    first = [entry("segment_alloc", 200, 100), entry("alloc", 200, 100), *freed(200, 100)]
+    second = [entry("segment_alloc", 0, 120), entry("alloc", 0, 120, frames(MARKUP))]
+    segments = [segment(0, (120, frames(MARKUP))), segment(200, -100)]
+    return {"segments": segments, "device_traces": [timed(first + second)], "allocator_settings": allocator_settings}
+
+
 def opened(raw):
     return gpudash.load_snapshot(raw)
 

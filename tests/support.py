@@ -18,7 +18,7 @@ from gpudash.commands.client import Client
 from tests import cudasim
 
 ROOT = Path(__file__).parent.parent
-MIB = 1 << 20
+MIB, GIB = 1 << 20, 1 << 30
 
 
 def is_older(package, version):

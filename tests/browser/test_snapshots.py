@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 import gpudash
 from tests.browser.servers import TOKEN, box_in_view, start_serve
 from tests.jobs.running import SCRIPT, Running
-from tests.snapshots import MARKUP, opened, saved, segment, training
+from tests.snapshots import MARKUP, opened, outgrowing, saved, segment, training
 from tests.support import MIB, on_simulator
 
 LEAKING = """\
@@ -112,6 +112,33 @@ def test_a_busy_cell_is_mapped_emptied_recorded_and_saved(tab, lab):
     offline = tab.context.new_page()
     offline.goto((lab.folder / "saved.html").as_uri())
     expect(offline.get_by_role("table", name="Alive at this moment")).to_contain_text("In[2]:9")
+
+
+def test_the_offline_page_ranks_the_settings_and_draws_the_chosen_one(tab, tmp_path):
+    page, snapshot = tab.page, opened(outgrowing())
+    snapshot.to_html(tmp_path / "page.html")
+    page.goto((tmp_path / "page.html").as_uri())
+    press(page, "What if")
+    expect(page.get_by_text(snapshot.best_settings().advice)).to_be_visible()
+    expect(page.get_by_role("table", name="Allocator settings").get_by_role("row").nth(1)).to_contain_text("-100.0 MiB")
+    assert max(tab.trace("what-if", "Replayed, expandable_segments=True")["y"]) == 120
+    press(page, "as recorded")
+    assert max(tab.trace("what-if", "Replayed, as recorded")["y"]) == 220
+    expect(page.get_by_label("On a GPU of")).to_be_hidden()
+
+
+def test_a_served_page_replays_for_another_gpu(tab, tmp_path):
+    page = tab.page
+    with start_serve(tmp_path, on_simulator(), saved(tmp_path / "run.pickle", outgrowing())) as server:
+        page.goto(f"{server.url}/?token={TOKEN}")
+        press(page, "What if")
+        expect(page.get_by_role("button", name="Copy the line")).to_be_visible()
+        page.get_by_label("On a GPU of").fill("0.11")
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("status").filter(has_text="No allocator setting makes it fit")).to_contain_text(MARKUP)
+        expect(page.get_by_role("button", name="Copy the line")).to_be_hidden()
+        assert tab.trace("what-if", "Out of memory")["x"] == [5]
+        assert page.locator(".gpudash img").count() == 0
 
 
 def test_serve_opens_a_snapshot_file(tab, tmp_path):

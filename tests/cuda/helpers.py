@@ -2,9 +2,11 @@
 
 import ctypes
 import os
+import pickle
 import sys
 import threading
 import time
+import traceback
 
 import gpudash
 from gpudash.model import threads
@@ -80,6 +82,25 @@ def succeeds_in_a_fork(function):
             os._exit(1)
         os._exit(0)
     return os.waitpid(child, 0)[1] == 0
+
+
+def in_fork(function, *arguments):
+    """Gives the result of a call in a child, which has a GPU of its own if this process has not started CUDA."""
+    reading, writing = os.pipe()
+    if not (child := os.fork()):
+        try:
+            outcome = function(*arguments), None
+        except BaseException:
+            outcome = None, traceback.format_exc()
+        with os.fdopen(writing, "wb") as pipe:
+            pickle.dump(outcome, pipe)
+        os._exit(0)
+    os.close(writing)
+    with os.fdopen(reading, "rb") as pipe:
+        result, failure = pickle.load(pipe)
+    os.waitpid(child, 0)
+    assert failure is None, failure
+    return result
 
 
 def live_threads():

@@ -49,7 +49,7 @@ def test_an_unrepeatable_function_gets_no_difference_and_the_users_history_goes_
     trials = gpudash.compare(lambda: ([block(1) for _ in range(9)] and None, next(calls)), GRID, repeats=8)
     assert {(trial.max_difference, trial.peak_bytes) for trial in trials} == {(None, None)}
     assert "not repeatable" in repr(trials)
-    assert "does not keep a whole call" in repr(trials)
+    assert "does not keep all" in repr(trials)
     assert torch._C._cuda_isHistoryEnabled()
 
 
@@ -86,3 +86,26 @@ def test_a_bad_grid_is_refused_before_any_call():
     ]:
         with pytest.raises(gpudash.GpudashError, match=words):
             gpudash.compare(lambda: pytest.fail("called"), grid, **options)
+
+
+def test_functions_are_compared_by_name_alone_or_under_a_grid():
+    import torch
+
+    def step(mib, seconds):
+        keep_busy(torch.cuda.current_stream(), seconds)
+        block(mib)
+        return mib / 10
+
+    named = {"plain": lambda: step(40, 0.03), "<b>lean</b>": lambda: step(20, 0.003)}
+    trials = gpudash.compare(named, repeats=10, warmup=1)
+    assert [(each.name, each.verdict, each.peak_bytes, each.max_difference) for each in trials] == [
+        ("plain", "baseline", 40 * MIB, 0),
+        ("<b>lean</b>", "faster", 20 * MIB, 2),
+    ]
+    assert repr(trials).startswith("function")
+    assert trials.plot().data[1].name.startswith("&lt;b&gt;lean")
+    crossed = gpudash.compare({"a": int, "b": float}, {"matmul.precision": ["highest", "high"]}, repeats=8, warmup=0)
+    assert [(each.name, *each.settings.values()) for each in crossed] == [*itertools.product("ab", ["highest", "high"])]
+    for given, words in [(int, "nothing to compare"), ({"a": int}, "nothing to compare"), ({"a": 1}, "go by name")]:
+        with pytest.raises(gpudash.InvalidArgumentError, match=words):
+            gpudash.compare(given)

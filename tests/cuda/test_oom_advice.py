@@ -3,13 +3,12 @@
 import gc
 import importlib
 import os
-import pickle
-import traceback
 import warnings
 
 import pytest
 
 import gpudash
+from tests.cuda.helpers import in_fork
 from tests.support import ROOT
 
 pytestmark = pytest.mark.simulator(CUDASIM_MEMORY_MIB=1024, USE_HUB_KERNELS="NO")
@@ -20,25 +19,6 @@ SHARDS = 4
 def scenarios():
     """They are imported late, since that imports torch."""
     return importlib.import_module("tests.cuda.oom_scenarios")
-
-
-def in_fork(function, *arguments):
-    """Each run needs a GPU of its own, and so a process that has not started CUDA."""
-    reading, writing = os.pipe()
-    if not (child := os.fork()):
-        try:
-            outcome = function(*arguments), None
-        except BaseException:
-            outcome = None, traceback.format_exc()
-        with os.fdopen(writing, "wb") as pipe:
-            pickle.dump(outcome, pipe)
-        os._exit(0)
-    os.close(writing)
-    with os.fdopen(reading, "rb") as pipe:
-        result, failure = pickle.load(pipe)
-    os.waitpid(child, 0)
-    assert failure is None, failure
-    return result
 
 
 def run(scenario, changes):
