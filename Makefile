@@ -72,6 +72,7 @@ bench: .venv/installed-dev .venv/has-chromium .peers/installed
 	CUDASIM_DEVICES=8 $(SIMULATED) $(BIN)/python -m benchmarks.published 1
 	$(BIN)/python -m benchmarks.day_recording
 	$(SIMULATED) $(BIN)/python -m benchmarks.snapshots
+	TORCH_CPP_LOG_LEVEL=ERROR $(SIMULATED) $(BIN)/python -m benchmarks.what_if
 	TORCH_CPP_LOG_LEVEL=ERROR $(SIMULATED) $(BIN)/python -m benchmarks.holders
 	$(SIMULATED) $(BIN)/python -m benchmarks.traces
 	$(SIMULATED) $(BIN)/python -m benchmarks.duty_cycle

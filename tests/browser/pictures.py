@@ -26,8 +26,16 @@ for _ in range(24):
     train_step(torch.randn(16, 256, 1024, device="cuda"))
 train_step(torch.randn(160, 256, 1024, device="cuda"))
 """
+VARY = """\
+gpudash.release_tracebacks(), losses.clear(), optimizer.zero_grad(), recording.stop(), torch.cuda.empty_cache()
+recording = gpudash.record_allocations()
+for length in (128, 192, 160, 256, 224, 320, 288, 384):
+    train_step(torch.randn(16, length, 1024, device="cuda"))
+    losses.clear()
+print("The lengths varied.")
+"""
 LOOP = """\
-gpudash.release_tracebacks()
+recording.stop()
 while True:
     train_step(torch.randn(16, 256, 1024, device="cuda"))
     losses.clear()
@@ -37,7 +45,7 @@ while True:
 def take(tab, lab, folder):
     page = tab.page
     dashboard = page.locator(".gpudash")
-    tab.open_notebook(lab, START, DEFINE, TRAIN, LOOP)
+    tab.open_notebook(lab, START, DEFINE, TRAIN, VARY, LOOP)
     tab.run_cell(0)
     tab.trace("overview", "Utilization")
     tab.run_cell(1)
@@ -56,8 +64,15 @@ def take(tab, lab, folder):
     page.wait_for_timeout(1500)
     dashboard.screenshot(path=folder / "explorer.png")
 
-    page.get_by_role("button", name="By module").click()
     tab.run_cell(3)
+    expect(page.get_by_text("The lengths varied.", exact=True)).to_be_visible(timeout=60_000)
+    page.get_by_role("button", name="Take snapshot").click()
+    page.get_by_role("button", name="What if").click()
+    expect(page.get_by_role("button", name="Copy the line")).to_be_visible(timeout=60_000)
+    page.locator(".gd-what-if").screenshot(path=folder / "what-if.png")
+
+    page.get_by_role("button", name="By module").click()
+    tab.run_cell(4)
     page.get_by_role("button", name="Measure the next step").click()
     expect(page.get_by_role("table", name="Modules")).to_be_visible(timeout=60_000)
     page.get_by_role("tabpanel", name="Memory").screenshot(path=folder / "modules.png")

@@ -1,4 +1,4 @@
-"""The notebooks for four tasks, on the real distilgpt2."""
+"""The notebooks for five tasks, on the real distilgpt2."""
 
 import nbformat
 import pytest
@@ -11,6 +11,14 @@ FINDINGS = {
     "recover-from-an-oom": ["Cause: capacity", "a smaller batch", "gpudash.release_tracebacks()", "GiB freed"],
     "compare-settings": ["baseline", "torch.set_float32_matmul_precision('high')"],
     "watch-a-script": ["python train.py", "parameters", "matmul.precision"],
+    "will-it-fit": [
+        "as a real run confirmed",
+        "a prediction for a GPU of 24.00 GiB",
+        "Start the run with PYTORCH_ALLOC_CONF=expandable_segments:True",
+        "It would have run out of memory",
+        "peak_increase_bytes",
+        "autocast",
+    ],
 }
 
 
