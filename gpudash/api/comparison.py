@@ -36,7 +36,7 @@ _UNREPEATABLE = "the baseline gave two different results, so the function is not
 
 
 class Combination(NamedTuple):
-    """One function under one value of each setting. Only functions that were given by name have one."""
+    """One function under one value of each setting. `name` is `None` for a function that was given alone."""
 
     name: str | None
     function: Function
@@ -48,6 +48,14 @@ class Combination(NamedTuple):
 
 class Comparison(Results[Trial]):
     """A trial for each combination, the baseline first. It prints as a table."""
+
+    def __getitem__(self, index: Any) -> Any:
+        """A function's name gives its first trial."""
+        if not isinstance(index, str):
+            return super().__getitem__(index)
+        if found := next((each for each in self if each.name == index), None):
+            return found
+        raise KeyError(index)
 
     def plot(self) -> "Figure":
         """Draws each combination's time with its spread, its memory and its numeric difference.
@@ -79,6 +87,8 @@ def _combinations(given: object, grid: object) -> list[Combination]:
     functions = _functions(given)
     if not functions or (grid is None and len(functions) == 1):
         raise InvalidArgumentError("There is nothing to compare. Give a grid of settings, or two or more functions.")
+    if callable(grid):
+        raise InvalidArgumentError('Several functions go in one dict, as in compare({"before": f, "after": g}).')
     every = [{}] if grid is None else _settings_in(grid)
     if len(functions) * len(every) > _MOST_COMBINATIONS:
         raise InvalidArgumentError(f"The functions and the grid have more than {_MOST_COMBINATIONS} combinations.")

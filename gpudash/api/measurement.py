@@ -1,29 +1,23 @@
 """Measures the exact peak of a block of code, without resetting torch's counters."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gpudash.analysis.allocator import options, peaks
 from gpudash.analysis.allocator.peaks import Peaks
 from gpudash.backend import devices
 from gpudash.backend.python import garbage_collection
-from gpudash.backend.torch import allocator, measuring, memory, torch_access
+from gpudash.backend.torch import measuring, memory, torch_access
+from gpudash.backend.torch.measuring import CountedSnapshot
 from gpudash.model.errors import UnavailableError
 from gpudash.model.gpu import Memory
 from gpudash.model.result import Result
 
-_FIGURES = (
-    "device",
-    "peak_bytes",
-    "change_bytes",
-    "start_bytes",
-    "peak_increase_bytes",
-    "peak_requested_increase_bytes",
-)
 _HISTORY_ENTRIES = 1_000_000
 _NOT_ENDED = "the block has not ended"
 _HISTORY_TOO_SHORT = "the memory history that is running does not keep all of the block's allocations"
+_RACED = "another thread kept allocating while the allocator was being read"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -38,8 +32,12 @@ class _Figures(Result):
     peak_requested_increase_bytes: int | None = None
 
 
+def _with_reason(figures: _Figures, reason: str) -> _Figures:
+    return replace(figures, missing={name: reason for name, value in vars(figures).items() if value is None})
+
+
 def _unknown(reason: str) -> _Figures:
-    return _Figures(missing=dict.fromkeys(_FIGURES, reason))
+    return _with_reason(_Figures(), reason)
 
 
 def _counters() -> dict[int, Memory]:
@@ -80,60 +78,59 @@ class Measurement:
         if self._is_open:
             raise UnavailableError("This measurement is running. Call gpudash.measure() again for a block inside it.")
         self._show(_unknown(_NOT_ENDED))
-        self._has_history = torch_access.load().backends.cuda.is_built() and not memory.why_no_blocks()
-        is_started = self._has_history and torch_access.cuda_started()
+        reason = measuring.why_no_recording()
+        self._start: CountedSnapshot | str = reason or CountedSnapshot({"segments": []}, {})
         with garbage_collection.paused():  # so that nothing is freed between the readings
-            self._segments = allocator.take_snapshot(with_history=False)["segments"] if is_started else []
-            self._counts, self._before = measuring.allocation_counts() if is_started else {}, _counters()
-        if self._has_history:
-            self._recording.enter_context(measuring.recording(_HISTORY_ENTRIES))
-        self._is_open = True
+            if not isinstance(self._start, str):
+                self._recording.enter_context(measuring.recording(_HISTORY_ENTRIES))
+                if torch_access.cuda_started():
+                    self._start = measuring.counted_snapshot(with_history=False) or _RACED
+            self._before, self._is_open = _counters(), True
         return self
 
     def __exit__(self, *_: object) -> None:
         with self._recording, garbage_collection.paused():
             self._is_open = False
             self._show(self._read())
-            self._segments = []
+            self._start = _NOT_ENDED
 
-    def _replayed(self, indices: list[int]) -> dict[int, Peaks | None]:
-        counts = {index: count - self._counts.get(index, 0) for index, count in measuring.allocation_counts().items()}
-        found: dict[int, Peaks | None] = {index: Peaks(0, 0) for index in indices if not counts.get(index)}
-        if len(found) < len(indices):
-            snapshot = allocator.take_snapshot(with_history=True)
-            in_force = options.stated_in(snapshot["allocator_settings"], has_mapped=False, memory_fraction=1)
-            for index in set(indices) - found.keys():
-                entries = peaks.since_last_allocations(snapshot["device_traces"][index], counts[index])
-                segments = [each for each in self._segments if each["device"] == index]
-                found[index] = None if entries is None else peaks.of_entries(segments, entries, in_force)
-        return found
+    def _replayed(self, indices: list[int]) -> dict[int, Peaks | str]:
+        """Gives each GPU's peaks from the history, or why they cannot be had."""
+        if isinstance(start := memory.why_no_blocks() or self._start, str):
+            return dict.fromkeys(indices, start)
+        if measuring.allocation_counts() == start.counts:
+            return dict.fromkeys(indices, Peaks(0, 0))
+        if (end := measuring.counted_snapshot(with_history=True)) is None:
+            return dict.fromkeys(indices, _RACED)
+        in_force = options.stated_in(end.snapshot["allocator_settings"], has_mapped=False, memory_fraction=1)
 
-    def _of_device(self, index: int, after: Memory, replayed: Peaks | None) -> _Figures:
+        def of_device(index: int) -> Peaks | str:
+            count = end.counts[index] - start.counts.get(index, 0)
+            entries = peaks.since_last_allocations(end.snapshot["device_traces"][index], count)
+            segments = [each for each in start.snapshot["segments"] if each["device"] == index]
+            return _HISTORY_TOO_SHORT if entries is None else peaks.of_entries(segments, entries, in_force)
+
+        return {index: of_device(index) for index in indices}
+
+    def _of_device(self, index: int, after: Memory, replayed: Peaks | str) -> _Figures:
         if after.allocated_bytes is None:
             return _unknown(after.missing["allocated_bytes"])
         before = self._before.get(index, Memory())
-        start = before.allocated_bytes or 0
-        increase, requested = replayed or (None, None)
-        if increase is None and (after.peak_allocated_bytes or 0) > (before.peak_allocated_bytes or 0):
-            increase = (after.peak_allocated_bytes or 0) - start  # a new record, so torch's own counter has it
-        values = (
-            index,
-            None if increase is None else start + increase,
-            after.allocated_bytes - start,
-            start,
-            increase,
-            requested,
-        )
-        figures = dict(zip(_FIGURES, values, strict=True))
-        reason = memory.why_no_blocks() or _HISTORY_TOO_SHORT
-        return _Figures(**figures, missing={name: reason for name, value in figures.items() if value is None})
+        start, record = before.allocated_bytes or 0, after.peak_allocated_bytes or 0
+        figures = _Figures(device=index, start_bytes=start, change_bytes=after.allocated_bytes - start)
+        if isinstance(replayed, Peaks):
+            figures = replace(figures, peak_bytes=start + replayed.allocated, peak_increase_bytes=replayed.allocated)
+            return replace(figures, peak_requested_increase_bytes=replayed.requested)
+        if record > (before.peak_allocated_bytes or 0):  # the block set a new record, so torch's own counter has it
+            figures = replace(figures, peak_bytes=record, peak_increase_bytes=record - start)
+        return _with_reason(figures, replayed)
 
     def _read(self) -> _Figures:
         after = {index: each for index, each in _counters().items() if self._index in (None, index)}
         if not after:
             return _unknown(torch_access.why_cuda_is_off() or "this process has not used that GPU")
-        replayed = self._replayed(list(after)) if self._has_history and not memory.why_no_blocks() else {}
-        found = (self._of_device(index, each, replayed.get(index)) for index, each in after.items())
+        replayed = self._replayed(list(after))
+        found = (self._of_device(index, each, replayed[index]) for index, each in after.items())
         return max(
             found,
             key=lambda each: (each.peak_increase_bytes is None, each.peak_increase_bytes, abs(each.change_bytes or 0)),

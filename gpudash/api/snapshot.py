@@ -463,9 +463,7 @@ class Snapshot:
             ExistingFileError: The file exists, and `overwrite` is false.
             FileAccessError: The file cannot be written.
         """
-        page = offline.snapshot_page(
-            self._contents, None if since is None else contents_of(since), always_replays=what_if
-        )
+        page = offline.snapshot_page(self._contents, None if since is None else contents_of(since), what_if=what_if)
         write_file(path, page, overwrite=overwrite)
 
     def to_dict(self) -> dict[str, Any]:

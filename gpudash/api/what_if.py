@@ -12,7 +12,7 @@ from gpudash.model.errors import InvalidArgumentError, UnavailableError, briefly
 from gpudash.model.result import Results
 from gpudash.model.settings import Value
 from gpudash.model.units import printable
-from gpudash.model.what_if import Prediction
+from gpudash.model.what_if import ReplayPrediction
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _WITHOUT_EFFECT = ("release_lock_on_cudamalloc", "pinned_use_cuda_host_register", "pinned_num_register_threads")
 
 
-class WhatIf(Prediction):
+class WhatIf(ReplayPrediction):
     """What a recorded run would have reserved under other conditions. It is a prediction, made by a replay.
 
     Attributes:
@@ -28,14 +28,15 @@ class WhatIf(Prediction):
         settings: Those that differ from the recorded run's. `label` has them as text.
         fits: Whether every recorded request would have been served, or `None` if the GPU's size is not known.
         peak_reserved_bytes: The most that the allocator would have reserved, up to any failure.
-        saves_bytes: How much lower that is than under the recorded settings. It is negative if it is higher.
+        saves_bytes: How much lower that is than under the recorded settings on the same GPU, if both fit.
         retries: How often the allocator would have released its whole cache to make room.
-        failed_at: The place in the history of the first request that would have failed. `failed_request_bytes` and
-            `failed_site` give its size and its line.
+        failed_at: The place in the history of the first request that would have failed. `failed_when` has that in
+            words, and `failed_request_bytes` and `failed_site` give its size and its line.
         spare_bytes: What the GPU would have had left: at the peak, or after the request that failed when recorded.
         fidelity: How well the model reproduces this history under its own settings, where 1.0 is exact. Below 0.98,
             the figures above are `None`.
-        environment: The words for a shell that set these options, apart from the memory fraction.
+        environment: The words for a shell that set these options, apart from the memory fraction, which only
+            code can set.
         note: What had to be guessed.
     """
 

@@ -22,11 +22,6 @@ def read(index: int) -> GpuLimits:
     )
 
 
-def allowed(index: int) -> int:
-    """Gives what the memory fraction lets the allocator reserve."""
-    return int(per_gpu.memory_fraction(index) * torch_access.total_memory(index))
-
-
 def of_traced_devices(snapshot: dict[str, Any]) -> dict[int, GpuLimits]:
     """Reads the limits of each GPU that has a history. It asks NVML, and makes no call to CUDA."""
     traced = (index for index, trace in enumerate(snapshot["device_traces"]) if trace)

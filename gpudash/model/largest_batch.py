@@ -18,7 +18,7 @@ class BatchRun(Row):
     fits: bool
     peak_bytes: int | None
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return f"{self.size} ({format_field('peak_bytes', self.peak_bytes) if self.fits else 'out of memory'})"
 
 

@@ -1,8 +1,8 @@
 """What limits the memory of one GPU's allocator."""
 
-import sys
 from dataclasses import dataclass
 
+UNLIMITED = 1 << 62
 VARIABLE_KEY = "gpudash_variable"
 """Among a snapshot's `allocator_settings`, the name of the environment variable that its torch reads."""
 CAN_EXPAND_KEY = "gpudash_can_expand"
@@ -36,10 +36,13 @@ class GpuLimits:
         return f"gpudash_cuda:{device}"
 
     @property
+    def available_bytes(self) -> int:
+        """What the driver and the memory fraction together let the allocator reserve."""
+        return min(self.room_bytes or UNLIMITED, self.allowed_bytes)
+
+    @property
     def allowed_bytes(self) -> int:
         """What the memory fraction lets the allocator reserve."""
         return (
-            int(self.memory_fraction * self.total_bytes)
-            if self.total_bytes and self.memory_fraction < 1
-            else sys.maxsize
+            int(self.memory_fraction * self.total_bytes) if self.total_bytes and self.memory_fraction < 1 else UNLIMITED
         )

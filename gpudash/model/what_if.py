@@ -9,7 +9,7 @@ from gpudash.model.units import format_change, format_field
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Prediction(Result):
+class ReplayPrediction(Result):
     """What a run would have reserved under other conditions. The public `WhatIf` describes the fields."""
 
     label: str
@@ -21,6 +21,7 @@ class Prediction(Result):
     saves_bytes: int | None
     retries: int | None
     failed_at: float | None
+    failed_when: str | None
     failed_request_bytes: int | None
     failed_site: str | None
     spare_bytes: int | None
@@ -30,10 +31,10 @@ class Prediction(Result):
     note: str | None
 
     def shown_fields(self) -> dict[str, str]:
-        fits = {True: "yes", False: "no", None: "unknown"}[self.fits]
+        fits = {True: "yes", False: f"no, fails {self.failed_when}", None: "unknown"}[self.fits]
         return {
             "settings": self.label,
-            "peak reserved": "-" if self.saves_bytes is None else format_field("peak_bytes", self.peak_reserved_bytes),
+            "peak reserved": format_field("peak_bytes", None if self.fits is False else self.peak_reserved_bytes),
             "change": format_change(-self.saves_bytes) if self.saves_bytes else "-",
             "fits": fits,
             "retries": format_field("retries", self.retries),

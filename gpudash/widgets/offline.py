@@ -38,11 +38,11 @@ def _page(kind: str, name: str, packed_data: bytes) -> bytes:
 
 
 def snapshot_page(
-    contents: Contents, other: Contents | None = None, *, other_is_later: bool = False, always_replays: bool = False
+    contents: Contents, other: Contents | None = None, *, other_is_later: bool = False, what_if: bool = False
 ) -> bytes:
-    what_if = what_if_page.for_offline_page(contents, however_long=always_replays)
+    replays = what_if_page.for_offline_page(contents, is_asked_for=what_if)
     return _page(
-        "snapshot", contents.name, page_data.pack(contents, other, other_is_later=other_is_later, what_if=what_if)
+        "snapshot", contents.name, page_data.pack(contents, other, other_is_later=other_is_later, what_if=replays)
     )
 
 

@@ -27,9 +27,9 @@ def of_device(contents: Contents, device: int, total_bytes: int | None = None) -
     return {"advice": ranked.advice, "environment": ranked.environment, "table": table}
 
 
-def for_offline_page(contents: Contents, *, however_long: bool) -> dict[int, dict[str, Any]]:
+def for_offline_page(contents: Contents, *, is_asked_for: bool) -> dict[int, dict[str, Any]]:
     """Replaying a long history takes several times as long as the rest of an export, so it has to be asked for."""
-    if however_long or sum(found.history.last_moment for found in contents.devices.values()) <= _MOST_ENTRIES_UNASKED:
+    if is_asked_for or sum(found.history.last_moment for found in contents.devices.values()) <= _MOST_ENTRIES_UNASKED:
         return {device: of_device(contents, device) for device in contents.devices}
     advice = (
         f"A history of more than {_MOST_ENTRIES_UNASKED:,} entries is replayed for a saved page only on request. "

@@ -135,7 +135,7 @@ def test_a_served_page_replays_for_another_gpu(tab, tmp_path):
         expect(page.get_by_role("button", name="Copy the line")).to_be_visible()
         page.get_by_label("On a GPU of").fill("0.11")
         page.keyboard.press("Enter")
-        expect(page.get_by_role("status").filter(has_text="No allocator setting makes it fit")).to_contain_text(MARKUP)
+        expect(page.get_by_role("status").filter(has_text="None of the settings")).to_contain_text(MARKUP)
         expect(page.get_by_role("button", name="Copy the line")).to_be_hidden()
         assert tab.trace("what-if", "Out of memory")["x"] == [5]
         assert page.locator(".gpudash img").count() == 0

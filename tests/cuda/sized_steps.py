@@ -72,11 +72,38 @@ def volumes():
     return training(model, lambda side: model(torch.empty(side, side, side, 8, device="cuda")).sum(), autocast=False)
 
 
+def gradients_last():
+    """It frees the gradients at the start of the next step, and keeps its output until then."""
+    model, kept = models.on_gpu(lambda: models.mlp(4096, 3)), {}
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+
+    def step(count):
+        optimizer.zero_grad()
+        kept["output"] = model(torch.empty(count, 16, 4096, device="cuda"))
+        kept["output"].sum().backward()
+        optimizer.step()
+
+    return step
+
+
+def side_stream():
+    """The free of its batch is still pending when the step ends."""
+    model, side = models.on_gpu(lambda: models.mlp(1024, 3)), torch.cuda.Stream()
+
+    def loss_at(count):
+        with torch.cuda.stream(side):
+            batch = torch.empty(count, 256, 1024, device="cuda")
+        batch.record_stream(torch.cuda.current_stream())
+        return model(batch).sum()
+
+    return training(model, loss_at, autocast=False)
+
+
 BUILDERS = {
     " ".join([build.__name__, *options]): functools.partial(build, **dict.fromkeys(options, True))
     for build in (mlp, convolutional, by_batch, by_length)
     for options in ([], ["autocast"], ["checkpointing"], ["checkpointing", "autocast"])
-} | {"recurrent": recurrent, "volumes": volumes}
+} | {build.__name__: build for build in (recurrent, volumes, gradients_last, side_stream)}
 
 
 def keeps_fitting(step, size):

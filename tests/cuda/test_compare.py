@@ -102,7 +102,7 @@ def test_functions_are_compared_by_name_alone_or_under_a_grid():
         ("plain", "baseline", 40 * MIB, 0),
         ("<b>lean</b>", "faster", 20 * MIB, 2),
     ]
-    assert repr(trials).startswith("function")
+    assert (repr(trials).startswith("function"), trials["plain"]) == (True, trials[0])
     assert trials.plot().data[1].name.startswith("&lt;b&gt;lean")
     crossed = gpudash.compare({"a": int, "b": float}, {"matmul.precision": ["highest", "high"]}, repeats=8, warmup=0)
     assert [(each.name, *each.settings.values()) for each in crossed] == [*itertools.product("ab", ["highest", "high"])]

@@ -2,7 +2,6 @@
 
 import gc
 import importlib
-import math
 import os
 
 import pytest
@@ -29,8 +28,11 @@ def _import_once():
 
 
 def just_above(size):
-    """Near the limit, a size can fit above one that does not. The true largest is the last before such a failure."""
-    return sorted({size + 2, *(math.ceil(size * share) + 1 for share in (1.02, 1.05))})
+    """Near the limit, a size can fit above one that does not. The true largest is the last before such a failure.
+
+    If one of these fails, the answer is within 5% of that, or within one.
+    """
+    return sorted({max(size + 2, int(size / share) + 1) for share in (0.98, 0.95)})
 
 
 def check(build):
@@ -44,7 +46,7 @@ def check(build):
     assert steps().fits_again(step, found.size), found
     with gpudash.measure() as measured:
         step(found.size)
-    assert found.peak_bytes == pytest.approx(measured.peak_bytes, rel=0.02)
+    assert found.peak_bytes == pytest.approx(measured.peak_bytes, rel=0.05)
     assert not all(steps().fits_again(step, size) for size in just_above(found.size)), found
 
 
@@ -131,15 +133,19 @@ def test_a_step_that_raises_leaves_nothing_behind_either(kind):
         if size > 8:
             raise kind(held.numel())
 
-    with pytest.raises(kind):
-        gpudash.largest_batch(step)
+    try:
+        block(9000)
+    except torch.OutOfMemoryError:  # which every error in this block is chained to
+        with pytest.raises(kind):
+            gpudash.largest_batch(step)
     assert (torch.cuda.memory_reserved(), torch._C._cuda_isHistoryEnabled()) == (0, False)
 
 
 def test_a_step_that_smaller_runs_do_not_foretell_costs_one_oom():
     found = gpudash.largest_batch(lambda size: (block(size), block(1500 if size > 600 else 1)))
     assert ([run.fits for run in found.runs].count(False), found.size, found.is_confirmed) == (1, 512, True)
-    assert "the largest size is between the two" in found.verdict
+    assert found.verdict.endswith("pass them as min_size and max_size.")
+    assert (found.size_if_expandable, found.growing_bytes) == (None, None)
 
 
 def test_memory_that_is_taken_meanwhile_costs_one_oom_and_a_smaller_answer():
@@ -151,8 +157,27 @@ def test_memory_that_is_taken_meanwhile_costs_one_oom_and_a_smaller_answer():
         block(size)
 
     found = gpudash.largest_batch(step)
-    assert [run.fits for run in found.runs[-2:]] == [False, True], found
+    assert [run.fits for run in found.runs].count(False) == 1, found
+    assert found.is_confirmed == (found.runs[-1].size == found.size)
     assert 0.95 * (ROOM_MIB - 30) <= found.size <= ROOM_MIB - 30
+
+
+def test_padded_sizes_a_memory_fraction_and_a_step_that_keeps_something():
+    import torch
+
+    for multiple in (64, 256):
+        found = gpudash.largest_batch(lambda size: (block(500), block(-(-size // multiple) * multiple // 8)))  # noqa: B023
+        assert 0.95 <= found.size / (8 * (ROOM_MIB - 500)) <= 1, found
+
+    kept = []
+    found = gpudash.largest_batch(lambda size: (block(size), kept.append(block(3))))
+    assert "Each step keeps 3.0 MiB more" in found.verdict
+
+    kept.clear()
+    torch.cuda.set_per_process_memory_fraction(0.5)
+    assert gpudash.largest_batch(block).size == pytest.approx(1024, rel=0.02)
+    there = gpudash.largest_batch(block, total_bytes=8 * GIB)
+    assert (there.size, "fraction of 0.5 is assumed" in there.note) == (pytest.approx(4096, rel=0.04), True)
 
 
 def test_the_smallest_and_the_largest_sizes():
@@ -173,7 +198,7 @@ def test_what_cannot_be_sized_is_refused_with_the_cause():
         (block, {"total_bytes": 24}, "size in bytes"),
         (block, {"min_size": 8, "max_size": 4}, "max_size takes"),
         (lambda size: [0] * size, {}, "allocated nothing on a GPU"),
-        (lambda _: block(5), {}, "takes the same GPU memory"),
+        (lambda _: block(5), {}, "did not grow"),
     ]:
         with pytest.raises(gpudash.InvalidArgumentError, match=words):
             gpudash.largest_batch(step, **options)

@@ -3,6 +3,7 @@ import functools
 import pytest
 
 import gpudash
+from gpudash.backend.torch import allocator
 from tests.cuda.helpers import block
 from tests.support import MIB
 
@@ -66,6 +67,21 @@ def test_it_starts_no_cuda_picks_the_gpu_that_was_used_and_survives_an_error():
     with pytest.raises(KeyError), gpudash.measure() as measured:
         fail()
     assert (measured.device, measured.peak_bytes, measured.change_bytes) == (1, 50 * MIB, 0)
+
+
+def test_an_allocation_that_slips_in_before_the_last_snapshot_does_not_hide_the_spike(monkeypatch):
+    take, strays = allocator.take_snapshot, [1]
+
+    def after_another_threads_allocation(*, with_history):
+        while with_history and strays:
+            block(strays.pop())
+        return take(with_history=with_history)
+
+    block(900)
+    monkeypatch.setattr(allocator, "take_snapshot", after_another_threads_allocation)
+    with gpudash.measure() as measured:
+        block(600)
+    assert (measured.peak_bytes, strays) == (600 * MIB, [])
 
 
 def test_a_history_that_is_too_short_gives_a_peak_only_where_torchs_counter_has_it():

@@ -215,3 +215,17 @@ def test_a_gpu_that_cannot_expand_is_told_the_split_size_that_works():
     first = report.advice[0]
     assert [first.setting] == list(snapshot.best_settings()[0].settings) == ["allocator.max_split_size_mb"]
     assert report_of(lambda: pinned(4, 2), ours, {first.setting: first.value})[0] is None
+
+
+def test_a_setting_gets_no_credit_for_closing_the_gaps_from_before_the_history():
+    def late(start):
+        block(400)
+        pins = [pin for pin, _ in [(block(2), block(18)) for _ in range(20)]]
+        start()
+        return pins, block(1), block(300)
+
+    snapshot = really(late, {}, 1024, starts_late=True).snapshot
+    assert not really(late, EXPANDABLE, 1024, starts_late=True).fits
+    assert (snapshot.what_if(EXPANDABLE).fits, snapshot.best_settings().environment) == (None, None)
+    assert "record from earlier on" in snapshot.best_settings().advice
+    assert "would have fitted" not in repr(snapshot.ooms()[-1])

@@ -28,6 +28,8 @@ def position_in(code):
         ("for i in range(2):\n    total = cat(\n[total, i])", {"total"}),
         ("for i in range(2):\n    total = total + here()", {"total"}),
         ("for i in range(2):\n    total = here(total)", set()),
+        ("for i in range(2):\n    table['last'] = here()", set()),
+        ("for i in range(2):\n    table[i] = here()", {"table"}),
         ("with context:\n    pass\nfor i in range(2):\n    kept.append(i)\nhere()", set()),
     ],
 )

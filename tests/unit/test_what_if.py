@@ -8,7 +8,7 @@ import pytest
 import gpudash
 from gpudash.demo.source import RECORDING
 from gpudash.widgets import what_if_page
-from tests.snapshots import MARKUP, opened, outgrowing, real_files, saved, segment, training
+from tests.snapshots import MARKUP, entry, freed, opened, outgrowing, real_files, saved, segment, training
 from tests.support import GIB, MIB
 
 EXPANDABLE = {"allocator.expandable_segments": True}
@@ -36,11 +36,12 @@ def test_the_figures_and_the_curves():
 
     tight, small = (snapshot.what_if(total_bytes=mib * MIB) for mib in (150, 110))
     assert (tight.fits, tight.retries, tight.spare_bytes) == (True, 1, 30 * MIB)
-    assert "CUDA context" in tight.note
+    assert (tight.saves_bytes, "CUDA context" in tight.note) == (0, True)
+    assert "ignores the collection" in snapshot.what_if({"allocator.garbage_collection_threshold": 0.5}).note
     assert (small.fits, small.failed_at, small.failed_request_bytes) == (False, 5, 120 * MIB)
     assert MARKUP in small.verdict
     assert "<img" not in small._repr_html_() + snapshot.best_settings(total_bytes=110 * MIB)._repr_html_()
-    assert snapshot.best_settings(total_bytes=110 * MIB).advice.startswith("No allocator setting makes it fit.")
+    assert snapshot.best_settings(total_bytes=110 * MIB).advice.startswith("None of the settings that were tried")
 
 
 def test_more_than_the_recorded_peak_is_not_said_to_fit_a_gpu_of_unknown_size():
@@ -101,11 +102,21 @@ def test_a_damaged_history_is_ranked_or_refused():
     assert ranked > 30
 
 
+def test_a_history_that_would_take_quadratic_time_is_refused():
+    def on_stream(stream):
+        made = [entry("segment_alloc", 0, 20), entry("alloc", 0, 20), *freed(0, 20), entry("segment_free", 0, 20)]
+        return [each | {"stream": stream} for each in made]
+
+    snapshot = opened({"segments": [], "device_traces": [[each for index in range(1200) for each in on_stream(index)]]})
+    with pytest.raises(gpudash.UnavailableError, match="in good time"):
+        snapshot.what_if()
+
+
 def test_a_long_history_is_replayed_for_a_saved_page_only_on_request(monkeypatch):
     monkeypatch.setattr(what_if_page, "_MOST_ENTRIES_UNASKED", 3)
     contents = opened(outgrowing())._contents
-    assert "what_if=True" in what_if_page.for_offline_page(contents, however_long=False)[0]["advice"]
-    assert what_if_page.for_offline_page(contents, however_long=True)[0]["environment"]
+    assert "what_if=True" in what_if_page.for_offline_page(contents, is_asked_for=False)[0]["advice"]
+    assert what_if_page.for_offline_page(contents, is_asked_for=True)[0]["environment"]
 
 
 def test_the_command_prints_the_same_without_torch(tmp_path):

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from gpudash.analysis.packing import Ints
+from gpudash.model.limits import UNLIMITED
 from gpudash.model.settings import Value
 from gpudash.model.units import MIB
 
 SMALLEST_BLOCK = 512
 LARGEST_SMALL_BLOCK = MIB
 SMALL_SEGMENT = 2 * MIB
-UNLIMITED = 1 << 62
 LARGEST_SIZE = 1 << 46
 """Of a GPU or a block that the model can take."""
 _LARGEST_SHARED_BLOCK = 10 * MIB  # a request below this gets a segment that has room for others too
@@ -28,7 +28,7 @@ KEYS = tuple(_PREFIX + name for name in (*_IN_VARIABLE, "memory_fraction"))
 
 
 @dataclass(frozen=True)
-class Options:
+class AllocatorOptions:
     """One configuration of the allocator. A number that is 0 is off."""
 
     expandable_segments: bool = False
@@ -40,14 +40,14 @@ class Options:
     others: tuple[tuple[str, str], ...] = ()
     """The rest of what was in torch's variable."""
 
-    def with_settings(self, settings: Mapping[str, Any]) -> "Options":
+    def with_settings(self, settings: Mapping[str, Any]) -> "AllocatorOptions":
         return replace(self, **{key.removeprefix(_PREFIX): value for key, value in settings.items() if key in KEYS})
 
-    def changes_from(self, other: "Options") -> dict[str, Value]:
+    def changes_from(self, other: "AllocatorOptions") -> dict[str, Value]:
         values = ((key, *(getattr(each, key.removeprefix(_PREFIX)) for each in (self, other))) for key in KEYS)
         return {key: own for key, own, theirs in values if own != theirs}
 
-    def label_against(self, recorded: "Options") -> str:
+    def label_against(self, recorded: "AllocatorOptions") -> str:
         """Names what differs from the recorded options, as in "expandable_segments=True"."""
         changes = self.changes_from(recorded).items()
         return ", ".join(f"{key.removeprefix(_PREFIX)}={value}" for key, value in changes) or "as recorded"
@@ -89,6 +89,10 @@ class Options:
             return SMALL_SEGMENT
         return self.large_segment if size < _LARGEST_SHARED_BLOCK else -(-size // SMALL_SEGMENT) * SMALL_SEGMENT
 
+    def page(self, *, is_small: bool) -> int:
+        """Gives what an expandable segment maps at a time."""
+        return SMALL_SEGMENT if is_small else self.large_segment
+
     def assignment(self, variable: str) -> str:
         """Gives the shell's words that set these options, but for the memory fraction."""
         texts = {name: str(value) for name in _IN_VARIABLE if (value := getattr(self, name))}
@@ -105,14 +109,14 @@ def number_in(fields: object, name: str, below: float) -> Any:
     return value if isinstance(value, int | float) and 0 < value < below else 0
 
 
-def stated_in(settings: Mapping[str, Any], *, has_mapped: bool, memory_fraction: float) -> Options:
+def stated_in(settings: Mapping[str, Any], *, has_mapped: bool, memory_fraction: float) -> AllocatorOptions:
     """Reads a snapshot's `allocator_settings`. An older one has none, and then its segments tell what they can."""
     by_interval = settings.get("roundup_power2_divisions")
     divisions = tuple(int(number_in(by_interval, str(1 << power), 1 << 20)) for power in range(_INTERVALS))
     given = re.findall(
         r"(?:^|,)([a-z]\w*):([\w.]+)(?=,|$)", str(settings.get("PYTORCH_CUDA_ALLOC_CONF")).replace(" ", "")
     )
-    return Options(
+    return AllocatorOptions(
         expandable_segments=settings.get("expandable_segments", has_mapped) is True,
         max_split_size_mb=int(number_in(settings, "max_split_size", UNLIMITED)) // MIB,
         garbage_collection_threshold=float(number_in(settings, "garbage_collection_threshold", 1)),

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpudash.analysis.allocator.options import LARGEST_SMALL_BLOCK, Options
+from gpudash.analysis.allocator.options import LARGEST_SMALL_BLOCK, AllocatorOptions
 
 Raw = Mapping[str, Any]
 """A segment or an entry, as torch's snapshot has it."""
@@ -29,10 +29,10 @@ def since_last_allocations(entries: Sequence[Raw], count: int) -> Sequence[Raw] 
     return entries[[-1, *rows][-count - 1] + 1 :] if count <= len(rows) else None
 
 
-class _Blocks:
+class _UsedBlocks:
     """The blocks that are in use, and the edges between them."""
 
-    def __init__(self, segments: Sequence[Raw], options: Options) -> None:
+    def __init__(self, segments: Sequence[Raw], options: AllocatorOptions) -> None:
         self._options = options
         blocks = [block for segment in segments for block in segment["blocks"] if block["state"] != "inactive"]
         self._allocated = {
@@ -73,9 +73,9 @@ class _Blocks:
         return 0, 0
 
 
-def of_entries(segments: Sequence[Raw], entries: Sequence[Raw], options: Options) -> Peaks:
+def of_entries(segments: Sequence[Raw], entries: Sequence[Raw], options: AllocatorOptions) -> Peaks:
     """`segments` are those at the start. An entry that they already show, such as an earlier free, changes nothing."""
-    blocks = _Blocks(segments, options)
+    blocks = _UsedBlocks(segments, options)
     rounded = options.rounded(np.array([entry.get("size", 0) for entry in entries], np.int64)).tolist()
     changes = np.array([(0, 0), *map(blocks.apply, entries, rounded)], np.int64)
     return Peaks(*changes.cumsum(axis=0).max(axis=0).tolist())

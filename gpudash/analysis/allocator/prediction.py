@@ -1,34 +1,37 @@
 """Turns the outcome of a replay into figures and a verdict."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from gpudash.analysis.allocator.options import LARGEST_SIZE, UNLIMITED, Options
-from gpudash.analysis.allocator.replay import Outcome, Shortage
+from gpudash.analysis.allocator.options import LARGEST_SIZE, AllocatorOptions
+from gpudash.analysis.allocator.replay import ReplayOutcome, Shortage
 from gpudash.analysis.allocator.replayer import Replayer
 from gpudash.analysis.packing import Ints
 from gpudash.analysis.snapshot.device_analysis import DeviceAnalysis
 from gpudash.analysis.snapshot.device_history import DeviceHistory
 from gpudash.analysis.snapshot.tables import NO_STACK
 from gpudash.model.errors import InvalidArgumentError, UnavailableError, briefly
-from gpudash.model.limits import VARIABLE_KEY
-from gpudash.model.units import GIB, MIB
+from gpudash.model.limits import VARIABLE_KEY, GpuLimits
+from gpudash.model.units import GIB, MIB, format_duration
 from gpudash.model.units import format_bytes as size_of
-from gpudash.model.what_if import Prediction
+from gpudash.model.what_if import ReplayPrediction
 
 _SMALLEST_GPU, _LARGEST_GPU = MIB, LARGEST_SIZE
 _VARIABLE, _OLDER_VARIABLE = "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"
 _FIGURES = ("fits", "peak_reserved_bytes", "saves_bytes", "retries", "spare_bytes")
-_OF_FAILURE = ("failed_at", "failed_request_bytes", "failed_site")
+_OF_FAILURE = ("failed_at", "failed_when", "failed_request_bytes", "failed_site")
 ROOM_UNKNOWN = "the snapshot does not say how much the GPU had, so give its size"
-_STOPS_EARLY = "the replay stops where it runs out of memory"
-STARTS_LATE = (
+OWED_TO_THE_START = "the gaps that made the run fail were there before the history starts, so record from earlier on"
+_DOES_NOT_FIT = "the run does not fit, under these settings or under the recorded ones"
+_STARTS_LATE = (
     "The history starts late, so under other settings what was alive then is placed anew, in a guessed order. "
     "The cache that such a start leaves out is not counted as a saving."
 )
-NO_CONTEXT = "What the CUDA context takes is not known, so leave about 0.5 GiB of that GPU for it."
+_NO_CONTEXT = "What the CUDA context takes is not known, so leave room for it on that GPU."
+_NO_FRACTION = "Torch ignores the collection threshold unless a memory fraction is set."
 _AFTER_OOM = "What the run would have asked for after that is not known."
 
 
@@ -68,10 +71,18 @@ def why_unfaithful(replayer: Replayer) -> str:
     )
 
 
+def notes_on_gpu(limits: GpuLimits, options: AllocatorOptions, total_bytes: int | None) -> Iterator[str]:
+    """Says what a prediction for another GPU assumes."""
+    if total_bytes and limits.context_bytes is None:
+        yield _NO_CONTEXT
+    if total_bytes and options.memory_fraction < 1:
+        yield f"A memory fraction of {options.memory_fraction:.3g} is assumed there."
+
+
 class Predictor:
     """One scenario's replay, and what can be said of it."""
 
-    def __init__(self, found: DeviceAnalysis, options: Options, total_bytes: int | None) -> None:
+    def __init__(self, found: DeviceAnalysis, options: AllocatorOptions, total_bytes: int | None) -> None:
         self.history, self._found, self._options, self._total = found.history, found, options, total_bytes
         self._replayer = replayer = replayer_of(found)
         self._scenario = replayer.scenario(options, total_bytes)
@@ -79,7 +90,7 @@ class Predictor:
         self._knows_room = bool(total_bytes) or replayer.knows_room
 
     @property
-    def _outcome(self) -> Outcome:
+    def _outcome(self) -> ReplayOutcome:
         return self._replayer.outcome(self._options, self._total)
 
     def _fits(self) -> bool | None:
@@ -90,15 +101,16 @@ class Predictor:
             return False if self._knows_room or is_as_recorded else None
         return True if self._knows_room or outcome.peak_reserved <= self._recorded_peak else None
 
-    def _saves(self) -> int:
-        """A fresh start drops the cache from before the history, which is no merit of the settings."""
-        before, replayer = self._recorded_peak, self._replayer
-        if (
-            self._scenario.starts_afresh
-            and (own := replayer.outcome(replayer.options, afresh=True)).ended_at == UNLIMITED
-        ):
-            before = min(before, max(own.peak_reserved, self._outcome.peak_reserved))
-        return before - self._outcome.peak_reserved
+    def _saves(self) -> int | None:
+        """Compares with the recorded settings on the same GPU."""
+        outcome, own = self._outcome, self._replayer.outcome(self._replayer.options, self._total)
+        if own.first_failure or outcome.first_failure:
+            return None
+        before = own.peak_reserved
+        if self._scenario.starts_afresh:  # that drops the cache from before the history, whatever the settings
+            fresh = self._replayer.outcome(self._replayer.options, self._total, afresh=True)
+            before = min(before, max(fresh.peak_reserved, outcome.peak_reserved))
+        return before - outcome.peak_reserved
 
     def _spare(self) -> int:
         outcome = self._outcome
@@ -108,69 +120,71 @@ class Predictor:
         return max(0, min(self._scenario.available_at(moment) - reserved for moment, reserved in changes))
 
     def _failure(self, shortage: Shortage) -> dict[str, Any]:
-        requests = self._replayer.workload.requests
+        requests, at = self._replayer.workload.requests, self.history.place_of(shortage.moment)
         stack = int(requests.stack[shortage.request])
+        when = f"at entry {at:,.0f}" if self.history.start_us is None else f"after {format_duration(at)}"
         return {
-            "failed_at": self.history.place_of(shortage.moment),
+            "failed_at": at,
+            "failed_when": "before the history" if shortage.moment == self._replayer.workload.first_moment else when,
             "failed_request_bytes": int(requests.size[shortage.request]),
             "failed_site": None if stack == NO_STACK else self._found.label(stack),
         }
 
+    def _why_no_figures(self) -> str | None:
+        if not self._replayer.is_faithful:
+            return why_unfaithful(self._replayer)
+        if not self._outcome.first_failure and self._replayer.owes_it_to_a_fresh_start(self._options, self._total):
+            return OWED_TO_THE_START
+        return None
+
     def _figures(self) -> tuple[dict[str, Any], dict[str, str]]:
         """Gives the figures that can be had, and the reasons for those that cannot."""
-        if not self._replayer.is_faithful:
-            return {}, dict.fromkeys(_FIGURES, why_unfaithful(self._replayer))
-        outcome, fits = self._outcome, self._fits()
+        if reason := self._why_no_figures():
+            return {}, dict.fromkeys(_FIGURES, reason)
+        outcome, fits, saves = self._outcome, self._fits(), self._saves()
         figures = {"fits": fits, "peak_reserved_bytes": outcome.peak_reserved, "retries": outcome.retries}
-        missing = {"fits": ROOM_UNKNOWN} if fits is None else {}
+        figures |= {"saves_bytes": saves}
+        missing = ({"fits": ROOM_UNKNOWN} if fits is None else {}) | (
+            {"saves_bytes": _DOES_NOT_FIT} if saves is None else {}
+        )
         if outcome.first_failure:
-            failure = {} if fits is None else self._failure(outcome.first_failure)
-            return figures | failure, missing | {"saves_bytes": _STOPS_EARLY}
+            return figures | ({} if fits is None else self._failure(outcome.first_failure)), missing
         if not self._knows_room:
-            return figures | {"saves_bytes": self._saves()}, missing | {"spare_bytes": ROOM_UNKNOWN}
-        return figures | {"saves_bytes": self._saves(), "spare_bytes": self._spare()}, missing
-
-    def _place(self, figures: dict[str, Any]) -> str:
-        at, site = figures["failed_at"], figures["failed_site"]
-        if self._outcome.ended_at == self._replayer.workload.first_moment:
-            return "before the history starts"
-        when = f"at entry {at:,.0f}" if self.history.start_us is None else f"{at:.3g} s into the history"
-        return f"{when}, asking for {size_of(figures['failed_request_bytes'])}" + (f" at {site}" if site else "")
+            return figures, missing | {"spare_bytes": ROOM_UNKNOWN}
+        return figures | {"spare_bytes": self._spare()}, missing
 
     def _verdict(self, figures: dict[str, Any]) -> str:
         if not figures:
-            return f"No figure is given, because {why_unfaithful(self._replayer)}."
+            return f"No figure is given, because {self._why_no_figures()}."
         if figures["fits"] is False:
-            is_as_recorded = self._options == self._replayer.options and not self._total
-            return f"It {'ran' if is_as_recorded else 'would have run'} out of memory {self._place(figures)}."
+            verb = "ran" if self._options == self._replayer.options and not self._total else "would have run"
+            request, site = size_of(figures["failed_request_bytes"]), figures["failed_site"]
+            line = f" at {site}" if site else ""
+            return f"It {verb} out of memory {figures['failed_when']}, asking for {request}{line}."
         if self._outcome.first_failure:
             return f"It would have needed more than the {size_of(self._recorded_peak)} that the recorded run reserved."
         spare = f", with {size_of(figures['spare_bytes'])} to spare" if "spare_bytes" in figures else ""
         if self._outcome.spare_at_ooms:
             return f"The request that failed would have fitted{spare}. {_AFTER_OOM}"
-        saves, retries = figures["saves_bytes"], figures["retries"]
-        change = (
-            f", {size_of(abs(saves))} {'less' if saves > 0 else 'more'} than with the recorded settings"
-            if saves
-            else ""
-        )
-        peak = f"It would have reserved up to {size_of(figures['peak_reserved_bytes'])}{change}."
+        peak, retries = f"It would have reserved up to {size_of(figures['peak_reserved_bytes'])}", figures["retries"]
+        if saves := figures["saves_bytes"]:
+            peak += f", {size_of(abs(saves))} {'less' if saves > 0 else 'more'} than with the recorded settings"
         if retries:
             times = "once" if retries == 1 else f"{retries:,} times"
-            return f"{peak} It would have fitted, but had to release its cache {times}, which stalls the GPU."
-        return f"{peak} It would have fitted{spare}." if spare else peak
+            return f"{peak}. It would have fitted, but had to release its cache {times}, which stalls the GPU."
+        return f"{peak}. It would have fitted{spare}." if spare else f"{peak}."
 
-    def _note(self) -> str | None:
-        notes = [
-            self._scenario.starts_afresh and STARTS_LATE,
-            self._total and self._replayer.limits.context_bytes is None and NO_CONTEXT,
-        ]
-        return " ".join(note for note in notes if isinstance(note, str)) or None
+    def _notes(self) -> Iterator[str]:
+        if self._scenario.starts_afresh:
+            yield _STARTS_LATE
+        if self._options.garbage_collection_threshold and not self._options.collects:
+            yield _NO_FRACTION
+        yield from notes_on_gpu(self._replayer.limits, self._options, self._total)
 
     @functools.cached_property
-    def prediction(self) -> Prediction:
+    def prediction(self) -> ReplayPrediction:
         figures, missing = self._figures()
-        return Prediction(
+        return ReplayPrediction(
             **dict.fromkeys((*_FIGURES, *_OF_FAILURE)) | figures,
             label=self._options.label_against(self._replayer.options),
             settings=self._options.changes_from(self._replayer.options),
@@ -179,14 +193,14 @@ class Predictor:
             fidelity=self._replayer.fidelity,
             environment=self._options.assignment(variable_of(self._replayer)),
             verdict=self._verdict(figures),
-            note=self._note(),
+            note=" ".join(self._notes()) or None,
             missing=missing,
         )
 
     def reserved(self) -> Ints:
         """Gives the model's reserved bytes at each moment, up to the failure that ends the replay."""
-        if not self._replayer.is_faithful:
-            raise UnavailableError(f"There is no curve, because {why_unfaithful(self._replayer)}.")
+        if reason := self._why_no_figures():
+            raise UnavailableError(f"There is no curve, because {reason}.")
         return self._outcome.reserved_at(np.arange(min(self._outcome.ended_at, self.history.last_moment) + 1))
 
     def available(self) -> int | None:

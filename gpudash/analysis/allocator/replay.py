@@ -7,22 +7,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpudash.analysis.allocator.caching_allocator import OFFSET_BITS, CachingAllocator, Pool
-from gpudash.analysis.allocator.options import LARGEST_SMALL_BLOCK, UNLIMITED, Options
+from gpudash.analysis.allocator.caching_allocator import OFFSET_BITS, BlockPool, CachingAllocator
+from gpudash.analysis.allocator.options import LARGEST_SMALL_BLOCK, AllocatorOptions
 from gpudash.analysis.allocator.segment_order import SegmentOrder
-from gpudash.analysis.allocator.workload import Call, Workload
+from gpudash.analysis.allocator.workload import CallKind, Workload
 from gpudash.analysis.packing import Ints
 from gpudash.analysis.snapshot.layout import DEFAULT_POOL
 from gpudash.analysis.snapshot.tables import ABSENT
+from gpudash.model.limits import UNLIMITED
 
-_ALLOCATE, _FREE = int(Call.ALLOCATE), int(Call.FREE)
+_ALLOCATE, _FREE = int(CallKind.ALLOCATE), int(CallKind.FREE)
+_LEAST_SCANS, _SCANS_PER_CALL = 500_000, 40
 
 
 @dataclass(frozen=True)
 class Scenario:
     """The conditions of one replay."""
 
-    options: Options
+    options: AllocatorOptions
     room: Ints | int = UNLIMITED
     """What the driver would let the allocator reserve, at all times or by moment."""
     allowed: int = UNLIMITED
@@ -45,7 +47,7 @@ class Shortage(NamedTuple):
 
 
 @dataclass
-class Outcome:
+class ReplayOutcome:
     """What came of a replay. It ends at the first failure of a request that the recorded run was given."""
 
     moments: list[int] = field(default_factory=list)
@@ -70,20 +72,21 @@ class Replay:
         self, workload: Workload, scenario: Scenario, order: type[SegmentOrder], sizes: Ints | None = None
     ) -> None:
         self._workload, self._scenario, self._order = workload, scenario, order(workload.history)
-        requests, self._outcome = workload.requests, Outcome()
-        self._pools: dict[tuple[int, int, bool], Pool] = {}
-        self._all_pools: list[Pool] = []
+        requests, self._outcome = workload.requests, ReplayOutcome()
+        self._pools: dict[tuple[int, int, bool], BlockPool] = {}
+        self._all_pools: list[BlockPool] = []
         rounded = scenario.options.rounded(requests.size if sizes is None else sizes)
         keys = zip(
             requests.pool.tolist(), requests.stream.tolist(), (rounded <= LARGEST_SMALL_BLOCK).tolist(), strict=True
         )
         self._pool_of = [self._pools.get(key) or self._pool(key) for key in keys]
         self._size_of: list[int] = rounded.tolist()
-        self.allocator = CachingAllocator(scenario.options, self._all_pools, scenario.allowed)
+        most_scanned = _LEAST_SCANS + _SCANS_PER_CALL * len(workload.calls)
+        self.allocator = CachingAllocator(scenario.options, self._all_pools, scenario.allowed, most_scanned)
 
-    def _pool(self, key: tuple[int, int, bool]) -> Pool:
+    def _pool(self, key: tuple[int, int, bool]) -> BlockPool:
         if key not in self._pools:
-            self._pools[key] = Pool(key[0], key[2])
+            self._pools[key] = BlockPool(key[0], key[2])
             self._all_pools.append(self._pools[key])
         return self._pools[key]
 
@@ -97,7 +100,7 @@ class Replay:
         tiles, extents = start.tiles[start.tiles.allocation != ABSENT], history.extents
         blocks = zip(*(each.tolist() for each in vars(tiles).values()), strict=True)
         by_segment = {segment: list(rows) for segment, rows in itertools.groupby(blocks, lambda row: row[0])}
-        segments, bases = start.segments, dict[Pool, tuple[int, int]]()
+        segments, bases = start.segments, dict[BlockPool, tuple[int, int]]()
         columns = (segments.address, segments.size, segments.pool, segments.stream, segments.is_small, segments.page)
         ranks = [self._order.of_existing(address) for address in segments.address[::-1].tolist()][::-1]
         for row, (address, size, number, stream, is_small, page) in enumerate(np.column_stack(columns).tolist()):
@@ -142,21 +145,21 @@ class Replay:
     def _make_call(self, moment: int, call: int, subject: int) -> bool:
         """Gives whether the replay can go on."""
         match call:
-            case Call.ALLOCATE:
+            case CallKind.ALLOCATE:
                 return self._allocate(subject, moment)
-            case Call.FREE:
+            case CallKind.FREE:
                 self.allocator.free(subject)
-            case Call.DEFER_FREE:
+            case CallKind.DEFER_FREE:
                 self.allocator.pending.add(subject)
-            case Call.RETRY_OOM:
+            case CallKind.RETRY_OOM:
                 self._retry(subject, moment)
-            case Call.DELETE_POOL:
+            case CallKind.DELETE_POOL:
                 self.allocator.releasable_pools.add(subject)
-            case Call.RELEASE_CACHE if subject == DEFAULT_POOL:
+            case CallKind.RELEASE_CACHE if subject == DEFAULT_POOL:
                 self.allocator.empty_cache()
                 self._note(moment)
-            case Call.RELEASE_CACHE:
-                self.allocator.release_pool(subject)
+            case CallKind.RELEASE_CACHE:
+                self.allocator.release_pools({subject})
                 self._note(moment)
         return True
 
@@ -184,7 +187,7 @@ class Replay:
         self._restore_start()
         return True
 
-    def run(self) -> Outcome:
+    def run(self) -> ReplayOutcome:
         outcome, has_started = self._outcome, self._start()
         self._note(self._workload.first_moment)
         outcome.ended_at = self._make_all_calls() if has_started else self._workload.first_moment

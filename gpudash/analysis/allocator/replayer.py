@@ -6,14 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpudash.analysis.allocator import limits, workload
+from gpudash.analysis.allocator import workload
 from gpudash.analysis.allocator.caching_allocator import OFFSET_BITS
-from gpudash.analysis.allocator.options import UNLIMITED, Options, stated_in
-from gpudash.analysis.allocator.replay import Outcome, Replay, Scenario
+from gpudash.analysis.allocator.options import AllocatorOptions, stated_in
+from gpudash.analysis.allocator.replay import Replay, ReplayOutcome, Scenario
+from gpudash.analysis.allocator.room import noted_in, room_in
 from gpudash.analysis.allocator.segment_order import ByAddress, ByAge, SegmentOrder
 from gpudash.analysis.snapshot.device_history import DeviceHistory
 from gpudash.analysis.snapshot.tables import ABSENT, Action
-from gpudash.model.limits import CAN_EXPAND_KEY
+from gpudash.model.limits import CAN_EXPAND_KEY, GpuLimits
 
 _LEAST_FIDELITY = 0.98
 _CALLS_THAT_TELL_THE_ORDER = 10_000
@@ -30,19 +31,19 @@ class Replayer:
 
     def __init__(self, history: DeviceHistory, first_moment: int = 0) -> None:
         self.history, self.stated = history, json.loads(history.tables.settings_json)
-        self.limits = limits.noted_in(self.stated, history.device)
+        self.limits = noted_in(self.stated, history.device)
         self.can_expand = self.stated.get(CAN_EXPAND_KEY) is not False
         has_mapped = bool(history.extents.page.any())
         self.options = stated_in(self.stated, has_mapped=has_mapped, memory_fraction=self.limits.memory_fraction)
-        room = limits.room_in(history, self.options, self.limits)
+        room = room_in(history, self.options, self.limits)
         self.workload = workload.of_history(history, self.options, room, self.limits.allowed_bytes, first_moment)
         self.knows_room, self._room = room.is_exact, room.by_moment
-        self._outcomes: dict[tuple[Options, int | None, bool], Outcome] = {}
+        self._outcomes: dict[tuple[AllocatorOptions, int | None, bool], ReplayOutcome] = {}
 
-    def scenario(self, options: Options, total_bytes: int | None = None) -> Scenario:
+    def scenario(self, options: AllocatorOptions, total_bytes: int | None = None) -> Scenario:
         """Gives the conditions under those options, on the same GPU or on one of that size."""
-        total, fraction = total_bytes or self.limits.total_bytes, options.memory_fraction
-        scenario = Scenario(options, allowed=int(fraction * total) if total and fraction < 1 else UNLIMITED)
+        gpu = GpuLimits(total_bytes=total_bytes or self.limits.total_bytes, memory_fraction=options.memory_fraction)
+        scenario = Scenario(options, allowed=gpu.allowed_bytes)
         if total_bytes:
             scenario = replace(scenario, room=max(0, total_bytes - (self.limits.context_bytes or 0)))
         elif self.knows_room or self.workload.had_retries:
@@ -61,7 +62,9 @@ class Replayer:
         )
         return bool(places_alike and sizes.sum() <= scenario.available_at(self.workload.first_moment))
 
-    def outcome(self, options: Options, total_bytes: int | None = None, *, afresh: bool = False) -> Outcome:
+    def outcome(
+        self, options: AllocatorOptions, total_bytes: int | None = None, *, afresh: bool = False
+    ) -> ReplayOutcome:
         """Replays the history. With `afresh`, what was alive at its start is placed anew even if it need not be."""
         if (found := self._outcomes.get(key := (options, total_bytes, afresh))) is None:
             scenario = self.scenario(options, total_bytes)
@@ -71,6 +74,16 @@ class Replayer:
             if len(self._outcomes) < _KEPT_OUTCOMES:
                 self._outcomes[key] = found
         return found
+
+    def owes_it_to_a_fresh_start(self, options: AllocatorOptions, total_bytes: int | None = None) -> bool:
+        """Gives whether a failure would go away under the recorded options too, with the start placed anew.
+
+        Such a start closes the gaps from before the history, so the replay then says nothing of the options.
+        """
+        if options == self.options or not self.scenario(options, total_bytes).starts_afresh:
+            return False
+        own, fresh = (self.outcome(self.options, total_bytes, afresh=afresh).first_failure for afresh in (False, True))
+        return own is not None and (fresh is None or fresh.moment > own.moment)
 
     def _misplaced(self, order: type[SegmentOrder]) -> int:
         """Counts how often one of the model's segments would have to move, for its blocks to be where they were."""

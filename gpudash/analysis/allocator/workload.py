@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpudash.analysis.allocator.limits import Room, most_needed
-from gpudash.analysis.allocator.options import SMALL_SEGMENT, Options
+from gpudash.analysis.allocator.options import SMALL_SEGMENT, AllocatorOptions
+from gpudash.analysis.allocator.room import Room, most_needed
 from gpudash.analysis.packing import Ints
 from gpudash.analysis.snapshot.device_history import DeviceHistory
 from gpudash.analysis.snapshot.layout import DEFAULT_POOL, Layout, layout_at
 from gpudash.analysis.snapshot.tables import ABSENT, Action, Columns
 
 
-class Call(enum.IntEnum):
+class CallKind(enum.IntEnum):
     """What the program did. The subject is a request's number, but for the last two, where it is a pool's."""
 
     ALLOCATE = 0
@@ -59,7 +59,7 @@ class Workload:
     had_retries: bool
 
 
-class _Release(NamedTuple):
+class _CacheRelease(NamedTuple):
     """A run of entries in which the allocator gave memory back."""
 
     first: int
@@ -70,7 +70,7 @@ class _Release(NamedTuple):
     """Whether the request had room, and only set off the collection of old blocks."""
 
 
-def _releases(history: DeviceHistory, options: Options, room: Room, allowed: int) -> list[_Release]:
+def _releases(history: DeviceHistory, options: AllocatorOptions, room: Room, allowed: int) -> list[_CacheRelease]:
     """Finds each release of the cache. A trace does not say whether the program or a lack of memory caused it.
 
     It was forced if the next entries serve a request with the same stack, for which there was no room.
@@ -90,7 +90,7 @@ def _releases(history: DeviceHistory, options: Options, room: Room, allowed: int
             needed = most_needed(options, int(options.rounded(entries.size[row : row + 1])[0]))
             is_retry = held + needed > min(int(room.by_moment[row + 1]), allowed)
             is_collection = not is_retry and held > threshold and entries.size[first:end].min() > SMALL_SEGMENT
-        found.append(_Release(first, end - 1, row if is_retry or is_collection else None, is_collection))
+        found.append(_CacheRelease(first, end - 1, row if is_retry or is_collection else None, is_collection))
     return found
 
 
@@ -110,11 +110,11 @@ def _pools_of(history: DeviceHistory, start: Layout) -> Ints:
     return pools.clip(DEFAULT_POOL)
 
 
-def _calls(call: Call, moment: Ints, subject: Ints) -> Calls:
+def _calls(call: CallKind, moment: Ints, subject: Ints) -> Calls:
     return Calls(moment, np.full(len(moment), call), subject)
 
 
-def _release_calls(history: DeviceHistory, releases: list[_Release], pools: Ints) -> Calls:
+def _release_calls(history: DeviceHistory, releases: list[_CacheRelease], pools: Ints) -> Calls:
     """A private pool's memory is released only once the pool has been deleted, so a release also tells of that.
 
     The deletion is put at the pool's last free, since a graph's outputs are usually deleted with it.
@@ -128,14 +128,14 @@ def _release_calls(history: DeviceHistory, releases: list[_Release], pools: Ints
     for first, last, request, _ in releases:
         for pool in sorted(set().union(*(pools_by_moment[row + 1] for row in range(first, last + 1)))):
             if pool != DEFAULT_POOL:
-                rows.append((min(max(last_frees[pool], after_previous), first + 1), Call.DELETE_POOL, pool))
+                rows.append((min(max(last_frees[pool], after_previous), first + 1), CallKind.DELETE_POOL, pool))
             if request is None:
-                rows.append((first + 1, Call.RELEASE_CACHE, pool))
+                rows.append((first + 1, CallKind.RELEASE_CACHE, pool))
         after_previous = last + 2
     return Calls(*np.array(rows, np.int64).reshape(-1, 3).T)
 
 
-def _completions(history: DeviceHistory, releases: list[_Release]) -> Ints:
+def _completions(history: DeviceHistory, releases: list[_CacheRelease]) -> Ints:
     """Gives the moment at which each free would have completed, had no forced release waited for it."""
     allocations, action = history.allocations, history.entries.action
     moments = np.arange(history.last_moment + 2)
@@ -147,7 +147,9 @@ def _completions(history: DeviceHistory, releases: list[_Release]) -> Ints:
     return np.where(allocations.died > allocations.released + 1, moments[allocations.died], allocations.died)
 
 
-def of_history(history: DeviceHistory, options: Options, room: Room, allowed: int, first_moment: int = 0) -> Workload:
+def of_history(
+    history: DeviceHistory, options: AllocatorOptions, room: Room, allowed: int, first_moment: int = 0
+) -> Workload:
     """`options`, `room` and `allowed` are those that the history was recorded under."""
     allocations, entries = history.allocations, history.entries
     start, releases = layout_at(allocations, history.extents, first_moment), _releases(history, options, room, allowed)
@@ -156,10 +158,10 @@ def of_history(history: DeviceHistory, options: Options, room: Room, allowed: in
     failed = Requests(entries.size[ooms], entries.stream[ooms], entries.pool[ooms].clip(0), entries.stack[ooms])
     waits = (allocations.died > allocations.released + 1) & (allocations.died > first_moment)
     calls = (
-        _calls(Call.ALLOCATE, allocations.born, every)
-        .followed_by(_calls(Call.RETRY_OOM, ooms + 1, len(every) + np.arange(len(ooms))))
-        .followed_by(_calls(Call.DEFER_FREE, allocations.released[waits].clip(first_moment + 1), every[waits]))
-        .followed_by(_calls(Call.FREE, _completions(history, releases), every))
+        _calls(CallKind.ALLOCATE, allocations.born, every)
+        .followed_by(_calls(CallKind.RETRY_OOM, ooms + 1, len(every) + np.arange(len(ooms))))
+        .followed_by(_calls(CallKind.DEFER_FREE, allocations.released[waits].clip(first_moment + 1), every[waits]))
+        .followed_by(_calls(CallKind.FREE, _completions(history, releases), every))
         .followed_by(_release_calls(history, releases, requests.pool))
     )
     calls = calls[(first_moment < calls.moment) & (calls.moment <= history.last_moment)]

@@ -46,7 +46,9 @@ def _advice(remedy: Remedy, before: Budget, problem: Problem) -> Advice:
         # A replay ends at the failure, so only the estimate of the step can speak of the rest, and only against it.
         is_enough = False if is_enough is False else None
         rest = (
-            "The rest of the step would not have." if is_enough is False else "What came after it cannot be replayed."
+            "A whole step is estimated not to fit even so."
+            if is_enough is False
+            else "What came after it cannot be replayed."
         )
         spare = size_of(remedy.replayed_spare)
         effect = f"A replay of the history shows that this request would have fitted, with {spare} to spare. {rest}"

@@ -15,6 +15,7 @@ from typing import NamedTuple
 _ADDING_METHODS = ("append", "appendleft", "extend", "add", "insert", "update", "setdefault")
 _CONCATENATION = re.compile(r"^(cat|[hv]stack)$|concat")
 _OLD_SUMS = ("INPLACE_ADD", "BINARY_ADD")  # before Python 3.11
+_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
 _NAMING = ("LOAD_", "STORE_")
 
 
@@ -88,7 +89,9 @@ def _statement(instructions: list[dis.Instruction]) -> Statement:
     methods = (index for index, each in enumerate(instructions) if _is_adding_method(each))
     found = {Addition(*owner, can_lengthen=True) for index in methods for owner in _owner(instructions[:index])}
     if last.opname == "STORE_SUBSCR":
-        owners = _owner(instructions[:-1], keys=1)
+        # `state["last"] = x` replaces what it put there the time before.
+        replaces = not (concatenates or sums) and any(each.opname in _CONSTANTS for each in instructions[-2:-1])
+        owners = [] if replaces else _owner(instructions[:-1], keys=1)
         found.update(Addition(*each, concatenates and loaded.count(each) > 1) for each in owners)
     elif concatenates or sums:
         found.update(Addition(*each, concatenates) for each in _words(last) if each in loaded)

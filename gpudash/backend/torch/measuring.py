@@ -1,12 +1,22 @@
-"""What timing a call of the user's function takes, and recording its allocations."""
+"""Times a call of the user's function, and records and counts its allocations."""
 
 import contextlib
 import random
 import sys
 from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
-from gpudash.backend.torch import torch_access
+from gpudash.backend.torch import allocator, memory, torch_access
 from gpudash.backend.torch.allocation_history import allocation_history
+
+_ATTEMPTS = 8
+
+
+class CountedSnapshot(NamedTuple):
+    """A snapshot, with how many allocations each GPU had had by then."""
+
+    snapshot: dict[str, Any]
+    counts: dict[int, int]
 
 
 def keep_random_state() -> Callable[[], None]:
@@ -38,6 +48,11 @@ def seconds_of(call: Callable[[], object], index: int) -> float:
     return max(1e-7, float(start.elapsed_time(end)) / 1000)
 
 
+def why_no_recording() -> str | None:
+    """It imports torch, and starts no CUDA."""
+    return memory.why_no_blocks() if torch_access.load().backends.cuda.is_built() else torch_access.why_cuda_is_off()
+
+
 @contextlib.contextmanager
 def recording(entries: int) -> Iterator[None]:
     """Records allocations, unless something is doing so already."""
@@ -52,3 +67,13 @@ def allocation_counts() -> dict[int, int]:
     """Gives how many allocations each GPU in use has had. It needs the native allocator."""
     stats = ((index, torch_access.memory_stats(index)) for index in torch_access.used_devices())
     return {index: int(each["allocation"]["all"]["allocated"]) for index, each in stats}
+
+
+def counted_snapshot(*, with_history: bool) -> CountedSnapshot | None:
+    """Gives `None` if another thread allocates during each attempt, so that the counts might not be the snapshot's."""
+    for _ in range(_ATTEMPTS):
+        counts = allocation_counts()
+        snapshot = allocator.take_snapshot(with_history=with_history)
+        if counts == allocation_counts():
+            return CountedSnapshot(snapshot, counts)
+    return None

@@ -1,6 +1,7 @@
 """Calls the user's step for `gpudash.largest_batch`, and leaves nothing of a call in memory."""
 
 import gc
+import sys
 import traceback
 from collections.abc import Callable
 
@@ -10,13 +11,14 @@ from gpudash.backend.torch import torch_access
 _OOM_TEXTS = ("out of memory", "_STATUS_ALLOC_FAILED")  # the allocator's or the driver's, and cuBLAS's or cuDNN's
 
 
-def _clear_frames(error: BaseException) -> None:
-    for each in exceptions.chain_of([error]):
-        traceback.clear_frames(each.__traceback__)
+def _own_errors(error: BaseException, handled: BaseException | None) -> list[BaseException]:
+    """Gives an error and its causes, without one that the caller was handling, such as an earlier OOM."""
+    older = set(map(id, exceptions.chain_of([handled])))
+    return [each for each in exceptions.chain_of([error]) if id(each) not in older]
 
 
-def _oom_message(error: BaseException) -> str | None:
-    messages = (exceptions.message_of(each) for each in exceptions.chain_of([error]) if isinstance(each, RuntimeError))
+def _oom_message(errors: list[BaseException]) -> str | None:
+    messages = (exceptions.message_of(each) for each in errors if isinstance(each, RuntimeError))
     return next((message for message in messages if any(text in message for text in _OOM_TEXTS)), None)
 
 
@@ -27,11 +29,13 @@ def release_unused() -> None:
 
 def run(step: Callable[[int], object], size: int) -> str | None:
     """Gives the message of the OOM that ended the call, if one did. Another error is raised without its variables."""
+    handled = sys.exc_info()[1]
     try:
         step(size)
     except BaseException as error:
-        _clear_frames(error)
-        if (message := _oom_message(error)) is None:
+        for each in (errors := _own_errors(error, handled)):
+            traceback.clear_frames(each.__traceback__)
+        if not isinstance(error, Exception) or (message := _oom_message(errors)) is None:
             raise
         return message
     return None
@@ -41,3 +45,7 @@ def room(index: int) -> int:
     """Gives what the allocator has reserved and what CUDA has free."""
     cuda = torch_access.load().cuda
     return int(cuda.memory_reserved(index) + cuda.mem_get_info(index)[0])
+
+
+def spare(index: int) -> int:
+    return room(index) - int(torch_access.load().cuda.memory_allocated(index))

@@ -28,7 +28,7 @@ function whyNone({ link, store }) {
 const kernelReplayer = ({ link }) => ({
   async replay(name, cuda_index, total_bytes) {
     const { refusal, value } = await link.fetchJson({ do: "what_if", name, cuda_index, total_bytes });
-    return value ?? { advice: dated(refusal) };
+    return value ?? { advice: dated(refusal), isRefusal: true };
   },
   isAvailable: () => link.connection.hasKernel,
   waiting: () => link.waiting("Replaying the history…"),

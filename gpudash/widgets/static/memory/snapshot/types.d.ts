@@ -83,6 +83,7 @@ export interface WhatIfTable {
 /** From `widgets/what_if_page.py`. */
 export interface WhatIfData {
   advice: string;
+  isRefusal?: boolean;
   environment?: string | null;
   table?: WhatIfTable;
 }

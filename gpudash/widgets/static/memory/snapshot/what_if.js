@@ -36,7 +36,7 @@ export function whatIf(assets, redraw, replayer) {
   let shown = null;
   /** @type {number | null} */
   let totalBytes = null;
-  let [chosen, requests] = [0, 0];
+  let [chosen, requests, attempts] = [0, 0, 0];
   const change = () => {
     if (!size.reportValidity()) return;
     totalBytes = size.value ? Math.round(size.valueAsNumber * GIB) : null;
@@ -47,12 +47,14 @@ export function whatIf(assets, redraw, replayer) {
   const copier = button("Copy the line", async () => {
     setText(copier, (await copy(shown?.environment ?? "")) ? "Copied" : "Select it, and copy");
   });
+  const again = button("Try again", () => (attempts++, redraw()));
   const [advice, verdict] = [make("p", { role: "status" }), make("p", { class: "gd-verdict" })];
   const [line, table] = [make("code"), make("div")];
   const lineRow = make("div", { class: "gd-row" }, line, copier);
+  const adviceRow = make("div", { class: "gd-row" }, advice, again);
   const chart = make("div", { class: "gd-chart", role: "img", "data-chart": "what-if" });
   chart.ariaLabel = "Reserved memory as recorded and as replayed; the table above has the peaks";
-  const element = make("div", { class: "gd-stacked gd-what-if" }, sizeRow, advice, lineRow, table, verdict, chart);
+  const element = make("div", { class: "gd-stacked gd-what-if" }, sizeRow, adviceRow, lineRow, table, verdict, chart);
   const [ifAsked, ifShown, ifChart] = Array.from({ length: 3 }, whenChanged);
 
   /**
@@ -94,9 +96,10 @@ export function whatIf(assets, redraw, replayer) {
      * @param {unknown} theme
      */
     draw(snapshot, device, theme) {
-      ifAsked([snapshot, device, totalBytes], () => ask(snapshot, device));
+      ifAsked([snapshot, device, totalBytes, attempts], () => ask(snapshot, device));
       sizeRow.hidden = !replayer;
-      size.disabled = !replayer?.isAvailable();
+      size.disabled = again.disabled = !replayer?.isAvailable();
+      again.hidden = !shown?.isRefusal;
       setText(advice, shown?.advice ?? replayer?.waiting());
       ifShown([shown], drawTable);
       ifChart([shown, chosen, theme, element.clientWidth], drawChart);

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from gpudash.analysis.allocator.options import LARGEST_SMALL_BLOCK, SMALL_SEGMENT, UNLIMITED, Options, number_in
+from gpudash.analysis.allocator.options import LARGEST_SMALL_BLOCK, AllocatorOptions, number_in
 from gpudash.analysis.packing import Ints
 from gpudash.analysis.snapshot.device_history import DeviceHistory
 from gpudash.analysis.snapshot.tables import Action
-from gpudash.model.limits import GpuLimits
+from gpudash.model.limits import UNLIMITED, GpuLimits
 
 
 def noted_in(settings: Mapping[str, Any], device: int) -> GpuLimits:
@@ -25,11 +25,11 @@ def noted_in(settings: Mapping[str, Any], device: int) -> GpuLimits:
     )
 
 
-def most_needed(options: Options, size: int) -> int:
+def most_needed(options: AllocatorOptions, size: int) -> int:
     """Gives the most that the driver can be asked for, to make one block of this size."""
     if not options.expandable_segments:
         return options.segment_for(size)
-    page = SMALL_SEGMENT if size <= LARGEST_SMALL_BLOCK else options.large_segment
+    page = options.page(is_small=size <= LARGEST_SMALL_BLOCK)
     return -(-size // page) * page
 
 
@@ -42,7 +42,7 @@ class Room:
     """If not, it is only the least that there can have been."""
 
 
-def room_in(history: DeviceHistory, options: Options, limits: GpuLimits) -> Room:
+def room_in(history: DeviceHistory, options: AllocatorOptions, limits: GpuLimits) -> Room:
     """Each OOM tells the room up to its moment, and the limits tell the rest."""
     entries, reserved = history.entries, history.reserved
     known: list[tuple[int, int | None]] = []

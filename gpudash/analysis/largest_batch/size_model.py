@@ -3,17 +3,18 @@
 import bisect
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from gpudash.analysis.allocator.replay import Replay, Scenario
 from gpudash.analysis.allocator.replayer import Replayer
-from gpudash.analysis.allocator.scaling import Run, Scaling
-from gpudash.analysis.allocator.workload import Call, Workload
-from gpudash.analysis.packing import Ints
+from gpudash.analysis.allocator.workload import CallKind, Calls, Workload
+from gpudash.analysis.largest_batch.scaling import Run, Scaling
+from gpudash.analysis.packing import Ints, Mask
 from gpudash.analysis.snapshot.device_history import DeviceHistory
 from gpudash.analysis.snapshot.tables import ABSENT
+from gpudash.model.limits import UNLIMITED
 
 Case = Literal["as it is", "from the first step", "expandable"]
 """The first step makes the optimizer's state. At full size, those small blocks land in the step's large segments."""
@@ -28,35 +29,47 @@ def _as_one_loop(workload: Workload, runs: Sequence[Run]) -> Workload:
     calls, born = workload.calls, workload.history.allocations.born
     edges = born[[row for run in runs for row in (run.rows[0], run.rows[-1])]]
     is_between = np.searchsorted(edges, calls.moment) % 2 == 0
-    is_dropped = (calls.call == Call.RETRY_OOM) | ((calls.call == Call.RELEASE_CACHE) & is_between)
+    is_dropped = (calls.call == CallKind.RETRY_OOM) | ((calls.call == CallKind.RELEASE_CACHE) & is_between)
     requests = workload.requests[np.arange(len(born))]
     return replace(workload, requests=requests, calls=calls[~is_dropped])
 
 
-def _with_repeats(workload: Workload, last: Run, previous: Ints) -> Workload:
-    """Adds more steps like the last run.
+class _Period(NamedTuple):
+    """The calls of one step in a loop. The subject of a call on a request is its place in the step."""
 
-    Args:
-        previous: For each allocation of that run, its match in the run before. Where the last run freed that, as it
-            may free gradients, each repeat frees its own predecessor's.
-    """
-    place, is_inherited = np.full(len(workload.requests), ABSENT), np.zeros(len(workload.requests), bool)
-    matched = np.flatnonzero(previous != ABSENT)
-    place[last.rows], place[previous[matched]], is_inherited[previous[matched]] = (
-        np.arange(len(last.rows)),
-        matched,
-        True,
+    calls: Calls
+    is_inherited: Mask
+    """Whether that request is the previous step's, as when a step begins by freeing the gradients."""
+
+
+def _period(workload: Workload, before: Run, last: Run, previous: Ints) -> _Period:
+    """Takes them from the last run. `previous` has, for each allocation of that, its match in the run before."""
+    allocations, matched = workload.history.allocations, np.flatnonzero(previous != ABSENT)
+    place, is_inherited = np.full(len(allocations), ABSENT), np.zeros(len(allocations), bool)
+    place[last.rows] = np.arange(len(last.rows))
+    place[previous[matched]], is_inherited[previous[matched]] = matched, True
+    calls = workload.calls[workload.calls.moment > allocations.born[before.rows[-1]]]
+    on_request = np.isin(calls.call, [CallKind.ALLOCATE, CallKind.FREE, CallKind.DEFER_FREE])
+    subjects = np.where(on_request, calls.subject, 0)
+    is_kept = np.where(on_request, place[subjects] != ABSENT, calls.call == CallKind.RELEASE_CACHE)
+    calls = replace(calls, subject=np.where(on_request, place[subjects], calls.subject))[is_kept]
+    # What has no match cannot be seen to be freed by the next step, and is taken to be.
+    unmatched = np.flatnonzero(previous == ABSENT)
+    frees = Calls(
+        np.full(len(unmatched), workload.history.last_moment), np.full(len(unmatched), CallKind.FREE), unmatched
     )
-    step = workload.calls[workload.calls.moment >= workload.history.allocations.born[last.rows[0]]]
-    step = step[step.call != Call.DELETE_POOL]
-    of_request = step.call != Call.RELEASE_CACHE
-    is_kept = ~of_request | (place[step.subject * of_request] != ABSENT)
-    step, of_request, before = step[is_kept], of_request[is_kept], last.rows
-    subjects = step.subject * of_request
+    inherits = np.append(np.ones(len(unmatched), bool), (is_inherited[subjects] & on_request)[is_kept])
+    return _Period(frees.followed_by(calls), inherits)
+
+
+def _with_repeats(workload: Workload, last: Run, period: _Period) -> Workload:
+    step, before = period.calls, last.rows
+    on_request = step.call != CallKind.RELEASE_CACHE
+    places = np.where(on_request, step.subject, 0)
     for _ in range(_REPEATS):
         own = len(workload.requests) + np.arange(len(last.rows))
-        renumbered = np.where(is_inherited[subjects], before[place[subjects]], own[place[subjects]])
-        calls = workload.calls.followed_by(replace(step, subject=np.where(of_request, renumbered, step.subject)))
+        subjects = np.where(on_request, np.where(period.is_inherited, before[places], own[places]), step.subject)
+        calls = workload.calls.followed_by(replace(step, subject=subjects))
         workload = replace(workload, calls=calls, requests=workload.requests.followed_by(workload.requests[last.rows]))
         before = own
     return workload
@@ -73,11 +86,13 @@ class SizeModel:
         self.device, self._history, self._scaling = history.device, history, Scaling(history, runs)
         before_first, before_last = (runs[0].moment_before(history), runs[-1].moment_before(history))
         self._replayer, self._first_moment, self._last = Replayer(history, before_last), before_last, runs[-1]
-        self._from_first, self._from_last = (
-            _with_repeats(_as_one_loop(each.workload, runs), runs[-1], self._scaling.rows_in_previous_run)
-            for each in (Replayer(history, before_first), self._replayer)
+        from_first, from_last = (
+            _as_one_loop(each.workload, runs) for each in (Replayer(history, before_first), self._replayer)
         )
-        self.limits, self.can_expand = self._replayer.limits, self._replayer.can_expand
+        period = _period(from_first, runs[-2], runs[-1], self._scaling.rows_in_previous_run)
+        self._from_first, self._from_last = (_with_repeats(each, runs[-1], period) for each in (from_first, from_last))
+        self.limits, self.options = self._replayer.limits, self._replayer.options
+        self.can_expand = self._replayer.can_expand
 
     def available(self, total_bytes: int | None) -> int:
         """Gives what the allocator can have, on this GPU or on one of that size."""
@@ -96,12 +111,24 @@ class SizeModel:
         alive = self._history.allocations.alive_at(self._first_moment + int(self._requested(sizes).argmax()))
         return int(sizes[alive & (sizes == self._scaling.sizes_at(2 * size))].sum())
 
+    def kept_by_each_step(self, size: int) -> int:
+        """Gives the bytes that the last run left allocated, where what the run before left is still there too."""
+        previous, stays = (
+            self._scaling.rows_in_previous_run,
+            self._history.allocations.released > self._history.last_moment,
+        )
+        piles_up = (previous != ABSENT) & stays[previous] & stays[self._last.rows]
+        return int(self._scaling.sizes_at(size)[self._last.rows[piles_up]].sum())
+
     def _fits(self, size: int, available: int, case: Case) -> bool:
         workload, own = self._from_last if case == "as it is" else self._from_first, self._replayer.options
         options = replace(own, expandable_segments=True) if case == "expandable" else own
+        sizes, more = self._scaling.with_loops_as_recorded(size, options)
+        if more.any():
+            available -= int(self._requested(sizes + more).max() - self._requested(sizes).max())
         starts_afresh = options != own or int(workload.start.segments.size.sum()) > available
-        scenario = Scenario(options, room=available, allowed=self.limits.allowed_bytes, starts_afresh=starts_afresh)
-        sizes = self._scaling.blocks_at(size, options)
+        allowed = available if own.memory_fraction < 1 else UNLIMITED
+        scenario = Scenario(options, room=available, allowed=allowed, starts_afresh=starts_afresh)
         sizes = np.concatenate([sizes, np.tile(sizes[self._last.rows], _REPEATS)])
         return not Replay(workload, scenario, self._replayer.order, sizes).run().first_failure
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpudash.analysis.allocator.options import Options
+from gpudash.analysis.allocator.options import AllocatorOptions
 from gpudash.analysis.packing import Ints
 from gpudash.analysis.snapshot.device_history import DeviceHistory
 from gpudash.analysis.snapshot.tables import ABSENT, Action
@@ -15,6 +15,7 @@ Floats = NDArray[np.float64]
 
 _HIGHEST_POWER, _LEVELLING_POWER, _EXACT = 3, 0.9, 1e-6
 _LOOP_RATIO, _LEAST_LOOP_DIFFERENCE = 1.25, 4
+_LEAST_SPACING = 1.5
 _MOST_ALIGNMENT_CELLS = 5_000_000
 
 
@@ -106,7 +107,7 @@ def _loops(history: DeviceHistory, runs: Sequence[Run]) -> set[int]:
     return {stack for stack in changing if _is_loop([run.size for run in runs], counts[stack].tolist())}
 
 
-def _segment_shares(sizes: Ints, options: Options) -> Floats:
+def _segment_shares(sizes: Ints, options: AllocatorOptions) -> Floats:
     """Gives what each block takes of its segment when many like it are alive, as a multiple of its size."""
     blocks = options.rounded(sizes)
     segments = blocks if options.expandable_segments else np.array([*map(options.segment_for, blocks.tolist())])
@@ -124,7 +125,7 @@ class Scaling:
     """Predicts the bytes of each allocation of the runs, had they all been of another size.
 
     Most grow as a polynomial with whole coefficients, which three runs give exactly. One that is padded is taken to
-    go on at the power that the last two runs show, and one that has reached a cap to stay there.
+    go on at the power that two runs show, and at least in proportion. One that has reached a cap stays there.
 
     Args:
         runs: At least two, in order of size. The last must have allocated.
@@ -138,14 +139,17 @@ class Scaling:
         self.rows_in_previous_run = self._matches[-1].rows
         self._loop_rows = self._largest.rows[np.isin(history.allocations.stack[self._largest.rows], list(loops))]
         self._bytes = self._recorded[self._largest.rows].astype(np.float64)
-        x3, y3, self._x2, y2 = self._largest.size, self._bytes, smaller[-1].size, self._matches[-1].sizes
+        # Between two sizes that are close, padding can pass for any rate of growth.
+        far = [place for place, run in enumerate(smaller) if _LEAST_SPACING * run.size <= self._largest.size]
+        second = far[-1] if far else len(smaller) - 1
+        x3, y3, self._x2, y2 = self._largest.size, self._bytes, smaller[second].size, self._matches[second].sizes
         power = _power(self._x2, y2, x3, y3)
         # One that only the largest run made is a kernel's scratch space, or if it stays, a library's workspace.
         stays = history.allocations.died[self._largest.rows] > history.last_moment
         self._power = np.where(np.isnan(power), ~stays, power).clip(0, _HIGHEST_POWER)
         self._slope, self._bend = (y3 - y2) / (x3 - self._x2), np.full(len(y3), np.nan)
-        if len(smaller) > 1:
-            self._add_third_run(smaller[-2].size, self._matches[-2].sizes, y2, power)
+        if second:
+            self._add_third_run(smaller[second - 1].size, self._matches[second - 1].sizes, y2, power)
 
     def _add_third_run(self, x1: int, y1: Floats, y2: Floats, power: Floats) -> None:
         earlier = _power(x1, y1, self._x2, y2)
@@ -157,6 +161,8 @@ class Scaling:
         self._power = self._power.clip(max=max(1, self._power[is_regular].max(initial=0)))
         has_levelled_off = (power < _LEVELLING_POWER) & ~(earlier <= power)
         self._power[has_levelled_off] = 0
+        is_leaving_its_padding = (power > earlier + _EXACT) & ~is_regular
+        self._power[is_leaving_its_padding] = self._power[is_leaving_its_padding].clip(1)
 
     def _predicted(self, size: int) -> Ints:
         x3 = self._largest.size
@@ -172,9 +178,13 @@ class Scaling:
             sizes[rows[rows != ABSENT]] = predicted[rows != ABSENT]
         return sizes
 
-    def blocks_at(self, size: int, options: Options) -> Ints:
-        """Gives the sizes to replay. One block stands for several of a loop, so it takes the gaps between them too."""
-        sizes = self.sizes_at(size)
-        if len(rows := self._loop_rows):
-            sizes[rows] = sizes[rows] * _segment_shares(self._recorded[rows], options)
-        return sizes
+    def with_loops_as_recorded(self, size: int, options: AllocatorOptions) -> tuple[Ints, Ints]:
+        """Gives the sizes to replay, and the room that each would take beyond that.
+
+        A longer loop has more blocks and not larger ones, so its blocks are replayed as they were recorded.
+        """
+        sizes, more, rows = self.sizes_at(size), np.zeros_like(self._recorded), self._loop_rows
+        if len(rows):
+            more[rows] = (sizes[rows] - self._recorded[rows]) * _segment_shares(self._recorded[rows], options)
+            sizes[rows] = self._recorded[rows]
+        return sizes, more
