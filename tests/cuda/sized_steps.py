@@ -103,7 +103,7 @@ BUILDERS = {
     " ".join([build.__name__, *options]): functools.partial(build, **dict.fromkeys(options, True))
     for build in (mlp, convolutional, by_batch, by_length)
     for options in ([], ["autocast"], ["checkpointing"], ["checkpointing", "autocast"])
-} | {build.__name__: build for build in (recurrent, volumes, gradients_last, side_stream)}
+} | {build.__name__: build for build in (recurrent, volumes, side_stream)}
 
 
 def keeps_fitting(step, size):

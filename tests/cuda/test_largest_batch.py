@@ -55,6 +55,14 @@ def test_the_answer_fits_and_little_more_does():
         in_fork(check, build)
 
 
+def test_a_step_that_keeps_large_tensors_for_the_next_is_sized_from_where_those_lie():
+    step = steps().gradients_last()
+    found = gpudash.largest_batch(step)
+    assert all(run.fits for run in found.runs)
+    assert steps().keeps_fitting(step, found.size)
+    assert not steps().fits_again(step, int(1.12 * found.size))
+
+
 @pytest.mark.since(transformers="5")
 def test_it_does_so_with_transformers():
     from tests.cuda import models

@@ -60,11 +60,12 @@ class SizeSearch:
         """Gives the model of the GPU that fills up first."""
         return min(self.models, key=lambda model: model.upper_bound(model.available(self.total_bytes)))
 
-    def prediction(self, case: Case = "as it is", *, most: int = MOST_SIZE, is_tried: bool = True) -> int:
+    def prediction(self, case: Case | None = None, *, most: int = MOST_SIZE, is_tried: bool = True) -> int:
         """Gives the largest size that should fit on every GPU.
 
         The margin is wider if no run will check it, or with expandable segments, where a page more or less decides.
         """
+        case = case or ("after a smaller step" if self.total_bytes else "from now")
         is_sure = is_tried and not self.total_bytes and not self.models[0].options.expandable_segments
         share, lost = 1 - (_MARGIN_SHARE if is_sure else _WIDE_MARGIN_SHARE), 0 if self.total_bytes else self.lost_bytes
         rooms = [(model, int(share * model.available(self.total_bytes)) - lost) for model in self.models]
@@ -109,7 +110,7 @@ class SizeSearch:
         size, largest = self.prediction(), max(self.fitted)
         if self.total_bytes:  # the nearer a run is to the answer, the better that is predicted
             rooms = [(model, int(_SAFE_SHARE * model.available(None))) for model in self.models]
-            here = min(model.largest(room, size, "as it is") for model, room in rooms)
+            here = min(model.largest(room, size, "from now") for model, room in rooms)
             return here if here > largest * _WORTHWHILE_GAIN else None
         if size > largest * _WORTHWHILE_GAIN or largest < size == self.most:
             return size

@@ -13,14 +13,15 @@ from gpudash.analysis.allocator.workload import CallKind, Calls, Workload
 from gpudash.analysis.largest_batch.scaling import Run, Scaling
 from gpudash.analysis.packing import Ints, Mask
 from gpudash.analysis.snapshot.device_history import DeviceHistory
+from gpudash.analysis.snapshot.layout import DEFAULT_POOL
 from gpudash.analysis.snapshot.tables import ABSENT
 from gpudash.model.limits import UNLIMITED
 
-Case = Literal["as it is", "from the first step", "expandable"]
-"""The first step makes the optimizer's state. At full size, those small blocks land in the step's large segments."""
+Case = Literal["from now", "after a smaller step", "from the first step", "expandable"]
+"""Where the steps begin. A first step at full size puts the optimizer's state into the step's large segments."""
 
 MOST_SIZE = 1 << 40
-_REPEATS = 4  # a step can fit once and fail later, when its blocks land in the segments that it left in the cache
+_REPEATS = 5  # a step can fit once and fail later, when its blocks land in the segments that it left in the cache
 _SEARCH_STEP, _NEARBY = 0.99, 0.975
 
 
@@ -90,7 +91,14 @@ class SizeModel:
             _as_one_loop(each.workload, runs) for each in (Replayer(history, before_first), self._replayer)
         )
         period = _period(from_first, runs[-2], runs[-1], self._scaling.rows_in_previous_run)
-        self._from_first, self._from_last = (_with_repeats(each, runs[-1], period) for each in (from_first, from_last))
+        emptying = Calls(*np.array([[history.last_moment], [CallKind.RELEASE_CACHE], [DEFAULT_POOL]]))
+        starts: dict[Case, Workload] = {
+            "from now": replace(_as_one_loop(Replayer(history, history.last_moment).workload, runs), calls=emptying),
+            "after a smaller step": from_last,
+            "from the first step": from_first,
+        }
+        self._workloads = {case: _with_repeats(each, runs[-1], period) for case, each in starts.items()}
+        self._workloads["expandable"] = self._workloads["from the first step"]
         self.limits, self.options = self._replayer.limits, self._replayer.options
         self.can_expand = self._replayer.can_expand
 
@@ -121,7 +129,7 @@ class SizeModel:
         return int(self._scaling.sizes_at(size)[self._last.rows[piles_up]].sum())
 
     def _fits(self, size: int, available: int, case: Case) -> bool:
-        workload, own = self._from_last if case == "as it is" else self._from_first, self._replayer.options
+        workload, own = self._workloads[case], self._replayer.options
         options = replace(own, expandable_segments=True) if case == "expandable" else own
         sizes, more = self._scaling.with_loops_as_recorded(size, options)
         if more.any():
@@ -129,7 +137,8 @@ class SizeModel:
         starts_afresh = options != own or int(workload.start.segments.size.sum()) > available
         allowed = available if own.memory_fraction < 1 else UNLIMITED
         scenario = Scenario(options, room=available, allowed=allowed, starts_afresh=starts_afresh)
-        sizes = np.concatenate([sizes, np.tile(sizes[self._last.rows], _REPEATS)])
+        earlier = self._history.allocations.size if case == "from now" else sizes
+        sizes = np.concatenate([earlier, np.tile(sizes[self._last.rows], _REPEATS)])
         return not Replay(workload, scenario, self._replayer.order, sizes).run().first_failure
 
     def upper_bound(self, available: int) -> int:
