@@ -22,8 +22,8 @@ def inspect(
     html: Path | None,
     since: Path | None,
     overwrite: bool,
-    what_if: bool,
-    gpu_gib: float | None,
+    what_if: bool = False,
+    gpu_gib: float | None = None,
 ) -> None:
     total_bytes, what_if = _gpu_bytes(gpu_gib), what_if or gpu_gib is not None
     opened = InputFile(file)
