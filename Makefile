@@ -28,8 +28,12 @@ test: .venv/installed-dev .venv/has-chromium
 WITHOUT_JUPYTERLAB := tests/unit tests/cuda tests/jobs tests/kernel/test_headless.py tests/kernel/test_memory_cases.py \
 	tests/browser/test_main_job.py tests/browser/test_framed_hosts.py
 
+# These are slow and try gpudash's own logic, so the newest stack is enough. That keeps CI under 25 minutes.
+ON_ONE_STACK := tests/unit/test_damaged_files.py tests/unit/test_cli.py tests/cuda/test_upsets.py \
+	tests/jobs/test_attach.py tests/jobs/test_prometheus.py
+
 test-oldest: .venv-oldest/installed
-	.venv-oldest/bin/python $(PYTEST) $(or $(ARGS),$(WITHOUT_JUPYTERLAB))
+	.venv-oldest/bin/python $(PYTEST) $(or $(ARGS),$(WITHOUT_JUPYTERLAB) $(addprefix --ignore=,$(ON_ONE_STACK)))
 
 # Any other stack, as in `make test-stack PYTHON=python3.13 STACK="torch==2.10.* nvidia-cuda-nvcc-cu12"`.
 test-stack: $(UV)
