@@ -9,6 +9,7 @@ from gpudash.analysis.allocator.peaks import Peaks
 from gpudash.backend import devices
 from gpudash.backend.python import garbage_collection
 from gpudash.backend.torch import measuring, memory, torch_access
+from gpudash.backend.torch.allocation_history import why_no_recording
 from gpudash.backend.torch.measuring import CountedSnapshot
 from gpudash.model.errors import UnavailableError
 from gpudash.model.gpu import Memory
@@ -78,7 +79,7 @@ class Measurement:
         if self._is_open:
             raise UnavailableError("This measurement is running. Call gpudash.measure() again for a block inside it.")
         self._show(_unknown(_NOT_ENDED))
-        reason = measuring.why_no_recording()
+        reason = why_no_recording()
         self._start: CountedSnapshot | str = reason or CountedSnapshot({"segments": []}, {})
         with garbage_collection.paused():  # so that nothing is freed between the readings
             if not isinstance(self._start, str):

@@ -83,7 +83,7 @@ class Incident:
     """The last report, with the search that it was made from."""
 
     def __post_init__(self) -> None:
-        self._allocations = _allocations_so_far(self.request.device)
+        self._allocations = memory.allocation_count(self.request.device)
         self._situation = Situation(phase=phases.of_stack(self.stack))
 
     def _note_settings(self, of_thread: InForce) -> None:
@@ -162,7 +162,7 @@ class Incident:
         if error is not None and self._in_frames in (_TRACED, _TOO_MANY):
             self._read_calls(calls.of_error(error))
         device = devices.resolve_for_cuda(self.request.device)
-        is_unchanged = self._allocations == _allocations_so_far(self.request.device)
+        is_unchanged = self._allocations == memory.allocation_count(self.request.device)
         result = occupants.search(device, error, self._moment(), is_unchanged=is_unchanged)
         if not is_unchanged:  # addresses are reused
             holders = {at: f"{name}, if it is still the same block" for at, name in result.holder_of_block.items()}
@@ -217,10 +217,6 @@ class Incident:
         with failures.swallowed("replaying the history of an OOM"):
             if moments := [each.moment for each in found.history.events if each.kind == "oom"]:
                 self._replays = replays_of(found, max(moments), self.request.usage)
-
-
-def _allocations_so_far(index: int) -> int:
-    return int(torch_access.memory_stats(index)["allocation"]["all"]["allocated"])
 
 
 def _lines(stack: tuple[Frame, ...]) -> tuple[str | None, str | None]:

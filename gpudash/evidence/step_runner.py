@@ -74,7 +74,7 @@ class StepRunner:
             raise InvalidArgumentError(
                 "The step allocated nothing on a GPU. It should make its batch there, and run it."
             )
-        noted = {index: replace(limits.read(index), room_bytes=step_runs.room(index)) for index in used}
+        noted = {index: replace(each, room_bytes=step_runs.room(index)) for index, each in limits.read(used).items()}
         with garbage_collection.paused():
             if (taken := measuring.counted_snapshot(with_history=True)) is None:
                 raise UnavailableError(_INCOMPLETE)

@@ -117,9 +117,9 @@ last = LastOom()
 forks.in_child(last.forget)
 
 
-def _can_afford_history(stats: memory.Stats) -> bool:
+def _can_afford_history(index: int) -> bool:
     """Our own history has a bound. The program's may have none, so it is copied only while it must be short."""
-    return allocation_history.is_ours or 3 * int(stats["allocation"]["all"]["allocated"]) <= DEFAULT_ENTRIES
+    return allocation_history.is_ours or 3 * memory.allocation_count(index) <= DEFAULT_ENTRIES
 
 
 class OomCollector:
@@ -191,7 +191,7 @@ class OomCollector:
             with self._snapshots.measuring():
                 failure = incident(telemetry.read(device := devices.resolve(index)))
                 allocator_options.expire()
-                failure.raw_snapshot = allocator.take_snapshot(with_history=_can_afford_history(stats))
+                failure.raw_snapshot = allocator.take_snapshot(with_history=_can_afford_history(index))
                 failure.read_running_calls(running, thread)
             findings = self._history.parts().get("findings", ())
             if any(each.kind == "climbing" and each.device_key == device.key for each in findings):

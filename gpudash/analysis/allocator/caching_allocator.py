@@ -5,6 +5,7 @@ free blocks of one size, the lower rank is used first.
 """
 
 from bisect import bisect_left, insort
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from gpudash.analysis.allocator.options import LARGEST_SMALL_BLOCK, SMALL_SEGMENT, AllocatorOptions
@@ -43,7 +44,9 @@ class CachingAllocator:
             taking a time that grows with the square of its length.
     """
 
-    def __init__(self, options: AllocatorOptions, pools: list[BlockPool], allowed: int, most_scanned: int) -> None:
+    def __init__(
+        self, options: AllocatorOptions, pools: Collection[BlockPool], allowed: int, most_scanned: int
+    ) -> None:
         self.room, self.allowed = UNLIMITED, allowed
         self.reserved = self.peak_reserved = self.retries = 0
         self.live: dict[int, tuple[BlockPool, int, int]] = {}
@@ -175,8 +178,8 @@ class CachingAllocator:
         del self._free_start[address + size], pool.free[bisect_left(pool.free, size << _ADDRESS_BITS | address)]
         return size
 
-    def _merge_free(self, pool: BlockPool, address: int, size: int) -> int:
-        """Adds a free block, joined with its free neighbours, and gives where the whole starts."""
+    def _merge_free(self, pool: BlockPool, address: int, size: int) -> None:
+        """Adds a free block, joined with its free neighbours."""
         if address + size in self._free_size:
             size += self._remove_free(pool, address + size)
         if address in self._free_start:
@@ -186,7 +189,6 @@ class CachingAllocator:
         insort(pool.free, size << _ADDRESS_BITS | address)
         if self._collects:
             self._freed_at_lookup[address] = self._lookups
-        return address
 
     def _skip_growable(self, free: list[int], index: int) -> int:
         """Passes over a block that could grow into unmapped pages, if the next block is then the tighter fit."""

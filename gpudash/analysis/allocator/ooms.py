@@ -19,7 +19,6 @@ def _is_worth_replaying(found: DeviceAnalysis, moment: int, usage: Usage) -> boo
     requested, free = int(history.entries.size[row]), int(history.entries.address[row])
     return (
         history.last_moment <= _MOST_ENTRIES
-        and history.entries.action[row] == Action.OOM
         and requested <= usage.unused + max(0, free)
         and bool((history.entries.action[:row] == Action.ALLOC).any())
         and not prediction.why_no_replay(history)

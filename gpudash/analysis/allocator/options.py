@@ -15,7 +15,7 @@ from gpudash.model.units import MIB
 
 SMALLEST_BLOCK = 512
 LARGEST_SMALL_BLOCK = MIB
-SMALL_SEGMENT = 2 * MIB
+SMALL_SEGMENT, USUAL_LARGE_SEGMENT = 2 * MIB, 20 * MIB  # also what an expandable segment maps at a time
 LARGEST_SIZE = 1 << 46
 """Of a GPU or a block that the model can take."""
 _LARGEST_SHARED_BLOCK = 10 * MIB  # a request below this gets a segment that has room for others too
@@ -54,7 +54,7 @@ class AllocatorOptions:
 
     def _mebibytes(self, name: str) -> int:
         text = dict(self.others).get(name, "")
-        return (int(text) if re.fullmatch(r"[1-9]\d{0,5}", text) else 20) * MIB
+        return int(text) * MIB if re.fullmatch(r"[1-9]\d{0,5}", text) else USUAL_LARGE_SEGMENT
 
     @property
     def large_segment(self) -> int:

@@ -74,7 +74,6 @@ class Replay:
         self._workload, self._scenario, self._order = workload, scenario, order(workload.history)
         requests, self._outcome = workload.requests, ReplayOutcome()
         self._pools: dict[tuple[int, int, bool], BlockPool] = {}
-        self._all_pools: list[BlockPool] = []
         rounded = scenario.options.rounded(requests.size if sizes is None else sizes)
         keys = zip(
             requests.pool.tolist(), requests.stream.tolist(), (rounded <= LARGEST_SMALL_BLOCK).tolist(), strict=True
@@ -82,12 +81,11 @@ class Replay:
         self._pool_of = [self._pools.get(key) or self._pool(key) for key in keys]
         self._size_of: list[int] = rounded.tolist()
         most_scanned = _LEAST_SCANS + _SCANS_PER_CALL * len(workload.calls)
-        self.allocator = CachingAllocator(scenario.options, self._all_pools, scenario.allowed, most_scanned)
+        self.allocator = CachingAllocator(scenario.options, self._pools.values(), scenario.allowed, most_scanned)
 
     def _pool(self, key: tuple[int, int, bool]) -> BlockPool:
         if key not in self._pools:
             self._pools[key] = BlockPool(key[0], key[2])
-            self._all_pools.append(self._pools[key])
         return self._pools[key]
 
     def _note(self, moment: int) -> None:

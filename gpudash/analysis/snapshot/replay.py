@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpudash.analysis.allocator.options import SMALL_SEGMENT, SMALLEST_BLOCK, USUAL_LARGE_SEGMENT
 from gpudash.analysis.packing import Ints, Mask
 from gpudash.analysis.snapshot.tables import ABSENT, NO_STACK, Action, Blocks, Columns, Entries, Segments, State
 from gpudash.model.units import MIB
 
-_SMALL_PAGE, _USUAL_LARGE_PAGE = 2 * MIB, 20 * MIB  # what an expandable segment maps at a time
-_ROUNDING = 512
 _MAX_PIECES = 20_000_000
 
 
@@ -89,7 +88,7 @@ def _pair(address: Ints, opens: Mask, noun: str) -> _Pairs:
 
 
 def _rounded(size: Ints) -> Ints:
-    return -(-size // _ROUNDING) * _ROUNDING
+    return -(-size // SMALLEST_BLOCK) * SMALLEST_BLOCK
 
 
 def allocations(entries: Entries, blocks: Blocks, streams: Ints) -> Allocations:
@@ -165,7 +164,7 @@ def _large_page(settings: str, held: Segments) -> int:
         return int(named[1]) * MIB
     sizes = held.size[(held.is_expandable > 0) & (held.is_small == 0)]
     divisor = int(np.gcd.reduce(sizes))  # 0 if there are none
-    return divisor if divisor % _USUAL_LARGE_PAGE and divisor > _SMALL_PAGE else _USUAL_LARGE_PAGE
+    return divisor if divisor % USUAL_LARGE_SEGMENT and divisor > SMALL_SEGMENT else USUAL_LARGE_SEGMENT
 
 
 def extents(entries: Entries, held: Segments, settings: str) -> Extents:
@@ -173,7 +172,7 @@ def extents(entries: Entries, held: Segments, settings: str) -> Extents:
     rows = np.flatnonzero((entries.action >= Action.SEGMENT_ALLOC) & (entries.action <= Action.SEGMENT_UNMAP))
     traced = entries[rows]
     is_mapped = traced.action >= Action.SEGMENT_MAP
-    is_small = np.where(is_mapped, traced.size % large_page > 0, traced.size == _SMALL_PAGE)
+    is_small = np.where(is_mapped, traced.size % large_page > 0, traced.size == SMALL_SEGMENT)
     moment = np.concatenate([rows + 1, np.full(len(held), len(entries) + 1)])
     is_small = np.concatenate([is_small, held.is_small]).astype(np.int64)
     events = Extents(
@@ -184,7 +183,7 @@ def extents(entries: Entries, held: Segments, settings: str) -> Extents:
         stream=np.concatenate([traced.stream, held.stream]),
         pool=np.concatenate([traced.pool.clip(0), held.pool]),
         is_small=is_small,
-        page=np.where(is_small, _SMALL_PAGE, large_page) * np.concatenate([is_mapped, held.is_expandable]),
+        page=np.where(is_small, SMALL_SEGMENT, large_page) * np.concatenate([is_mapped, held.is_expandable]),
     )
     opens = np.append(np.isin(traced.action, [Action.SEGMENT_ALLOC, Action.SEGMENT_MAP]), np.zeros(len(held), bool))
     pieces, origins = _split(events)

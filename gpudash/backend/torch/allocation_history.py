@@ -34,6 +34,11 @@ def check_entries(entries: object) -> int:
     return entries
 
 
+def why_no_recording() -> str | None:
+    """It imports torch, and starts no CUDA."""
+    return memory.why_no_blocks() if torch_access.load().backends.cuda.is_built() else torch_access.why_cuda_is_off()
+
+
 class AllocationHistory:
     """Torch's memory history, shared between all who ask gpudash for it.
 
@@ -83,10 +88,7 @@ class AllocationHistory:
 
     def hold(self, owner: object, entries: int) -> None:
         """Records allocations until `owner` lets go. It starts no CUDA: recording begins when the user starts it."""
-        torch = torch_access.loaded()
-        if torch and not torch.backends.cuda.is_built():
-            raise UnavailableError(f"Allocations cannot be recorded: {torch_access.why_cuda_is_off()}.")
-        if torch and (reason := memory.why_no_blocks()):
+        if torch_access.loaded() and (reason := why_no_recording()):
             raise UnavailableError(f"Allocations cannot be recorded: {reason}.")
         with self._lock:
             if not self._owners:

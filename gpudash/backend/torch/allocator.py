@@ -60,10 +60,6 @@ def has_private_pools() -> bool:
     return any(tuple(segment["segment_pool_id"]) != _DEFAULT_POOL for segment in segments)
 
 
-def _reserved(index: int) -> int:
-    return int(torch_access.memory_stats(index)["reserved_bytes"]["all"]["current"])
-
-
 def empty_cache(index: int) -> dict[int, int]:
     """Gives the bytes that each device got back. Torch empties the caches of all devices at once.
 
@@ -79,10 +75,10 @@ def empty_cache(index: int) -> dict[int, int]:
             raise UnavailableError("A CUDA graph is being captured, and emptying the cache would ruin it. Try again.")
         try:
             torch.cuda.set_device(index)
-            before = {each: _reserved(each) for each in used}
+            before = {each: memory.reserved_bytes(each) for each in used}
             custom_pools.call(torch.cuda.empty_cache)
         except UnavailableError:
             raise
         except RuntimeError as error:
             raise UnavailableError(f"torch refused to empty the cache: {first_line(error)}") from None
-        return {each: max(0, before[each] - _reserved(each)) for each in used}
+        return {each: max(0, before[each] - memory.reserved_bytes(each)) for each in used}

@@ -48,11 +48,6 @@ def seconds_of(call: Callable[[], object], index: int) -> float:
     return max(1e-7, float(start.elapsed_time(end)) / 1000)
 
 
-def why_no_recording() -> str | None:
-    """It imports torch, and starts no CUDA."""
-    return memory.why_no_blocks() if torch_access.load().backends.cuda.is_built() else torch_access.why_cuda_is_off()
-
-
 @contextlib.contextmanager
 def recording(entries: int) -> Iterator[None]:
     """Records allocations, unless something is doing so already."""
@@ -65,8 +60,7 @@ def recording(entries: int) -> Iterator[None]:
 
 def allocation_counts() -> dict[int, int]:
     """Gives how many allocations each GPU in use has had. It needs the native allocator."""
-    stats = ((index, torch_access.memory_stats(index)) for index in torch_access.used_devices())
-    return {index: int(each["allocation"]["all"]["allocated"]) for index, each in stats}
+    return {index: memory.allocation_count(index) for index in torch_access.used_devices()}
 
 
 def counted_snapshot(*, with_history: bool) -> CountedSnapshot | None:

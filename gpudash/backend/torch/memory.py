@@ -92,6 +92,16 @@ def stats_of(index: int) -> Stats | str:
             return f"the {backend} allocator keeps no statistics"
 
 
+def reserved_bytes(index: int) -> int:
+    """Needs the native allocator, or a thread that may call CUDA."""
+    return int(torch_access.memory_stats(index)["reserved_bytes"]["all"]["current"])
+
+
+def allocation_count(index: int) -> int:
+    """Gives how many allocations a GPU has had in all. It needs the native allocator."""
+    return int(torch_access.memory_stats(index)["allocation"]["all"]["allocated"])
+
+
 def summarize(stats: Stats | str) -> Memory:
     if isinstance(stats, str):
         return Memory(missing=dict.fromkeys(_FIELDS, stats))

@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable
 
 from gpudash.backend.python import exceptions
-from gpudash.backend.torch import torch_access
+from gpudash.backend.torch import memory, torch_access
 
 _OOM_TEXTS = ("out of memory", "_STATUS_ALLOC_FAILED")  # the allocator's or the driver's, and cuBLAS's or cuDNN's
 
@@ -43,8 +43,7 @@ def run(step: Callable[[int], object], size: int) -> str | None:
 
 def room(index: int) -> int:
     """Gives what the allocator has reserved and what CUDA has free."""
-    cuda = torch_access.load().cuda
-    return int(cuda.memory_reserved(index) + cuda.mem_get_info(index)[0])
+    return memory.reserved_bytes(index) + int(torch_access.load().cuda.mem_get_info(index)[0])
 
 
 def spare(index: int) -> int:
