@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import gpudash
+from gpudash.analysis.allocator.replay import Replay
 from gpudash.demo.source import RECORDING
 from gpudash.widgets import what_if_page
 from tests.snapshots import MARKUP, entry, freed, opened, outgrowing, real_files, saved, segment, training
@@ -110,6 +111,14 @@ def test_a_history_that_would_take_quadratic_time_is_refused():
     snapshot = opened({"segments": [], "device_traces": [[each for index in range(1200) for each in on_stream(index)]]})
     with pytest.raises(gpudash.UnavailableError, match="in good time"):
         snapshot.what_if()
+
+
+def test_no_scenario_is_replayed_twice_however_many_were_asked_for(monkeypatch):
+    snapshot, run, replays = opened(outgrowing()), Replay.run, []
+    snapshot.what_if()
+    monkeypatch.setattr(Replay, "run", lambda replay: replays.append(replay) or run(replay))
+    rows = sum(len(snapshot.best_settings(total_bytes=mib * MIB)) for mib in range(130, 250, 10))
+    assert len(replays) == rows
 
 
 def test_a_long_history_is_replayed_for_a_saved_page_only_on_request(monkeypatch):

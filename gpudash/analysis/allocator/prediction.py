@@ -89,7 +89,7 @@ class Predictor:
         self._recorded_peak = int(found.history.reserved.max())
         self._knows_room = bool(total_bytes) or replayer.knows_room
 
-    @property
+    @functools.cached_property
     def _outcome(self) -> ReplayOutcome:
         return self._replayer.outcome(self._options, self._total)
 

@@ -66,13 +66,11 @@ class Replayer:
         self, options: AllocatorOptions, total_bytes: int | None = None, *, afresh: bool = False
     ) -> ReplayOutcome:
         """Replays the history. With `afresh`, what was alive at its start is placed anew even if it need not be."""
+        scenario = self.scenario(options, total_bytes)
+        afresh = scenario.starts_afresh or (afresh and len(self.workload.start.segments) > 0)
         if (found := self._outcomes.get(key := (options, total_bytes, afresh))) is None:
-            scenario = self.scenario(options, total_bytes)
-            found = Replay(
-                self.workload, replace(scenario, starts_afresh=True) if afresh else scenario, self.order
-            ).run()
-            if len(self._outcomes) < _KEPT_OUTCOMES:
-                self._outcomes[key] = found
+            found = Replay(self.workload, replace(scenario, starts_afresh=afresh), self.order).run()
+            self._outcomes = dict([*self._outcomes.items(), (key, found)][-_KEPT_OUTCOMES:])
         return found
 
     def owes_it_to_a_fresh_start(self, options: AllocatorOptions, total_bytes: int | None = None) -> bool:
@@ -110,7 +108,7 @@ class Replayer:
         error = np.abs(modelled - history.reserved[moments]).max(initial=0)
         return max(0.0, 1 - int(error) / max(1, int(history.reserved.max())))
 
-    @property
+    @functools.cached_property
     def is_faithful(self) -> bool:
         """Whether the model follows the recorded run closely, and fails wherever that did."""
         return self.fidelity >= _LEAST_FIDELITY and not self.outcome(self.options).spare_at_ooms
