@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from gpudash.api.sampling import History, history, record, start, stop
     from gpudash.api.settings import settings
     from gpudash.api.snapshot import Snapshot
+    from gpudash.api.steps import end_step, setting_effects, steps, time_breakdown
     from gpudash.api.stream_names import name_stream
     from gpudash.api.system import system
     from gpudash.api.trace import Trace
@@ -88,6 +89,7 @@ __all__ = [
     "breakdown",
     "compare",
     "devices",
+    "end_step",
     "findings",
     "history",
     "holders",
@@ -115,15 +117,18 @@ __all__ = [
     "results",
     "runtime",
     "serve_metrics",
+    "setting_effects",
     "settings",
     "show",
     "snapshot",
     "spans",
     "start",
+    "steps",
     "stop",
     "streams",
     "system",
     "telemetry",
+    "time_breakdown",
 ]
 
 _NAMES_BY_MODULE = {
@@ -150,6 +155,7 @@ _NAMES_BY_MODULE = {
     "api.regions": ["mark", "spans"],
     "api.sampling": ["History", "history", "record", "start", "stop"],
     "api.snapshot": ["Snapshot"],
+    "api.steps": ["end_step", "setting_effects", "steps", "time_breakdown"],
     "api.stream_names": ["name_stream"],
     "api.settings": ["settings"],
     "api.system": ["system"],

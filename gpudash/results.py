@@ -33,6 +33,7 @@ from gpudash.model.snapshot import (
     Pool,
     SnapshotSummary,
 )
+from gpudash.model.steps import LineShare, SettingEffect, ShapePoint, Step, TimeBreakdown, TimeShare
 from gpudash.model.system import Fact, System
 from gpudash.model.timeline import Curve
 from gpudash.model.trace import Gap, GpuActivity, HostSync, Kernel, PageableCopy, StreamActivity, Work
@@ -68,6 +69,7 @@ __all__ = [
     "Kernel",
     "LargestBatch",
     "LeakSuspect",
+    "LineShare",
     "Mark",
     "Measurement",
     "Memory",
@@ -85,15 +87,20 @@ __all__ = [
     "Results",
     "Setting",
     "SettingChange",
+    "SettingEffect",
     "SettingsRanking",
+    "ShapePoint",
     "Snapshot",
     "SnapshotSummary",
     "Span",
+    "Step",
     "Stream",
     "StreamActivity",
     "StreamName",
     "System",
     "Telemetry",
+    "TimeBreakdown",
+    "TimeShare",
     "Trace",
     "Trial",
     "WhatIf",

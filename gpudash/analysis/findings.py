@@ -9,17 +9,29 @@ from typing import NamedTuple
 from gpudash.analysis.breakdown import stranded_cache
 from gpudash.model.gpu import Memory, Telemetry
 from gpudash.model.memory_usage import Finding
+from gpudash.model.steps import TimeBreakdown
 from gpudash.model.units import MIB, format_bytes
 
 _CLIMB_SPAN_SECONDS = (2, 20, 200)
 _CLIMB_SPANS = 8
 _LEAST_CLIMB_BYTES = 32 * MIB
 _LEAST_RISE_SHARE = 0.2  # of the mean rise, in every span
+_STEPPING_SECONDS = 60
+_LEAST_IDLE_SHARE = 0.2
+_WORTH_A_WARNING = ("data", "copy", "checkpoint", "communication")
 _RETRY_SECONDS, _FEWEST_RETRIES = 60, 3
 _LASTING_SECONDS = 6
 _LEAST_STRANDED_BYTES, _LEAST_STRANDED_SHARE = 256 * MIB, 0.05
 _ALWAYS_TROUBLE = ("hardware slowdown", "too hot", "power brake")
 _CAPPED_CLOCK_SHARE = 0.5  # a busy GPU normally runs at its power cap, a little under its top clock
+
+
+class StepFloor(NamedTuple):
+    """The least that was allocated at the end of any of the latest steps, and the number of that step."""
+
+    device_key: str
+    step: int
+    allocated_bytes: int
 
 
 class Observation(NamedTuple):
@@ -32,6 +44,10 @@ class Observation(NamedTuple):
     telemetry: Telemetry
     idle_cache: Mapping[int, int]
     """What `empty_cache()` would give back, for each side stream that was not seen busy."""
+    floor: StepFloor | None = None
+    """It is `None` unless steps have ended since the reading before."""
+    highest_allocated: float | None = None
+    """In the last few seconds."""
 
 
 class _Climb:
@@ -43,15 +59,19 @@ class _Climb:
     def __init__(self, seconds: int) -> None:
         self.seconds = seconds
         self._floors: deque[float] = deque(maxlen=_CLIMB_SPANS)
+        self.steps: deque[int] = deque(maxlen=_CLIMB_SPANS)
+        """The step at which each span had its floor, where steps are followed."""
         self._highest_before = 0.0
-        self._floor, self._end = math.inf, 0.0
+        self._floor, self._step, self._end = math.inf, 0, 0.0
 
-    def add(self, time: float, lowest: float) -> None:
-        self._floor, self._end = min(self._floor, lowest), self._end or time + self.seconds
+    def add(self, time: float, lowest: float, step: int = 0) -> None:
+        self._floor, self._step = min((self._floor, self._step), (lowest, step))
+        self._end = self._end or time + self.seconds
         if time >= self._end - 0.5:  # readings are two seconds apart, give or take
             if len(self._floors) == _CLIMB_SPANS:
                 self._highest_before = max(self._highest_before, self._floors[0])
             self._floors.append(self._floor)
+            self.steps.append(self._step)
             self._floor, self._end = math.inf, time + self.seconds
 
     def levels(self) -> tuple[float, float] | None:
@@ -64,11 +84,37 @@ class _Climb:
         return (first, last) if is_steady and last - first >= _LEAST_CLIMB_BYTES else None
 
 
-def _slowdowns(telemetry: Telemetry) -> list[str]:
+def slowdowns(telemetry: Telemetry) -> list[str]:
     clock, top = telemetry.sm_clock_mhz, telemetry.max_sm_clock_mhz
     is_crawling = bool(clock and top and clock < _CAPPED_CLOCK_SHARE * top and telemetry.utilization_percent)
     reasons = telemetry.throttle_reasons or ()
     return [each for each in reasons if each.startswith(_ALWAYS_TROUBLE) or (each == "power cap" and is_crawling)]
+
+
+def _room(reading: Observation) -> int | None:
+    """Gives how much more a step can allocate at its peak."""
+    free, memory = reading.telemetry.free_bytes, reading.memory
+    if free is None or memory.reserved_bytes is None or reading.highest_allocated is None:
+        return None
+    return max(0, free + memory.reserved_bytes - int(reading.highest_allocated))
+
+
+def _rounded(count: float) -> str:
+    return f"{float(f'{count:.2g}'):,.0f}"
+
+
+def idle_gpu(device_key: str, breakdown: TimeBreakdown) -> Finding | None:
+    """Reports a GPU that waits for data, a checkpoint or other ranks. A small model that cannot fill it is no fault."""
+    waits = (breakdown.phases[name].gpu_idle_share or 0 for name in _WORTH_A_WARNING if name in breakdown.phases)
+    if breakdown.advice is None or sum(waits) < max(_LEAST_IDLE_SHARE, (breakdown.gpu_idle_share or 0) / 2):
+        return None
+    return Finding(
+        kind="idle",
+        device_key=device_key,
+        text="The GPU is often left without work.",
+        evidence=breakdown.verdict,
+        advice=breakdown.advice,
+    )
 
 
 class FindingDetector:
@@ -77,6 +123,8 @@ class FindingDetector:
     def __init__(self, device_key: str) -> None:
         self._key = device_key
         self._climbs = list(map(_Climb, _CLIMB_SPAN_SECONDS))
+        self._step_climbs = list(map(_Climb, _CLIMB_SPAN_SECONDS))
+        self._stepped_at = -math.inf
         self._readings: deque[Observation] = deque()
 
     def examine(self, reading: Observation) -> list[Finding]:
@@ -86,15 +134,44 @@ class FindingDetector:
         if reading.lowest_allocated is not None:
             for climb in self._climbs:
                 climb.add(reading.time, reading.lowest_allocated)
+        if reading.floor:
+            self._stepped_at = reading.time
+            for climb in self._step_climbs:
+                climb.add(reading.time, reading.floor.allocated_bytes, reading.floor.step)
         lasting: list[Observation] = []
         if self._readings[0].time <= reading.time - _LASTING_SECONDS + 0.5:
             lasting = [each for each in self._readings if each.time > reading.time - _LASTING_SECONDS - 0.5]
-        found = (self._climbing(), self._retries(), self._stranded(lasting), self._throttled(lasting))
+        found = (
+            self._leaking(reading) or self._climbing(reading),
+            self._retries(),
+            self._stranded(lasting),
+            self._throttled(lasting),
+        )
         return [finding for finding in found if finding]
 
-    def _climbing(self) -> Finding | None:
-        for climb in self._climbs:
+    def _leaking(self, reading: Observation) -> Finding | None:
+        for climb in self._step_climbs if reading.time - self._stepped_at < _STEPPING_SECONDS else ():
             if levels := climb.levels():
+                first, last = levels
+                count = climb.steps[-1] - climb.steps[0]
+                rate, room = (last - first) / count, _room(reading)
+                outlook = (
+                    "" if room is None else f" At that rate the GPU is full in about {_rounded(room / rate)} steps."
+                )
+                return Finding(
+                    kind="climbing",
+                    device_key=self._key,
+                    text=f"Allocated memory keeps climbing, by {rate / MIB:.3g} MiB a step.",
+                    evidence=f"At the end of a step it rose from {format_bytes(first)} to {format_bytes(last)} over "
+                    f"{count:,} steps.{outlook}",
+                    advice="holders() names what keeps it: often a loss kept with its graph.",
+                )
+        return None
+
+    def _climbing(self, reading: Observation) -> Finding | None:
+        """For the time in which no steps end. While they do, their floor says it better."""
+        for climb in self._climbs:
+            if reading.time - self._stepped_at > climb.seconds * _CLIMB_SPANS / 2 and (levels := climb.levels()):
                 first, last = map(format_bytes, levels)
                 return Finding(
                     kind="climbing",
@@ -145,14 +222,14 @@ class FindingDetector:
         )
 
     def _throttled(self, lasting: list[Observation]) -> Finding | None:
-        if not lasting or not all(_slowdowns(each.telemetry) for each in lasting):
+        if not lasting or not all(slowdowns(each.telemetry) for each in lasting):
             return None
         telemetry = lasting[-1].telemetry
         shown = telemetry.shown_fields()
         return Finding(
             kind="throttled",
             device_key=self._key,
-            text=f"The GPU is being slowed: {', '.join(_slowdowns(telemetry))}.",
+            text=f"The GPU is being slowed: {', '.join(slowdowns(telemetry))}.",
             evidence=f"For {_LASTING_SECONDS} s or more. Its clock is {shown['sm_clock_mhz']} of "
             f"{shown['max_sm_clock_mhz']}, at {shown['temperature_celsius']} and {shown['power_watts']}.",
             advice="Check its cooling and its power supply and limit.",

@@ -76,19 +76,21 @@ class History(Timeline):
         write_csv(csv_export.timeline_rows(self), path, overwrite=overwrite)
 
 
-def start(*, sample_streams: bool | None = None) -> None:
+def start(*, sample_streams: bool | None = None, track_steps: bool | None = None) -> None:
     """Runs the sampler until `stop()`, with or without a dashboard. It imports no torch.
 
     Args:
         sample_streams: `False` keeps it from querying streams, for code that captures CUDA graphs outside torch. `None`
             leaves that as it is.
+        track_steps: `False` keeps it from timing steps and from sampling the loop's stack. `None` leaves that as it is.
 
     Raises:
-        InvalidArgumentError: `sample_streams` is not `True`, `False` or `None`.
+        InvalidArgumentError: An option is not `True`, `False` or `None`.
     """
-    if not isinstance(sample_streams, bool | None):
-        raise InvalidArgumentError(f"sample_streams takes True or False, not {briefly(sample_streams)}.")
-    follow_cells(lifecycle.hold(_BY_REQUEST, sample_streams=sample_streams))
+    for name, value in {"sample_streams": sample_streams, "track_steps": track_steps}.items():
+        if not isinstance(value, bool | None):
+            raise InvalidArgumentError(f"{name} takes True or False, not {briefly(value)}.")
+    follow_cells(lifecycle.hold(_BY_REQUEST, sample_streams=sample_streams, track_steps=track_steps))
 
 
 def stop() -> None:

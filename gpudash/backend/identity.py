@@ -30,6 +30,13 @@ def rank() -> int | None:
     return _group_ranks.get(os.getpid(), _first_number(_RANK_VARIABLES))
 
 
+def has_other_ranks() -> bool:
+    """Gives whether this process is in a process group with others."""
+    torch = torch_access.loaded()
+    is_in_group = torch and torch.distributed.is_available() and torch.distributed.is_initialized()
+    return bool(torch and is_in_group and torch.distributed.get_world_size() > 1)
+
+
 def is_one_of_several() -> bool:
     """Gives whether a launcher started this process as one of a group.
 

@@ -7,9 +7,9 @@ import linecache
 import re
 from typing import Any
 
+from gpudash.analysis.code_owners import Owner
 from gpudash.analysis.oom.failure import BackwardPass
 from gpudash.analysis.oom.loops import Position
-from gpudash.analysis.snapshot.sites import Owner
 from gpudash.backend.torch import modules
 from gpudash.evidence.calls import Call
 from gpudash.holdings import names

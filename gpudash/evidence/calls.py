@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from gpudash.analysis.code_owners import Owner
 from gpudash.analysis.oom.loops import Position
-from gpudash.analysis.snapshot.sites import Owner
 from gpudash.backend.python import inside
 from gpudash.backend.torch.tensors import ObjectKind, TensorReader
 from gpudash.holdings import names

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from gpudash.analysis import breakdown
 from gpudash.analysis.allocator.ooms import replays_of
+from gpudash.analysis.code_owners import owner_of
 from gpudash.analysis.oom import messages, phases, report
 from gpudash.analysis.oom.failure import Failure, Replayed, Situation
 from gpudash.analysis.snapshot import contents, parse, sites, usage
@@ -223,7 +224,7 @@ def _lines(stack: tuple[Frame, ...]) -> tuple[str | None, str | None]:
     """Gives the user's failing line with its code, and the innermost line of a library inside it."""
     if not stack:
         return None, None
-    frame, cells = min(stack, key=sites.owner_of), ipython_access.cell_names()
+    frame, cells = min(stack, key=owner_of), ipython_access.cell_names()
     code, inner = linecache.getline(frame.filename, frame.line).strip()[:_LONGEST_CODE], sites.library_frame(stack)
     return sites.label_of(frame, cells) + (code and f": {code}"), inner and sites.label_of(inner, cells)
 

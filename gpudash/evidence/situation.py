@@ -5,10 +5,10 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from gpudash.analysis.code_owners import Owner, is_generated
 from gpudash.analysis.oom import loops, phases
 from gpudash.analysis.oom.failure import Situation
 from gpudash.analysis.oom.loops import Position
-from gpudash.analysis.snapshot.sites import Owner, is_generated
 from gpudash.backend.python import inside
 from gpudash.backend.torch import modules
 from gpudash.backend.torch.tensors import ObjectKind, TensorFacts, TensorReader

@@ -31,6 +31,18 @@ TRACE_KINDS = {
 }
 """The label and the colour of each bar of a trace, in the order of `analysis.trace.tables.Kind`."""
 
+PHASE_COLORS = {
+    "data": COLORS["reserved"],
+    "copy": COLORS["copy"],
+    "forward": COLORS["busy"],
+    "backward": COLORS["allocated"],
+    "optimizer": COLORS["power"],
+    "communication": COLORS["collective"],
+    "checkpoint": COLORS["trouble"],
+    "compile": COLORS["memset"],
+    "other": COLORS["driver"],
+}
+
 USE_COLORS = {
     "parameters": "allocated",
     "gradients": "power",

@@ -11,6 +11,7 @@ from gpudash.model.memory_usage import Finding
 from gpudash.model.oom import OomDiagnosis
 from gpudash.model.settings import Setting, SettingChange
 from gpudash.model.snapshot import HistoryStatus
+from gpudash.model.steps import SettingEffect, Step, StepStatus, TimeBreakdown
 from gpudash.model.trace import CaptureProgress
 from gpudash.model.updates import Notice, Origin
 
@@ -76,11 +77,16 @@ TYPES: dict[str, Any] = {
     "recorder_notice": Notice,
     "setting": Setting,
     "setting_actions": SettingActions,
+    "setting_effects": list[SettingEffect],
+    "slow_steps": list[Step],
     "software": dict[str, str | None],
     "source_notice": Notice | None,
+    "steps": StepStatus,
+    "steps_note": str | None,
     "stream_sampling": bool,
     "streams": StreamList,
     "telemetry": Telemetry,
+    "time_breakdown": TimeBreakdown,
     "torch_import_error": str,
     "unviewed_notice": Notice | None,
 }

@@ -2,12 +2,14 @@
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
 from gpudash.histories import parts as part_types
+from gpudash.model.steps import StepBatch
 from gpudash.model.updates import SPAN_KINDS, TIERS, Mark, Span
 
 _LATEST_TIME = 1e11
@@ -26,6 +28,7 @@ class FrameRecord:
     buckets: dict[str, dict[int, list[Any]]]
     marks: list[Mark]
     parts: dict[str, Any]
+    steps: Sequence[StepBatch] = ()
 
 
 def _finite(text: str) -> float:
@@ -87,4 +90,5 @@ def frame_of(record: dict[str, Any]) -> FrameRecord:
         },
         marks=[_mark(fields) for fields in expect(record.get("marks", []), list, "marks")],
         parts=part_types.from_json(parts),
+        steps=msgspec.convert(record.get("steps", []), list[StepBatch], str_keys=True),
     )

@@ -13,7 +13,9 @@ from typing import Any
 from gpudash.histories.parts import superseded_by
 from gpudash.histories.records import FrameRecord
 from gpudash.histories.series import Series
+from gpudash.histories.step_log import StepLog
 from gpudash.model import clock as monotonic
+from gpudash.model.steps import StepBatch
 from gpudash.model.updates import MARKS_PER_KIND, PARTS_ONLY, Cursor, Mark, Update
 
 
@@ -24,7 +26,7 @@ def steady_clock() -> Callable[[], float]:
 
 
 class HistoryStore:
-    """All that is known of one process: series over time, marks, and parts, which are present values."""
+    """All that is known of one process: series over time, marks, steps, and parts, which are present values."""
 
     def __init__(self, clock: Callable[[], float], source_id: str | None = None) -> None:
         self.clock = clock
@@ -35,6 +37,7 @@ class HistoryStore:
         self._revision = 0
         self._series: defaultdict[str, Series] = defaultdict(Series)
         self._parts: dict[str, tuple[int, Any]] = {}
+        self._steps = StepLog()
         # By kind, so that a flood of one cannot push out an OOM.
         self._marks: defaultdict[str, deque[tuple[int, Mark]]] = defaultdict(lambda: deque(maxlen=MARKS_PER_KIND))
 
@@ -59,6 +62,11 @@ class HistoryStore:
             self._revision += 1
             self._marks[mark.kind].append((self._revision, mark))
 
+    def add_steps(self, batch: StepBatch) -> None:
+        with self._lock:
+            self._revision += 1
+            self._steps.add(self._revision, batch)
+
     def absorb(self, frame: FrameRecord) -> None:
         """Adds what another history gained. A mark that it has already is skipped."""
         with self._lock:
@@ -72,6 +80,8 @@ class HistoryStore:
             for mark in frame.marks:
                 if not self._has(mark):
                     self._marks[mark.kind].append((self._revision, mark))
+            for batch in frame.steps:
+                self._steps.add(self._revision, batch)
             for name, value in frame.parts.items():
                 self._parts.pop(superseded_by(name), None)
                 self._parts[name] = (self._revision, value)
@@ -84,12 +94,24 @@ class HistoryStore:
         with self._lock:
             return {name: value for name, (_, value) in self._parts.items()}
 
+    def part(self, name: str) -> Any:
+        with self._lock:
+            return self._parts.get(name, (0, None))[1]
+
+    def step_batches(self) -> list[StepBatch]:
+        with self._lock:
+            return self._steps.after(0)
+
+    def between(self, name: str, start: float, end: float) -> list[float]:
+        """The known values among a series' samples from one time to another."""
+        with self._lock:
+            samples = (self._series.get(name) or Series()).samples
+            first, stop = bisect.bisect_left(samples.times, start), bisect.bisect_right(samples.times, end)
+            return [value for value in samples.values[0][first:stop] if not math.isnan(value)]
+
     def recent(self, name: str, seconds: float) -> list[float]:
         """The known values among a series' last samples."""
-        with self._lock:
-            samples = self._series.get(name, Series()).samples
-            first = bisect.bisect_left(samples.times, self.clock() - seconds)
-            return [value for value in samples.values[0][first:] if not math.isnan(value)]
+        return self.between(name, self.clock() - seconds, math.inf)
 
     def latest_update(self, seconds: float) -> Update:
         """Every part, and only the latest samples. It costs little however long the history is."""
@@ -132,4 +154,5 @@ class HistoryStore:
                 samples=samples,
                 buckets=buckets,
                 marks=sorted(marks, key=lambda mark: mark.time),
+                steps=self._steps.after(after),
             )

@@ -6,8 +6,8 @@ import types
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
+from gpudash.analysis.code_owners import Owner, owner_of
 from gpudash.analysis.oom.failure import FAILED_CALL, HANDLED, STORED
-from gpudash.analysis.snapshot.sites import Owner, owner_of
 from gpudash.backend.python import inside, ipython_access
 from gpudash.backend.python.exceptions import chain_of, frames_of, handled_errors
 from gpudash.holdings.heap import Heap

@@ -7,7 +7,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from gpudash.analysis.snapshot.sites import Owner, owner_of
+from gpudash.analysis.code_owners import Owner, owner_of
 from gpudash.backend.python import inside
 from gpudash.backend.python.inside import derives
 from gpudash.backend.torch import modules

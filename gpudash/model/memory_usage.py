@@ -141,7 +141,7 @@ class Finding(Row):
         device_key: The `key` of its GPU.
     """
 
-    kind: Literal["climbing", "retries", "stranded", "throttled"]
+    kind: Literal["climbing", "retries", "stranded", "throttled", "idle"]
     device_key: str
     text: str
     evidence: str

@@ -41,6 +41,7 @@ _BY_SUFFIX: dict[str, Callable[[float], str]] = {
     "celsius": "{:.0f} °C".format,
     "mhz": "{:.0f} MHz".format,
     "seconds": "{:.1f} s".format,
+    "milliseconds": lambda value: format_duration(value / 1000),
     "handle": "{:#x}".format,
     "address": "{:#x}".format,
     "at": "{:.10g}".format,

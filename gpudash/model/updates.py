@@ -1,11 +1,12 @@
 """The updates that a source sends to whoever watches it. docs/recording-format.md has their JSON."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from gpudash.model.packed_rows import Cells
 from gpudash.model.result import Result
+from gpudash.model.steps import StepBatch
 from gpudash.model.units import format_change, format_field
 
 
@@ -119,6 +120,7 @@ class Update:
     buckets: Mapping[str, Mapping[int, Cells]]
     """For each series and bucket width in seconds: start, minimum, maximum, mean, and so on."""
     marks: list[Mark]
+    steps: Sequence[StepBatch] = ()
 
     @property
     def cursor(self) -> Cursor:

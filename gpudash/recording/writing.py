@@ -36,7 +36,7 @@ class RecordCompressor:
 
     def frame(self, update: Update, parts: Mapping[str, Any]) -> bytes:
         record = {"kind": "frame", "time": update.now, "samples": update.samples, "marks": update.marks, "parts": parts}
-        return self._record(record)
+        return self._record(record | ({"steps": update.steps} if update.steps else {}))
 
     def oom_snapshot(self, time: float, gzipped: bytes) -> bytes:
         """Encodes an OOM's snapshot in a gzip member of its own.

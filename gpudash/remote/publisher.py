@@ -44,14 +44,16 @@ def _line(record: dict[str, Any]) -> bytes:
 
 def _lines_of(update: Update) -> Iterator[bytes]:
     """A long backlog goes series by series, because encoding holds the GIL."""
-    samples, buckets = update.samples, update.buckets
+    samples, buckets, steps = update.samples, update.buckets, update.steps
     if update.after == 0:
         for name, rows in samples.items():
             yield _line(
                 {"kind": "rows", "time": update.now, "samples": {name: rows}, "buckets": {name: buckets.get(name, {})}}
             )
-        samples, buckets = {}, {}
-    fields = {"samples": samples, "buckets": buckets, "marks": update.marks, "parts": update.parts}
+        for batch in steps:
+            yield _line({"kind": "rows", "time": update.now, "steps": [batch]})
+        samples, buckets, steps = {}, {}, ()
+    fields = {"samples": samples, "buckets": buckets, "marks": update.marks, "parts": update.parts, "steps": steps}
     yield _line({"kind": "frame", "time": update.now, **fields})
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from typing import NamedTuple
 
 from gpudash.backend.torch import memory
 from gpudash.histories.store import HistoryStore
@@ -21,6 +22,15 @@ def period_seconds(device_count: int) -> float:
     return SLOT_SECONDS * max(1, math.ceil(device_count / DEVICES_PER_SLOT))
 
 
+class AllocatorReading(NamedTuple):
+    """The counters that steps need, as of one sample."""
+
+    time: float = 0.0
+    allocated_bytes: int = 0
+    reserved_bytes: int = 0
+    retry_count: int = 0
+
+
 class AllocatorCollector:
     """Adds one GPU's allocator counters to the history."""
 
@@ -30,6 +40,7 @@ class AllocatorCollector:
         """`counts_from_zero` says that watching began before CUDA did, so that every peak and OOM is news."""
         self._history = history
         self.device = device
+        self.latest = AllocatorReading()
         self._has_worked = False
         self._sampled_at = self._published_at = history.clock()
         self._names = {level: f"{device.key}/{level}" for level in _LEVELS}
@@ -45,6 +56,8 @@ class AllocatorCollector:
         stats = memory.read_stats(self.device, has_worked=self._has_worked)
         if isinstance(stats, dict):
             self._add_levels(now, stats)
+            allocated, reserved = (stats[level]["all"]["current"] for level in _LEVELS)
+            self.latest = AllocatorReading(now, allocated, reserved, stats["num_alloc_retries"])
             in_full |= self._mark_ooms(now, stats["num_ooms"])
         elif self._has_worked:
             for name in self._names.values():

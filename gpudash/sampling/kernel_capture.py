@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from gpudash.backend.python import main_thread
 from gpudash.backend.torch import profiler, torch_access
-from gpudash.backend.torch.optimizer_steps import optimizer_steps
 from gpudash.backend.torch.profiler import Profiler
+from gpudash.backend.torch.step_ends import StepEnd, step_ends
 from gpudash.histories.store import HistoryStore
 from gpudash.model import clock, failures
 from gpudash.model.errors import UnavailableError
@@ -28,8 +28,6 @@ class _CaptureRequest:
     """`None` for a cell."""
     profiler: Profiler | None = None
     began: float = 0.0
-    optimizer_id: int = 0
-    """Only the first optimizer's steps count, so that a GAN's two are one."""
     steps_done: int = 0
     is_cancelled: bool = False
     turn: threading.Lock = field(default_factory=threading.Lock)
@@ -87,7 +85,7 @@ class KernelCapture:
             profiler.check_free()
             earlier = Profiler.last.trace_id if Profiler.last else ""
             self._request, self._failure = _CaptureRequest(count), None
-            optimizer_steps.listen(self._after_step)
+            step_ends.listen(self._after_step)
         self.poll()
         return earlier
 
@@ -107,15 +105,14 @@ class KernelCapture:
             self._end(request, request.steps and f"The cell ended after {request.progress}.")
             self.publish()
 
-    def _after_step(self, optimizer: object) -> None:
+    def _after_step(self, end: StepEnd) -> None:
         if not (request := self._request):
             return
         if request.profiler is None:
             if request.steps and not profiler.is_graph_being_captured():
-                request.optimizer_id = id(optimizer)
-                self._begin(request, f"{request.steps} step{'s' * (request.steps > 1)} of {type(optimizer).__name__}")
+                self._begin(request, f"{request.steps} step{'s' * (request.steps > 1)} of {step_ends.name}")
         elif request.runs_here:
-            request.steps_done += id(optimizer) == request.optimizer_id
+            request.steps_done += end.is_new
             if request.steps and request.steps_done >= request.steps:
                 self._end(request, None)
             else:
@@ -160,7 +157,7 @@ class KernelCapture:
             return
         self._request = None
         if self._is_closed:
-            optimizer_steps.forget(self._after_step)
+            step_ends.forget(self._after_step)
 
     def poll(self) -> None:
         if (request := self._request) and request.profiler:

@@ -15,6 +15,7 @@ _LONGEST_TURN_SECONDS = 1.5
 _QUERIES_PER_POLL = 16  # more lanes than this take turns, which bounds the cost
 # After each query the GIL has to be won back, which takes 5 ms while the program runs pure Python.
 _LONGEST_POLL_SECONDS = 0.05
+_MOST_ACTIVE = 4
 _ALWAYS_SWEPT = 16
 _SWEEPS_PER_POOL = 4
 
@@ -63,6 +64,7 @@ class Lanes:
         self._others: deque[int] = deque()
         self._has_foreign = False
         self.partly_busy: deque[int] = deque()
+        self._active = [streams.DEFAULT_HANDLE]
         self.adopt([streams.DEFAULT_HANDLE])
 
     def adopt(self, handles: Iterable[int]) -> None:
@@ -82,6 +84,16 @@ class Lanes:
     def poll_partly_busy(self) -> None:
         if self.partly_busy:
             self._sample(self.partly_busy)
+
+    def is_any_busy(self) -> bool | None:
+        """Asks the lanes that have had work lately, and the default stream. It stops at the first that has some."""
+        answers: list[bool] = []
+        for handle in self._active:
+            if not self._has_foreign or streams.may_query(self._index, handle):
+                answers += self._query([handle]).values()
+                if any(answers):
+                    return True
+        return False if answers else None
 
     def _sample(self, turns: deque[int]) -> None:
         handles = _in_turn(turns, _QUERIES_PER_POLL)
@@ -114,6 +126,8 @@ class Lanes:
             while lane.recent and lane.recent[0][0] <= now - SHARE_SECONDS:
                 lane.recent.popleft()
         self.partly_busy = deque(handle for handle in self._turns if self._lanes[handle].share not in (None, 0, 1))
+        shares = {handle: share for handle, share in self.shares().items() if share or handle == streams.DEFAULT_HANDLE}
+        self._active = sorted(shares, key=lambda handle: -(shares[handle] or 0))[:_MOST_ACTIVE]
 
     def shares(self) -> dict[int, float | None]:
         """Gives each stream's busy share, by handle. Any thread may call it."""

@@ -66,7 +66,13 @@ def check_running(sampler: Sampler) -> None:
         raise SamplerNotRunningError("gpudash was stopped. Start it again.")
 
 
-def hold(owner: object, on_stop: Callable[[], None] | None = None, *, sample_streams: bool | None = None) -> Sampler:
+def hold(
+    owner: object,
+    on_stop: Callable[[], None] | None = None,
+    *,
+    sample_streams: bool | None = None,
+    track_steps: bool | None = None,
+) -> Sampler:
     """Starts the sampler if need be. `on_stop` is called if it is stopped while still held."""
     global _sampler, _unstopped  # noqa: PLW0603
     with _lock:
@@ -76,8 +82,10 @@ def hold(owner: object, on_stop: Callable[[], None] | None = None, *, sample_str
         if sample_streams is not None:
             sampler.streams.set_sampling(on=sample_streams)
         if _sampler is None:
-            sampler.start()
+            sampler.start(track_steps=track_steps)
             _sampler = sampler
+        elif track_steps is not None:
+            sampler.steps.set_tracking(on=track_steps)
         _owners[owner] = on_stop
         return sampler
 

@@ -28,6 +28,7 @@ from gpudash.sampling.lanes import INTERVAL_SECONDS
 from gpudash.sampling.ooms import OomCollector
 from gpudash.sampling.settings_queue import SettingsQueue
 from gpudash.sampling.spans import SpanCollector
+from gpudash.sampling.steps.collector import StepCollector
 from gpudash.sampling.streams import StreamCollector
 from gpudash.sampling.telemetry import TelemetryCollector
 
@@ -69,15 +70,16 @@ class Sampler:
     def __init__(self) -> None:
         self.history = HistoryStore(steady_clock(), _SOURCE_ID)
         self.streams = StreamCollector(self.history)
-        self.settings_queue = SettingsQueue(self.history)
+        self.spans = SpanCollector(self.history)
+        self.steps = StepCollector(self.history, self.spans.open_regions, self.streams.is_any_busy)
+        self.settings_queue = SettingsQueue(self.history, self.steps.effects.note_change)
         self.block_map = BlockMapCache(self.history)
         self.history_switch = HistorySwitch(self.history)
         self.costs = CostCollector(self.history)
         self.costs.stoppers[self.history_switch.turn_off] = "recording history"
         self.captures = KernelCapture(self.history)
         self.ooms = OomCollector(self.history)
-        self.spans = SpanCollector(self.history)
-        findings = FindingCollector(self.history, self.streams)
+        findings = FindingCollector(self.history, self.streams, self.steps)
         self.devices: list[Device] = []
         self.found_no_gpu = False
         self.on_stop: list[Callable[[], None]] = []
@@ -90,7 +92,12 @@ class Sampler:
         telemetry = TelemetryCollector(self.history)
         self._devices_found_for: tuple[object, ...] = ()
         self._failures: dict[str, str] = {}
-        self._samples = [_Task("streams", self.streams.poll), _Task("the allocator", self._sample_used_allocators)]
+        # A stream query lets the program run on, so the first two must come before any, to see the same moment.
+        self._samples = [
+            _Task("the allocator", self._sample_used_allocators),
+            _Task("the loop's stack", self.steps.sample),
+            _Task("streams", self.streams.poll),
+        ]
         # Most of a task's cost is in waking with cold caches, so the periodic tasks fall due together.
         self._periodic_tasks = [
             _Task("the device list", lambda _: self._find_devices(), 1.0),
@@ -104,6 +111,7 @@ class Sampler:
             _Task("what slows the program", lambda _: self.costs.poll(), 1.0),
             _Task("the last OOM", lambda _: self.ooms.report(), 0.5),
             _Task("cells and regions", lambda _: self.publish_spans(), 1.0),
+            _Task("steps", lambda _: self.steps.publish(), 1.0),
             _Task("NVML", lambda _: telemetry.ask(self._used, self._unused), 1.0, due=0.1),
             _Task("telemetry", telemetry.collect, 1.0, due=0.5),
             _Task("findings", lambda now: findings.examine(now, self._used or self.devices), 2.0, due=2.0),
@@ -117,13 +125,14 @@ class Sampler:
         self._is_stopping = False
         self._thread = threads.Thread("gpudash-sampler", self._loop)
 
-    def start(self) -> None:
+    def start(self, *, track_steps: bool | None = None) -> None:
         process = f"pid {os.getpid()}"
         self.history.put("origin", Origin(state="live", description=f"This kernel, {process}", process=process))
         self._find_devices()
         custom_pools.run_checked(self.settings_queue.poll)
         self.captures.publish()
         self.ooms.start()
+        self.steps.set_tracking(on=track_steps)
         exits.install()
         self._thread.start()
 
@@ -137,6 +146,7 @@ class Sampler:
             self.on_stop.pop()()
         self.captures.close()
         self.settings_queue.close()
+        self.steps.close()
         self.history_switch.close()
         self.ooms.close()
         exits.uninstall()
@@ -181,6 +191,7 @@ class Sampler:
         self._sample_in_full(self.history.clock(), self._used)
         self.settings_queue.poll()
         self.publish_spans()
+        self.steps.publish(in_full=True)
 
     def publish_spans(self) -> None:
         self.spans.publish([device.key for device in self._used])
@@ -228,6 +239,7 @@ class Sampler:
         if why_off is None:
             gate.install()
             self.streams.follow(self._used)
+            self.steps.follow([self._allocators[device.key] for device in self._used])
 
     def _sample_used_allocators(self, now: float) -> None:
         if not self._used:  # CUDA may start at any moment

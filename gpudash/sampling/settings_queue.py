@@ -2,15 +2,15 @@
 
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from gpudash.backend.python import main_thread
 from gpudash.backend.settings import changes, values
 from gpudash.backend.settings.table import PRESETS, SPECS
-from gpudash.backend.torch import dynamo
-from gpudash.backend.torch.optimizer_steps import optimizer_steps
+from gpudash.backend.torch import dynamo, optimizers
+from gpudash.backend.torch.step_ends import StepEnd, step_ends
 from gpudash.histories.parts import SettingActions
 from gpudash.histories.store import HistoryStore
 from gpudash.model.errors import GpudashError, InvalidArgumentError
@@ -45,8 +45,10 @@ class _ChangeRequest:
 class SettingsQueue:
     """Holds changes from pages and viewers until it is safe to make them, and publishes every setting."""
 
-    def __init__(self, history: HistoryStore) -> None:
-        self._history = history
+    def __init__(self, history: HistoryStore, on_change: Callable[[float, Sequence[tuple[str, Mark]]], None]) -> None:
+        """`on_change` gets the last time at which the old values were seen, and each changed key with its mark."""
+        self._history, self._on_change = history, on_change
+        self._all_read_at = self._common_read_at = history.clock()
         self.user_code_is_running: Callable[[], bool] = lambda: True
         """A script is always running. A notebook knows better and replaces this."""
         self.has_cells = False
@@ -132,6 +134,7 @@ class SettingsQueue:
         is_due = self._requests or self._checks % _CHECKS_PER_POLL == 0
         if is_due or not values.read_common().items() <= self._values.items():
             self.poll()
+        self._common_read_at = self._history.clock()
 
     def poll(self) -> None:
         """Makes the changes that are safe now, and publishes what changed, by us or by the user's code."""
@@ -140,7 +143,7 @@ class SettingsQueue:
             if self._requests:
                 self._apply(between_steps=between_steps)
             if any(request.waits_for_step for request in self._requests):
-                optimizer_steps.listen(self._after_step)
+                step_ends.listen(self._after_step)
             self._publish()
             needs_pending_call = any(
                 each.needs_main_thread and (between_steps or not each.waits_for_step) for each in self._requests
@@ -148,8 +151,9 @@ class SettingsQueue:
         if needs_pending_call and not main_thread.is_current():
             self._pending_call.queue()
 
-    def _after_step(self, _optimizer: object) -> None:
-        if self._requests:
+    def _after_step(self, end: StepEnd) -> None:
+        # Until a loop has gone round once, another optimizer may yet follow this one in the same step.
+        if self._requests and end.is_now and (end.start or step_ends.is_explicit or optimizers.count_alive() <= 1):
             with self._lock:
                 self._apply(between_steps=True)
 
@@ -192,13 +196,13 @@ class SettingsQueue:
         last_step = changes.journal[-1].step if changes.journal else ()
         state = (present, pending, dict(self._failures), last_step, values.circumstances())
         deliberate, self._deliberate = self._deliberate, set()
+        read_before, self._all_read_at = self._all_read_at, self._history.clock()
         if state == self._published:
             return
         self._published = state
         until = self.pending_until()
-        for key, value in present.items():
-            if value is not None and self._values.get(key) not in (None, value):
-                self._mark(key, value, *(_DELIBERATE_FLICKER if key in deliberate else _FLICKER))
+        self._mark_changes(present, deliberate, read_before)
+        for key in present:
             setting = values.describe(key, present, pending)
             self._history.put(
                 f"setting/{key}", replace(setting, pending_until=until.get(key), failure=self._failures.get(key))
@@ -206,19 +210,30 @@ class SettingsQueue:
         self._history.put("setting_actions", SettingActions(presets=list(PRESETS), last_changes=last_step))
         self._values = present
 
-    def _mark(self, key: str, value: Value, most: int, seconds: float) -> None:
-        """Marks a change on the graphs.
+    def _mark_changes(self, present: Mapping[str, Value | None], deliberate: set[str], read_before: float) -> None:
+        now = self._history.clock()
+        marks = [
+            (key, Mark(time=now, kind="setting", text=f"{key} = {value!r}"))
+            for key, value in present.items()
+            if value is not None
+            and self._values.get(key) not in (None, value)
+            and not self._is_flickering(key, now, *(_DELIBERATE_FLICKER if key in deliberate else _FLICKER))
+        ]
+        for _, mark in marks:
+            self._history.mark(mark)
+        if marks:
+            is_read_often = any(key in deliberate or SPECS[key].is_common for key, _ in marks)
+            self._on_change(max(read_before, self._common_read_at) if is_read_often else read_before, marks)
 
-        Code that flips a setting on every step, as `sdpa_kernel` does, gets only its first few marks.
-        """
-        now, times = self._history.clock(), self._changed_at[key]
+    def _is_flickering(self, key: str, now: float, most: int, seconds: float) -> bool:
+        """Counts a change. Code that flips a setting on every step, as `sdpa_kernel` does, gets only a few marks."""
+        times = self._changed_at[key]
         is_flickering = len(times) >= most and now - times[-most] < seconds
         times.append(now)
-        if not is_flickering:
-            self._history.mark(Mark(time=now, kind="setting", text=f"{key} = {value!r}"))
+        return is_flickering
 
     def close(self) -> None:
         with self._lock:
             self._requests.clear()
             self._publish()
-            optimizer_steps.forget(self._after_step)
+            step_ends.forget(self._after_step)

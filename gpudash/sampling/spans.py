@@ -47,6 +47,7 @@ class OpenSpan:
     text: str
     start: float
     before: dict[str, _Counters]
+    thread_id: int = field(default_factory=threading.get_ident)
     sampled: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
 
 
@@ -78,6 +79,10 @@ class SpanCollector:
         with self._lock:
             self._open.append(span)
         return span
+
+    def open_regions(self, thread_id: int) -> tuple[str, ...]:
+        """Gives the labels of the regions that a thread is in, outermost first."""
+        return tuple(each.text for each in list(self._open) if each.kind == "region" and each.thread_id == thread_id)
 
     def end(self, span: OpenSpan, *, keep: bool = True) -> list[Span]:
         """One for each GPU in use."""

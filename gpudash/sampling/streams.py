@@ -77,6 +77,12 @@ class StreamCollector:
     def poll_closely(self) -> None:
         self._query_each(Lanes.poll_partly_busy)
 
+    def is_any_busy(self) -> bool | None:
+        """Gives whether some GPU in use has work queued now, or `None` if no stream can be asked."""
+        answers: list[bool | None] = []
+        self._query_each(lambda lanes: answers.append(True in answers or lanes.is_any_busy()))
+        return True if True in answers else False if False in answers else None
+
     def note_viewed(self) -> None:
         """Notes that someone is looking at the busy shares."""
         self._viewed_until = clock.now() + _VIEWED_SECONDS

@@ -5,7 +5,7 @@ from typing import Any
 from gpudash.commands.callers import OutsideCaller, ProgramCaller
 from gpudash.commands.handlers import HANDLED, handle
 from gpudash.commands.table import Command
-from gpudash.model.updates import Cursor, Update
+from gpudash.model.updates import PARTS_ONLY, Cursor, Update
 from gpudash.sampling import lifecycle
 from gpudash.sampling.sampler import Sampler
 
@@ -19,6 +19,8 @@ class ProgramSource:
     def update_since(self, cursor: Cursor | None) -> Update:
         sampler = lifecycle.require()
         sampler.publish_spans()  # the program expects to find the region that it has just left
+        if cursor is not PARTS_ONLY:
+            sampler.steps.publish(in_full=True)
         return sampler.history.update_since(cursor)
 
     def run(self, command: Command[Any]) -> Any:

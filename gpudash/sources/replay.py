@@ -45,6 +45,14 @@ def _absorb_summaries(history: HistoryStore, recording: Recording, moment: float
     return damage
 
 
+def _absorb_last_steps(history: HistoryStore, recording: Recording, end: float, moment: float) -> None:
+    """Adds the steps of a loop that ended before the frames in view, as a live history would still have had them."""
+    for chapter in range(recording.chapter_at(end - DETAIL_SECONDS), recording.chapter_at(min(moment, end + 5)) + 1):
+        for frame in recording.frames(chapter)[0]:
+            for batch in frame.steps if frame.time <= moment else ():
+                history.add_steps(batch)
+
+
 def history_at(recording: Recording, moment: float, source_id: str | None = None) -> HistoryStore:
     """What the sampler's history held then: summaries for the distant past, and frames for the last minutes."""
     history = HistoryStore(lambda: moment, source_id)
@@ -58,6 +66,8 @@ def history_at(recording: Recording, moment: float, source_id: str | None = None
             seen_nearby |= frame.parts
             if frame.time <= moment:
                 history.absorb(frame)
+    if (status := history.part("steps")) and not history.step_batches():
+        _absorb_last_steps(history, recording, status.end_time, moment)
     if not history.parts().get("devices") and "devices" in seen_nearby:  # the first frame can come before NVML's answer
         history.put("devices", seen_nearby["devices"])
     script, rank = recording.header.get("script"), recording.header.get("rank")

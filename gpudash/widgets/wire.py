@@ -5,13 +5,15 @@ import hashlib
 import importlib.util
 import zlib
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from gpudash.figures.charts import CHARTS
-from gpudash.figures.palette import COLORS, SITE_COLORS, TRACE_KINDS
+from gpudash.figures.palette import COLORS, PHASE_COLORS, SITE_COLORS, TRACE_KINDS
 from gpudash.model.errors import UnavailableError
 from gpudash.model.packed_rows import PackedCells
 from gpudash.model.result import to_json
+from gpudash.model.steps import NO_STEPS
 from gpudash.model.updates import DETAIL_SECONDS, SLOW_TICK_SECONDS, TIERS, UNVIEWED_SECONDS, Update
 
 _BUNDLE = Path(__file__).with_name("bundle")
@@ -37,6 +39,7 @@ def _pack_long(fields: Mapping[str, object]) -> bytes:
 
 
 def pack(update: Update) -> bytes:
+    update = replace(update, steps=())  # a page draws their series and parts
     if update.after == 0 or any(isinstance(cells, PackedCells) for cells in update.samples.values()):
         return _pack_long(vars(update))
     # By default zlib sets up 256 kB of tables, which takes longer than packing an update does.
@@ -66,6 +69,8 @@ def assets() -> bytes:
             "charts": CHARTS,
             "colors": COLORS,
             "siteColors": SITE_COLORS,
+            "phaseColors": PHASE_COLORS,
+            "noSteps": NO_STEPS,
             "traceKinds": list(TRACE_KINDS.items()),
             "keptSeconds": {0: DETAIL_SECONDS} | dict(TIERS),
             "slowTickSeconds": SLOW_TICK_SECONDS,

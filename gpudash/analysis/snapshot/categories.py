@@ -5,9 +5,10 @@ import re
 
 import numpy as np
 
+from gpudash.analysis.code_owners import path_of
 from gpudash.analysis.packing import Ints, Mask
 from gpudash.analysis.snapshot.replay import Allocations
-from gpudash.analysis.snapshot.sites import any_in_stack, path_of
+from gpudash.analysis.snapshot.sites import any_in_stack
 from gpudash.analysis.snapshot.tables import NO_STACK, Tables
 from gpudash.model.units import CUBLAS_WORKSPACE_BYTES
 

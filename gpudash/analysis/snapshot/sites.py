@@ -1,6 +1,5 @@
 """Reads stacks as their user would: by their own lines, with torch's and C++ frames folded away."""
 
-import enum
 import functools
 import itertools
 import re
@@ -10,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpudash.analysis.code_owners import PACKAGES, Owner, owner_of, path_of
 from gpudash.analysis.packing import Mask
 from gpudash.analysis.snapshot.tables import Tables
 from gpudash.model.snapshot import Frame
@@ -18,55 +18,13 @@ NO_STACK_LABEL = "(no stack: backward, or before recording)"
 _LABEL_CHARACTERS = 120
 _MOST_FOLDERS = 8
 _FEWEST_LIBRARY_FRAMES = 2  # one is a helper, which says no more than the line that called it
-
-
-class Owner(enum.IntEnum):
-    """Whose code a frame is, from the most telling to the least."""
-
-    USER = 0
-    LIBRARY = enum.auto()
-    TORCH = enum.auto()
-    LAUNCHER = enum.auto()
-    NATIVE = enum.auto()
-
-
-_PYTHON = re.compile(r"\.(py[cwx]?|ipynb)$|^<.*>(\.\d+)?$")
-_SCRIPT = re.compile(r"(^|/)[\w-]+ (\w+|<\w+>)$")  # a file with no extension, and a Python function's name
-_GENERATED = re.compile(r"/torchinductor_|^<eval_with_key>")
-_TORCH = re.compile(
-    rf"-packages/(torch|triton|functorch)/|{_GENERATED.pattern}"
-    r"|/torch/(_\w+|nn|optim|autograd|cuda|amp|utils|distributed|fx|functional|serialization|storage)(/|\.py$)"
-)
-_LAUNCHER = re.compile(
-    r"-packages/(ipykernel|IPython|tornado|traitlets|debugpy|_pytest|pluggy)\b|^<frozen "
-    r"|/([Ll]ib|lib64)/(python[\d.]+t?/(?!(site|dist)-packages/)|(runpy|threading|contextlib|asyncio)\b)"
-)
-_LIBRARY = re.compile(r"/(site|dist)-packages/")
 _BACKWARD_NODE = re.compile(r"torch::autograd::(?:generated::)?(\w+Backward\d*|AccumulateGrad)::")
-
-
-def path_of(frame: Frame) -> str:
-    return frame.filename.replace("\\", "/")
-
-
-def is_generated(frame: Frame) -> bool:
-    """Gives whether torch wrote that code, as `torch.compile` does."""
-    return bool(_GENERATED.search(path_of(frame)))
-
-
-def owner_of(frame: Frame) -> Owner:
-    path = path_of(frame)
-    is_script = frame.line > 0 and _SCRIPT.search(f"{path} {frame.name}")
-    if not (is_script or _PYTHON.search(path)):
-        return Owner.NATIVE
-    patterns = ((_TORCH, Owner.TORCH), (_LAUNCHER, Owner.LAUNCHER), (_LIBRARY, Owner.LIBRARY))
-    return next((owner for pattern, owner in patterns if pattern.search(path)), Owner.USER)
 
 
 def _short_paths(frames: Iterable[Frame]) -> dict[str, str]:
     """Gives each file its name, after as many of its folders as tell it apart from its namesakes."""
     paths = {
-        frame.filename: tuple(path_of(frame).split("/")) for frame in frames if not _LIBRARY.search(path_of(frame))
+        frame.filename: tuple(path_of(frame).split("/")) for frame in frames if not PACKAGES.search(path_of(frame))
     }
     depths = range(1, _MOST_FOLDERS + 2)
     sharing = Counter((depth, parts[-depth:]) for parts in set(paths.values()) for depth in depths)
@@ -81,7 +39,7 @@ def label_of(frame: Frame, names: Mapping[str, str]) -> str:
     if owner_of(frame) == Owner.NATIVE:
         node = _BACKWARD_NODE.search(frame.name)
         return f"backward: {node[1]}" if node else "C++"
-    *outside, in_package = _LIBRARY.split(path_of(frame))
+    *outside, in_package = PACKAGES.split(path_of(frame))
     file = in_package if outside else names.get(frame.filename) or in_package.rpartition("/")[2]
     return f"{file[-_LABEL_CHARACTERS:]}:{frame.line} {frame.name[:_LABEL_CHARACTERS]}"
 

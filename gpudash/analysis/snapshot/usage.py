@@ -7,6 +7,7 @@ import numpy as np
 
 from gpudash.analysis.allocator.ooms import replays_of
 from gpudash.analysis.breakdown import DriverFigures, Usage
+from gpudash.analysis.code_owners import owner_of
 from gpudash.analysis.oom import phases, report
 from gpudash.analysis.oom.failure import Failure, Occupants, Situation
 from gpudash.analysis.snapshot import sites
@@ -103,7 +104,7 @@ def _failure(found: DeviceAnalysis, row: int) -> Failure:
         situation=Situation(phase=phases.of_stack(frames), is_expandable=bool(is_expandable)),
         occupants=_occupants(found, row + 1),
         library_line=inner and sites.label_of(inner, {}),
-        line=sites.label_of(min(frames, key=sites.owner_of), found.sites.file_names) if frames else None,
+        line=sites.label_of(min(frames, key=owner_of), found.sites.file_names) if frames else None,
         stack=frames,
         replays=replays_of(found, row + 1, usage),
     )

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import types
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -18,6 +19,10 @@ def is_being_traced() -> bool:
 
 def _compiles_by_function() -> list[int]:
     return list(getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COMPILE_COUNTER", {}).values())
+
+
+def compile_count() -> int:
+    return sum(_compiles_by_function())
 
 
 def has_compiled() -> bool:
@@ -83,5 +88,31 @@ def run_hook(doing: str, function: Callable[..., object], *arguments: object) ->
 
 
 def _run_swallowing(doing: str, function: Callable[..., object], arguments: tuple[object, ...]) -> None:
-    with failures.swallowed(doing):
+    try:
         function(*arguments)
+    except Exception as error:  # a `with` block would double what each step pays
+        failures.note(doing, error)
+
+
+class RunTimeCall(types.ModuleType):
+    """Lets code that Dynamo traces have a function called each time that it runs, with no graph break.
+
+    Traced code writes `call.argument = value`. Dynamo takes that for a plain store into a module, and repeats the store
+    after every run of the graph. It then reaches `__setattr__`.
+    """
+
+    def __init__(self, function: Callable[[Any], object]) -> None:
+        super().__init__("gpudash_run_time_call")
+        vars(self)["function"] = function
+
+    def __setattr__(self, name: str, value: object) -> None:
+        run_hook("handling a step of compiled code", self.function, value)
+
+
+def has_guard_on(name: str) -> bool:
+    """Whether some compiled function would be compiled again if torch's global variable of that name changed."""
+    if not has_compiled():
+        return False
+    entries_of = sys.modules["torch._C._dynamo.eval_frame"]._debug_get_cache_entry_list
+    codes = filter(None, (each() for each in list(sys.modules["torch._dynamo.convert_frame"].input_codes.seen)))
+    return any(name in str(entry.guard_manager) for code in codes for entry in entries_of(code))

@@ -12,7 +12,7 @@ Listener = Callable[[object], None]
 
 
 class OptimizerStepHook:
-    """Calls its listeners after every `optimizer.step()`.
+    """Calls its listeners after every `optimizer.step()`, compiled or not.
 
     The hook is registered with the first listener, since it adds a call to each step. Torch raises if its hooks change
     while it calls them, so all listeners share one.
@@ -21,31 +21,46 @@ class OptimizerStepHook:
     def __init__(self) -> None:
         self._listeners: tuple[Listener, ...] = ()
         self._handle: Any = None
+        self._is_compiling: Callable[[], bool] = bool
         self._optimizers_in_hook: list[object] = []
+        self._from_compiled_code = dynamo.RunTimeCall(self._call_listeners)
+
+    @property
+    def is_registered(self) -> bool:
+        return self._handle is not None
+
+    @staticmethod
+    def is_compiled_in() -> bool:
+        """Whether adding or removing the hook would make `torch.compile` compile some function again."""
+        return dynamo.has_guard_on("_global_optimizer_post_hooks")
 
     def listen(self, listener: Listener) -> None:
         if listener not in self._listeners:
             self._listeners += (listener,)
-        if self._handle is None:  # `torch.optim` hides the module
-            self._handle = importlib.import_module("torch.optim.optimizer").register_optimizer_step_post_hook(
-                self._call_listeners
-            )
+        if self._handle is None:
+            self._is_compiling = torch_access.load().compiler.is_compiling
+            module = importlib.import_module("torch.optim.optimizer")  # `torch.optim` hides it
+            self._handle = module.register_optimizer_step_post_hook(self._after_step)
 
     def forget(self, listener: Listener) -> None:
+        """With the last listener the hook goes too. In the middle of a step, or compiled in, it stays and is idle."""
         self._listeners = tuple(each for each in self._listeners if each != listener)
-        if self._handle is not None and not (
-            self._listeners or self._optimizers_in_hook
-        ):  # mid-step, it stays and does nothing
+        if self._handle is not None and not (self._listeners or self._optimizers_in_hook or self.is_compiled_in()):
             self._handle.remove()
             self._handle = None
 
-    def _call_listeners(self, optimizer: object, *_: object) -> None:
-        # Under torch.compile, the first test is a constant and keeps the rest out of the graph.
-        if not torch_access.load().compiler.is_compiling() and not torch_access.in_backward():
+    def _after_step(self, optimizer: object, *_: object) -> None:
+        if self._is_compiling():  # Dynamo takes this for a constant, and leaves the other branch out
+            self._from_compiled_code.argument = optimizer
+        else:
+            dynamo.run_hook("handling an optimizer step", self._call_listeners, optimizer)
+
+    def _call_listeners(self, optimizer: object) -> None:
+        if not (self._is_compiling() or torch_access.in_backward()):
             self._optimizers_in_hook.append(optimizer)
             try:
                 for listener in self._listeners:
-                    dynamo.run_hook("handling an optimizer step", listener, optimizer)
+                    listener(optimizer)
             finally:
                 self._optimizers_in_hook.pop()
 

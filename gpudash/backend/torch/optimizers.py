@@ -1,6 +1,9 @@
-"""Reads an optimizer's parameters and state, and knows how much state torch's optimizers go on to make."""
+"""Reads an optimizer's parameters, state and callers, and knows how much state torch's optimizers go on to make."""
 
+import gc
+import sys
 from collections.abc import Callable, Mapping
+from types import FrameType
 from typing import Any, NamedTuple
 
 from gpudash.backend.python import inside
@@ -30,6 +33,7 @@ _COPIES: dict[str, Callable[[Group], int]] = {
     "SGD": lambda group: int(_has(group, "momentum")),
 }
 _NEED_NO_TEMPORARIES = ("SGD", "Adafactor", "Muon")
+_NEAREST_FRAMES = 14
 
 
 class ParameterGroup(NamedTuple):
@@ -47,6 +51,34 @@ class ParameterGroup(NamedTuple):
 
 def name_of(optimizer: Any) -> str:
     return inside.name_of_class(type(optimizer))
+
+
+def callers_of_step() -> tuple[bool, Any]:
+    """Gives, inside a step's hook, whether another step has called this one, and the `GradScaler` that has, if any."""
+    frame: FrameType | None = sys._getframe(4)
+    hooked_step = None
+    for _ in range(_NEAREST_FRAMES):
+        if frame is None:
+            break
+        code = frame.f_code
+        if code is hooked_step:
+            return True, None
+        if code.co_name == "wrapper" and code.co_filename.endswith("optimizer.py"):
+            hooked_step = code
+        elif code.co_name == "_maybe_opt_step" and hooked_step:
+            return False, frame.f_locals.get("self")
+        frame = frame.f_back
+    return False, None
+
+
+def count_alive() -> int:
+    """Gives how many optimizers the process has. It searches the heap, which can take a tenth of a second."""
+    classes = [sys.modules["torch.optim"].Optimizer]
+    for each in classes:
+        classes += type.__subclasses__(each)
+    # A wrapper that only passes calls on, such as Accelerate's, has no groups of its own.
+    found = (each for each in gc.get_referrers(*classes) if type(each) in classes)
+    return sum("param_groups" in inside.instance_dict(each) for each in found)
 
 
 def groups_of(optimizer: Any) -> list[ParameterGroup]:

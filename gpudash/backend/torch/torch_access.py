@@ -132,6 +132,12 @@ def used_devices() -> list[int]:
     return list(filter(has_context, range(device_count()))) if cuda_started() else []
 
 
+def current_device_if_used() -> int | None:
+    """Gives the calling thread's current device, if that has a context."""
+    index = int(load()._C._cuda_getDevice()) if cuda_started() else None
+    return index if index is not None and has_context(index) else None
+
+
 @contextlib.contextmanager
 def on_device(index: int) -> Iterator[None]:
     """Makes a device current inside the block.

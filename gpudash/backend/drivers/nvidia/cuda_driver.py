@@ -5,6 +5,7 @@ import ctypes
 import functools
 import os
 from collections.abc import Iterator
+from typing import Any
 
 from gpudash.backend.drivers.interface import DriverError, Location
 
@@ -27,6 +28,18 @@ def library() -> ctypes.CDLL:
     driver.cuStreamQuery.argtypes = [ctypes.c_void_p]
     driver.cuStreamIsCapturing.argtypes = [ctypes.c_void_p, ctypes.c_void_p]
     return driver
+
+
+@functools.cache
+def _get_current_context() -> Any:
+    """It only reads a variable of the thread's, so it keeps the GIL, which can take 5 ms to win back."""
+    return ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(("cuCtxGetCurrent", library()))
+
+
+def current_context() -> int | None:
+    context = ctypes.c_void_p()
+    _get_current_context()(ctypes.byref(context))
+    return context.value
 
 
 def check(status: int) -> None:

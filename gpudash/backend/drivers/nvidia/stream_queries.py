@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterable
 
 from gpudash.backend.drivers.interface import StreamProbe
-from gpudash.backend.drivers.nvidia.cuda_driver import RELAXED_CAPTURE_MODE, check, library
+from gpudash.backend.drivers.nvidia.cuda_driver import RELAXED_CAPTURE_MODE, check, current_context, library
 
 _NOT_READY = 600
 _CAPTURE_ERRORS = range(900, 909)
@@ -28,8 +28,9 @@ class _CudaStreamProbe:
         self._capture_status = ctypes.c_int()
 
     def _enter_context(self) -> None:
-        """Makes our context current. That is needed each time, since torch's calls on this thread can change it."""
-        check(library().cuCtxSetCurrent(self._context))
+        """Makes our context current. It looks each time, since torch's calls on this thread can change that."""
+        if current_context() != self._context.value:
+            check(library().cuCtxSetCurrent(self._context))
         if not getattr(_thread, "is_relaxed", False):
             check(library().cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(RELAXED_CAPTURE_MODE))))
             _thread.is_relaxed = True

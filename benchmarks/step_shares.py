@@ -1,0 +1,35 @@
+"""How far `time_breakdown()` is from timers in the loop after 30 s. Name runners or workloads to run only those."""
+
+import sys
+
+import gpudash
+from tests.cuda.timed_loops import RUNNERS, WORKLOADS, run
+
+SECONDS = 30
+
+
+def chosen(names):
+    return [name for name in names if name in sys.argv] or names
+
+
+def main():
+    for runner in chosen(RUNNERS):
+        for name in chosen(WORKLOADS):
+            workload = WORKLOADS[name]
+            gpudash.start()
+            timers, found = run(workload, runner, SECONDS), gpudash.time_breakdown()
+            gpudash.stop()
+            sampled, true = found.phases[workload.phase].share, timers.share(workload.phase)
+            report = f"{runner}, {name}: {workload.phase} {sampled:.1%} for {true:.1%} ({100 * (sampled - true):+.1f})"
+            if workload.gpu_seconds:
+                idle = 1 - timers.busy_share(workload.gpu_seconds)
+                report += (
+                    f", GPU idle {found.gpu_idle_share:.1%} for {idle:.1%} ({100 * (found.gpu_idle_share - idle):+.1f})"
+                )
+            print(f"{report}, limit {found.limit} for {workload.limit}", flush=True)
+            if "--verbose" in sys.argv:
+                print(found)
+
+
+if __name__ == "__main__":
+    main()

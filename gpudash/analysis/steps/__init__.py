@@ -1,0 +1,1 @@
+"""Training steps: what a stack sample shows, where the time goes, and whether a change helped."""

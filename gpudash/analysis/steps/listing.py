@@ -1,0 +1,44 @@
+"""Unpacks batches into steps, and puts a loop's figures into a few lines."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+from gpudash.model.steps import SettingEffect, Step, StepBatch, TimeBreakdown
+from gpudash.model.units import format_duration
+
+_UNREAD = {"allocated_bytes": "in a loop this fast it is read only after some of the steps"}
+_NO_GPU = {"allocated_bytes": "the allocator of no GPU could be read"}
+_LEAST_LISTED_SHARE = 0.01
+
+
+def _step(batch: StepBatch, place: int, microseconds_before: int) -> Step:
+    size, why_missing = batch.allocated_bytes[place], _NO_GPU if batch.reserved_bytes is None else _UNREAD
+    return Step(
+        index=batch.first_index + place,
+        start_time=round(batch.start_time + microseconds_before / 1e6, 6),
+        duration_seconds=batch.microseconds[place] / 1e6,
+        allocated_bytes=size,
+        was_skipped=place in batch.skipped,
+        cause=batch.causes.get(place),
+        missing=why_missing if size is None else {},
+    )
+
+
+def step_at(batch: StepBatch, place: int) -> Step:
+    return _step(batch, place, sum(batch.microseconds[:place]))
+
+
+def steps_of(batch: StepBatch) -> Iterator[Step]:
+    starts = itertools.accumulate(batch.microseconds[:-1], initial=0)
+    return (_step(batch, place, start) for place, start in enumerate(starts))
+
+
+def in_brief(step_count: int, breakdown: TimeBreakdown, effects: Iterable[SettingEffect]) -> list[str]:
+    """Gives the lines that `gpudash run --summary` and `gpudash inspect` print."""
+    pace = format_duration(breakdown.step_seconds or 0)
+    lines = [f"{step_count:,} steps. In the last {format_duration(breakdown.seconds)}, the median step took {pace}."]
+    largest = sorted(breakdown.phases.items(), key=lambda item: (item[1].is_region, -item[1].share))
+    shares = [f"{each.title(name)} {each.share:.0%}" for name, each in largest if each.share >= _LEAST_LISTED_SHARE]
+    lines += [f"Sampled time: {', '.join(shares)}."] * bool(shares)
+    lines += filter(None, [breakdown.verdict, breakdown.advice])
+    return lines + [f"{each.change}: {each.text}." for each in effects if each.outcome]

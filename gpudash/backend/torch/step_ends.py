@@ -1,0 +1,176 @@
+"""Works out where each whole training step ends, from the optimizers' steps and from `gpudash.end_step()`."""
+
+import itertools
+import sys
+import traceback
+import weakref
+from collections import deque
+from collections.abc import Callable
+from types import CodeType
+from typing import NamedTuple
+
+from gpudash.backend.torch import dynamo, optimizers
+from gpudash.backend.torch.grad_scaler import SkipDetector
+from gpudash.backend.torch.optimizer_steps import optimizer_steps
+from gpudash.model import clock, forks
+
+_PATIENCE = 8
+"""How often an optimizer may step, without the one that ends the step, before it takes that one's place."""
+_MOST_WAITING = 10_000
+
+_Stack = tuple[tuple[CodeType, int], ...]
+
+
+class StepEnd(NamedTuple):
+    """The end of a step. Its times are those of `clock.now()`."""
+
+    time: float
+    start: float | None
+    """`None` for the first step of a loop, whose start was not seen."""
+    is_new: bool = True
+    """`False` if this only moves the end of the last step, as a GAN's second optimizer does when it is first seen."""
+    is_now: bool = True
+    """`False` for an end that was recognized as one only later."""
+    was_skipped: bool = False
+
+
+class _Caller:
+    """An optimizer, or the program's calls of `end_step()`, with the place in the program where it was first seen."""
+
+    def __init__(self, thing: object) -> None:
+        self.is_alive = weakref.ref(thing)
+        self.name = optimizers.name_of(thing)
+        frames = reversed(list(traceback.walk_stack(sys._getframe(1))))
+        self.stack: _Stack = tuple((frame.f_code, line or 0) for frame, line in frames)
+        self.code_ids = frozenset(id(code) for code, _ in self.stack)
+        self.waiting: deque[float] = deque(maxlen=_MOST_WAITING)
+        """When it has stepped since the last end of a step."""
+
+    def is_before(self, other: "_Caller") -> bool:
+        """Whether the two stacks part in one function, and this one at the earlier line."""
+        for (code, line), (other_code, other_line) in zip(self.stack, other.stack, strict=False):
+            if code is not other_code or line != other_line:
+                return code is other_code and line < other_line
+        return False
+
+
+class StepEnds:
+    """Calls its listeners at the end of each whole step, on the thread that runs the loop.
+
+    Of several optimizers, the one whose call comes last in the program ends the step. `end_step()` outranks them all.
+    When the one that ends the step is no longer called, another takes its place.
+    """
+
+    def __init__(self) -> None:
+        self._listeners: tuple[Callable[[StepEnd], None], ...] = ()
+        self._skips = SkipDetector(self._after_skip)
+        self.from_compiled_code = dynamo.RunTimeCall(lambda _: self.end_explicitly())
+        self.reset()
+
+    def reset(self) -> None:
+        """Forgets the loop, so that the time until the next one is not taken for a step."""
+        self._callers: dict[int, _Caller] = {}
+        self._waiting: set[_Caller] = set()
+        self._last: _Caller | None = None
+        self._ended_at: float | None = None
+        self._patience = _PATIENCE
+        self._skips.forget()
+
+    @property
+    def is_explicit(self) -> bool:
+        return self._last is not None and self._last.is_alive() is self
+
+    @property
+    def name(self) -> str:
+        """That of what ends the steps, such as "AdamW"."""
+        return "end_step()" if self._last is None or self.is_explicit else self._last.name
+
+    @property
+    def loop(self) -> frozenset[int]:
+        """The ids of the code that was running when the loop's first step ended."""
+        return last.code_ids if (last := self._last) else frozenset()
+
+    def listen(self, listener: Callable[[StepEnd], None], *, to_optimizers: bool = True) -> None:
+        if listener not in self._listeners:
+            self._listeners += (listener,)
+        if to_optimizers:
+            optimizer_steps.listen(self._after_optimizer)
+
+    def forget(self, listener: Callable[[StepEnd], None]) -> None:
+        self._listeners = tuple(each for each in self._listeners if each != listener)
+        if not self._listeners:
+            optimizer_steps.forget(self._after_optimizer)
+            self.reset()
+
+    def end_explicitly(self) -> None:
+        if self._listeners:
+            # A program that calls it after many optimizer steps means them to be one step.
+            self._patience = max([_PATIENCE, *(2 * len(each.waiting) for each in self._waiting)])
+            if self.is_explicit:
+                self._end(clock.now())
+            else:
+                self._take_over(self._caller_for(self), clock.now())
+
+    def _after_optimizer(self, optimizer: object) -> None:
+        now, (is_nested, scaler) = clock.now(), optimizers.callers_of_step()
+        self._skips.has_stepped = True
+        if is_nested:
+            return
+        if self._last and self._last.is_alive() is optimizer:
+            self._end(now)
+        else:
+            self._after_other(optimizer, now)
+        if scaler is not None and self._last and self._last.is_alive() is optimizer:
+            self._skips.follow(scaler)
+
+    def _after_other(self, optimizer: object, now: float) -> None:
+        is_known = id(optimizer) in self._callers and self._callers[id(optimizer)].is_alive() is optimizer
+        caller, last = self._caller_for(optimizer), self._last
+        if last is None or last.is_alive() is None or not (is_known or self.is_explicit or caller.is_before(last)):
+            self._take_over(caller, now)
+            return
+        caller.waiting.append(now)
+        self._waiting.add(caller)
+        if len(caller.waiting) > self._patience:
+            earlier = list(caller.waiting)[:-1]
+            self._callers.pop(id(last.is_alive()), None)  # so that it is looked at anew if it comes back
+            self._last, self._patience = caller, _PATIENCE
+            for start, end in itertools.pairwise([None, *earlier]):
+                self._tell(StepEnd(end or now, start, is_now=False))
+            self._ended_at = earlier[-1]
+            self._end(now)
+
+    def _caller_for(self, thing: object) -> _Caller:
+        caller = self._callers.get(id(thing))
+        if caller is None or caller.is_alive() is not thing:
+            self._callers = {key: each for key, each in self._callers.items() if each.is_alive() is not None}
+            caller = self._callers[id(thing)] = _Caller(thing)
+        return caller
+
+    def _take_over(self, caller: _Caller, now: float) -> None:
+        is_new = self._last is None or self._last.is_alive() is None
+        self._last, self._ended_at = caller, None
+        self._skips.forget()
+        self._end(now, is_new=is_new)
+
+    def _after_skip(self) -> None:
+        self._end(clock.now(), was_skipped=True)
+
+    def _end(self, now: float, *, is_new: bool = True, was_skipped: bool = False) -> None:
+        start, self._ended_at = self._ended_at, now
+        while self._waiting:
+            self._waiting.pop().waiting.clear()
+        self._tell(StepEnd(now, start, is_new, True, was_skipped))
+
+    def _tell(self, end: StepEnd) -> None:
+        for listener in self._listeners:
+            listener(end)
+
+    def _after_fork(self) -> None:
+        self._listeners = ()
+        self.reset()
+
+
+step_ends = StepEnds()
+
+forks.in_child(step_ends._after_fork)

@@ -1,0 +1,1 @@
+"""Follows a training loop: times its steps, samples its stack, and publishes what they show."""

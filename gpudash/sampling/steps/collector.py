@@ -1,0 +1,155 @@
+"""Ties the timer and the stack samples together, and publishes the steps and what they show."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from gpudash.analysis.findings import StepFloor, slowdowns
+from gpudash.analysis.steps import listing, shares
+from gpudash.backend import identity
+from gpudash.backend.torch import dynamo, torch_access
+from gpudash.backend.torch.optimizer_steps import optimizer_steps
+from gpudash.backend.torch.step_ends import step_ends
+from gpudash.histories.store import HistoryStore
+from gpudash.model import clock
+from gpudash.model.gpu import Device, Telemetry
+from gpudash.model.pacer import Pacer
+from gpudash.model.steps import DEFAULT_WINDOW_SECONDS, Step, StepBatch, StepStatus
+from gpudash.sampling.allocator import AllocatorCollector
+from gpudash.sampling.steps.batches import BatchBuilder, unbroken_runs
+from gpudash.sampling.steps.effects import EffectCollector
+from gpudash.sampling.steps.series import StepSeries
+from gpudash.sampling.steps.stacks import StackSampler
+from gpudash.sampling.steps.timer import StepTimer
+
+_ANALYSIS_SHARE_OF_A_CORE = 0.0003
+_MOST_SLOW_STEPS = 20
+_OFF = "Steps are not tracked. gpudash.start(track_steps=True) turns that on."
+_COMPILED_IN = (
+    "Optimizer steps are not seen, since a hook added now would make torch.compile compile one again. "
+    "Start gpudash before the first step, or call gpudash.end_step() after each."
+)
+
+
+class StepCollector:
+    """Follows the program's loop, once torch is imported and unless that is turned off."""
+
+    def __init__(
+        self,
+        history: HistoryStore,
+        open_regions: Callable[[int], tuple[str, ...]],
+        is_gpu_busy: Callable[[], bool | None],
+    ) -> None:
+        self._history = history
+        self._timer, self._stacks = StepTimer(), StackSampler(open_regions, is_gpu_busy)
+        self._builder = BatchBuilder(self._stacks.samples, self._stacks.delays, history.clock() - clock.now())
+        self._series, self.effects = StepSeries(history), EffectCollector(history)
+        self._allocator: AllocatorCollector | None = None
+        self._slow_steps: deque[Step] = deque(maxlen=_MOST_SLOW_STEPS)
+        self._analyses = Pacer(_ANALYSIS_SHARE_OF_A_CORE, shortest_seconds=1.5)
+        self._lock = threading.RLock()
+        self._is_tracking = os.environ.get("GPUDASH_TRACK_STEPS") != "0"
+        self._awaits_torch = self._has_new_steps = False
+        self.floor: StepFloor | None = None
+        """The memory at the end of the latest steps."""
+
+    def set_tracking(self, *, on: bool | None) -> None:
+        """`None` leaves it as it is, which at first is as the environment says."""
+        with self._lock:
+            self._is_tracking = self._awaits_torch = self._is_tracking if on is None else on
+            self._history.put("steps_note", None if self._is_tracking else _OFF)
+            if self._is_tracking:
+                step_ends.listen(self._timer.note, to_optimizers=False)
+                self._hook_optimizers()
+            else:
+                self.close()
+
+    def _hook_optimizers(self) -> None:
+        if not torch_access.is_loaded():
+            return
+        with self._lock, dynamo.holding_off_compiles() as is_clear:
+            if is_clear and self._awaits_torch:
+                self._awaits_torch = False
+                if optimizer_steps.is_registered or not optimizer_steps.is_compiled_in():
+                    step_ends.listen(self._timer.note)
+                else:
+                    self._history.put("steps_note", _COMPILED_IN)
+
+    def follow(self, used: Sequence[AllocatorCollector]) -> None:
+        """Chooses the GPU whose memory is read after each step: of those in use, the one that has reserved the most."""
+        self._allocator = max(used, key=lambda each: each.latest.reserved_bytes, default=None)
+        self._timer.device_index = self._allocator.device.index if self._allocator else None
+
+    def sample(self, now: float) -> None:
+        if self._awaits_torch:
+            self._hook_optimizers()
+        if (thread_id := self._timer.thread_id) is None:
+            return
+        reading = self._allocator.latest if self._allocator else None
+        if not self._stacks.sample(thread_id, reading.allocated_bytes if reading and reading.time == now else None):
+            self.end_loop()
+        self._stacks.count_delays(reading.retry_count if reading else 0)
+
+    def publish(self, *, in_full: bool = False) -> None:
+        """Adds the steps that have ended to the history. What they show follows when it is due, or now if `in_full`."""
+        with self._lock:
+            self.add_steps()
+            if self.effects.has_news or (self._has_new_steps and (in_full or self._analyses.is_due)):
+                with self._analyses.measuring():
+                    self._analyze()
+
+    def add_steps(self) -> None:
+        with self._lock:
+            steps = [self._timer.uncollected.popleft() for _ in range(len(self._timer.uncollected))]
+            if not steps:
+                return
+            self._stacks.count_delays(self._allocator.latest.retry_count if self._allocator else 0)
+            device = self._allocator.device if self._allocator else None
+            for run in unbroken_runs(steps):
+                batch = self._builder.build(
+                    run,
+                    reserved_bytes=self._timer.reserved_bytes,
+                    is_throttled=self._is_throttled(device),
+                    is_distributed=identity.has_other_ranks(),
+                )
+                self._add(batch, device)
+
+    def _is_throttled(self, device: Device | None) -> bool:
+        return bool(device and slowdowns(self._history.part(f"telemetry/{device.key}") or Telemetry()))
+
+    def _add(self, batch: StepBatch, device: Device | None) -> None:
+        self._history.add_steps(batch)
+        self._has_new_steps, count = True, batch.first_index + len(batch.microseconds)
+        status = StepStatus(
+            count=count, step_seconds=self._builder.usual.median / 1e6, end_time=round(batch.end_time, 3)
+        )
+        self._history.put("steps", status)
+        if batch.causes:
+            self._slow_steps.append(listing.step_at(batch, max(batch.causes, key=batch.microseconds.__getitem__)))
+            self._history.put("slow_steps", list(self._slow_steps))
+        if device:
+            self._series.add(device.key, batch)
+            if levels := [(size, place) for place, size in enumerate(batch.allocated_bytes) if size is not None]:
+                size, place = min(levels)
+                self.floor = StepFloor(device.key, batch.first_index + place, size)
+
+    def _analyze(self) -> None:
+        if self._has_new_steps:
+            self._history.put("time_breakdown", shares.break_down(self._history.step_batches(), DEFAULT_WINDOW_SECONDS))
+        self._has_new_steps = False
+        self.effects.update()
+
+    def end_loop(self) -> None:
+        """Notes that no loop is running, as at the end of a cell. The time until the next is then no step's."""
+        with self._lock:
+            self.publish(in_full=True)
+            self._timer.thread_id = None
+            self._series.break_off()
+            step_ends.reset()
+
+    def close(self) -> None:
+        with self._lock:
+            self._awaits_torch = False
+            step_ends.forget(self._timer.note)
+            self.end_loop()
