@@ -1,9 +1,11 @@
-"""A history as CSV: one row for each sample, bucket or mark."""
+"""A history as CSV: one row for each sample, bucket, step or mark."""
 
 import csv
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TextIO
 
+from gpudash.analysis.steps import listing
+from gpudash.model.steps import StepBatch
 from gpudash.model.timeline import Timeline
 from gpudash.model.updates import Mark
 
@@ -31,6 +33,15 @@ def sample_rows(samples: Mapping[str, list[Any]]) -> Iterator[Row]:
         gpu, _, series = map(_text, name.partition("/"))
         for time, value in zip(cells[::2], map(_number, cells[1::2]), strict=True):
             yield time, gpu, series, value, value, value, None
+
+
+def step_rows(batches: Iterable[StepBatch]) -> Iterator[Row]:
+    """Gives two rows for each step, at the time of its end, with its index as their text."""
+    for step in (step for batch in batches for step in listing.steps_of(batch)):
+        time = round(step.start_time + step.duration_seconds, 6)
+        for name in ("duration_seconds", "allocated_bytes"):
+            if (value := getattr(step, name)) is not None:
+                yield time, "", f"step/{name}", value, value, value, step.index
 
 
 def timeline_rows(timeline: Timeline) -> list[Row]:

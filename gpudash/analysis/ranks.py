@@ -6,14 +6,18 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from gpudash.analysis.steps import stragglers
 from gpudash.model.job import Job
 from gpudash.model.settings import Value
+from gpudash.model.steps import TimeBreakdown
 from gpudash.model.units import MIB, format_field
 
 Oddity = tuple[int, str]
 """A pid, and what is odd about it."""
 Settings = Mapping[int, Mapping[str, Value]]
 """Each job's values, by its pid."""
+Breakdowns = Mapping[int, TimeBreakdown | None]
+"""Where the time goes in each job that is running steps, by its pid."""
 
 
 class _Measure(NamedTuple):
@@ -90,10 +94,18 @@ def _disagreements(ranks: Sequence[Job], settings: Settings) -> dict[str, dict[i
     return {key: values for key, values in by_key.items() if len(set(values.values())) > 1}
 
 
-def _compare_run(ranks: Sequence[Job], settings: Settings, defaults: Mapping[str, Value]) -> Iterator[Job]:
+def _straggler(ranks: Sequence[Job], times: Breakdowns) -> Iterator[Oddity]:
+    if found := stragglers.find({job.pid: breakdown for job in ranks if (breakdown := times.get(job.pid))}):
+        yield found[0], str(found[1])
+
+
+def _compare_run(
+    ranks: Sequence[Job], settings: Settings, defaults: Mapping[str, Value], times: Breakdowns
+) -> Iterator[Job]:
     running = [job for job in ranks if job.is_answering and not job.ended]
     # While a rank is missing, the others wait for it, and how busy they are says nothing about them.
     findings = [*_troubles(ranks), *_outliers(running, _MEASURES if len(running) == len(ranks) else _MEASURES[:1])]
+    findings += _straggler(running, times)
     disagreements = _disagreements(running, settings)
     for key, values in disagreements.items():
         counts = Counter(values.values())
@@ -106,7 +118,9 @@ def _compare_run(ranks: Sequence[Job], settings: Settings, defaults: Mapping[str
         )
 
 
-def compare(jobs: Sequence[Job], settings: Settings, defaults: Mapping[str, Value]) -> list[Job]:
+def compare(
+    jobs: Sequence[Job], settings: Settings, defaults: Mapping[str, Value], times: Breakdowns | None = None
+) -> list[Job]:
     """Gives the same jobs, each run's together and in rank order, with their oddities."""
     runs: defaultdict[object, list[Job]] = defaultdict(list)
     for job in sorted(jobs, key=lambda job: job.pid):
@@ -118,6 +132,10 @@ def compare(jobs: Sequence[Job], settings: Settings, defaults: Mapping[str, Valu
         ranks = [job for job in members if not job.ended or job is latest[job.rank]]
         # Jobs started from one Slurm script all have rank 0, and are no run.
         is_run = len({job.rank for job in ranks}) > 1
-        compared += _compare_run(sorted(ranks, key=lambda job: job.rank or 0), settings, defaults) if is_run else ranks
+        compared += (
+            _compare_run(sorted(ranks, key=lambda job: job.rank or 0), settings, defaults, times or {})
+            if is_run
+            else ranks
+        )
         compared += [job for job in members if job not in ranks]
     return compared

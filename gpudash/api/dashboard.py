@@ -92,7 +92,7 @@ def show(
     """Displays the dashboard at once, even at the top of a long cell.
 
     Args:
-        panels: Any of "overview", "memory", "streams", "settings" and "system". By default, all.
+        panels: Any of "overview", "memory", "steps", "streams", "settings" and "system". By default, all.
         source: What to show in place of this process: a published process's pid, a `Snapshot`, a `Trace`, or the path
             of either or of a recording.
         read_only: Whether to refuse every change.

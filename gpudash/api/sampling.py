@@ -54,6 +54,14 @@ class History(Timeline):
         """
         return figure("memory", self)
 
+    def plot_steps(self) -> "Figure":
+        """Draws the time of a step over time.
+
+        Returns:
+            A plotly figure.
+        """
+        return figure("steps", self)
+
     def plot_streams(self) -> "Figure":
         """Draws each stream's busy share over time.
 

@@ -10,9 +10,11 @@ from gpudash.model.job import Job
 
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
 _LOCAL_RANK_VARIABLES = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
+_LOCAL_COUNT_VARIABLES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")
 _COMMAND_CHARACTERS = 300
 
 _group_ranks: dict[int, int] = {}  # by pid; it outlasts destroy_process_group
+_group_sizes: dict[int, int] = {}
 
 
 def _first_number(names: tuple[str, ...]) -> int | None:
@@ -27,14 +29,13 @@ def rank() -> int | None:
     torch = torch_access.loaded()
     if torch and torch.distributed.is_available() and torch.distributed.is_initialized():
         _group_ranks[os.getpid()] = int(torch.distributed.get_rank())
+        _group_sizes[os.getpid()] = int(torch.distributed.get_world_size())
     return _group_ranks.get(os.getpid(), _first_number(_RANK_VARIABLES))
 
 
 def has_other_ranks() -> bool:
-    """Gives whether this process is in a process group with others."""
-    torch = torch_access.loaded()
-    is_in_group = torch and torch.distributed.is_available() and torch.distributed.is_initialized()
-    return bool(torch and is_in_group and torch.distributed.get_world_size() > 1)
+    """Gives whether this process is, or has been, in a process group with others."""
+    return rank() is not None and _group_sizes.get(os.getpid(), 1) > 1
 
 
 def is_one_of_several() -> bool:
@@ -43,6 +44,11 @@ def is_one_of_several() -> bool:
     The rank does not tell, since Slurm gives rank 0 to a lone task too.
     """
     return "LOCAL_RANK" in os.environ or (_first_number(("OMPI_COMM_WORLD_SIZE", "SLURM_NTASKS")) or 1) > 1
+
+
+def local_rank_count() -> int:
+    """Gives how many ranks of this run are on this machine."""
+    return _first_number(_LOCAL_COUNT_VARIABLES) or _group_sizes.get(os.getpid()) or _first_number(("WORLD_SIZE",)) or 1
 
 
 def script() -> str | None:
@@ -55,7 +61,7 @@ def local_rank() -> int | None:
     return _first_number(_LOCAL_RANK_VARIABLES)
 
 
-def _group() -> str:
+def group() -> str:
     if port := os.environ.get("MASTER_PORT"):
         return f"{os.environ.get('MASTER_ADDR', '')}:{port}"
     return f"children of {os.getppid()}"
@@ -70,5 +76,5 @@ def _command() -> str:
 
 def this_job(*, read_only: bool) -> Job:
     known_rank = rank()
-    group = None if known_rank is None else _group()
-    return Job(pid=os.getpid(), command=_command(), rank=known_rank, group=group, read_only=read_only)
+    run = None if known_rank is None else group()
+    return Job(pid=os.getpid(), command=_command(), rank=known_rank, group=run, read_only=read_only)

@@ -22,6 +22,7 @@ def export(file: Path, out: Path, *, overwrite: bool) -> str | None:
             flaws.append(None if flaw == recording_file.NOT_CLOSED else flaw)
             for frame in frames:
                 unsorted = [*csv_export.sample_rows(frame.samples), *csv_export.mark_rows(frame.marks)]
+                unsorted += csv_export.step_rows(frame.steps)
                 yield from sorted(unsorted, key=lambda row: row[0])
 
     write_csv(rows(), out, overwrite=overwrite)

@@ -116,6 +116,7 @@ def run(words: Sequence[str], options: Options, *, overwrite: bool) -> NoReturn:
             record=options.record or outer.record,
             read_only=options.read_only or outer.read_only,
             quiet=options.quiet or outer.quiet,
+            summary=options.summary or outer.summary,
         )
     if _is_the_script(command) and (option := _isolating_option(command)):
         click.echo(f"gpudash: this process runs unwatched: Python's {option} keeps gpudash from loading.", err=True)

@@ -43,6 +43,7 @@ def serve(file: Path | None, no_browser: bool, **options: Any) -> None:
 @click.option("--overwrite", is_flag=True, help="Replace an earlier recording of that name, and those of its ranks.")
 @click.option("--read-only", is_flag=True, help="Refuse every change from a viewer.")
 @click.option("--quiet", is_flag=True, help="Print no report when the script dies of an out-of-memory error.")
+@click.option("--summary", is_flag=True, help="Print the step time and where it went when the script ends.")
 @click.option("--metrics-port", type=click.IntRange(1, 65535), help="Serve Prometheus metrics on it + the local rank.")
 @click.option("--metrics-host", default="127.0.0.1", show_default=True, help="The address for metrics.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
@@ -67,7 +68,7 @@ def run(command: tuple[str, ...], record: Path | None, overwrite: bool, **option
 @click.argument("out", type=click.Path(path_type=Path))
 @click.option("--overwrite", is_flag=True, help="Replace OUT if it exists.")
 def export(file: Path, out: Path, overwrite: bool) -> None:
-    """Write every sample and mark of the recording FILE to OUT, as CSV."""
+    """Write every sample, step and mark of the recording FILE to OUT, as CSV."""
     from gpudash.cli import export  # noqa: PLC0415
 
     if flaw := export.export(file, out, overwrite=overwrite):

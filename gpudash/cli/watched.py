@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from gpudash.api.jobs import publish, serve_metrics
 from gpudash.backend import identity
+from gpudash.cli.summary import print_summary
 from gpudash.model.errors import ExistingFileError, GpudashError
 from gpudash.model.oom import OomDiagnosis
 from gpudash.model.units import printable
@@ -34,6 +35,7 @@ class Options:
     metrics_port: int | None
     metrics_host: str
     quiet: bool = False
+    summary: bool = False
 
 
 def tagged(path: Path, tag: str) -> Path:
@@ -97,5 +99,8 @@ def start() -> None:
     recording = _attempt(lambda: _record(Path(path))) if (path := options.record) else None
     if not options.quiet:
         lifecycle.on_fatal_oom.append(lambda report: _print_oom(report, recording))
+    if options.summary:
+        is_the_script = os.environ[VARIABLE].startswith(f"{os.getpid()} ")
+        lifecycle.on_exit.append(lambda history: print_summary(history.parts(), is_the_script=is_the_script))
     if port := options.metrics_port:
         _attempt(lambda: serve_metrics(port + _spawn_number(), host=options.metrics_host))

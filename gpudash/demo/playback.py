@@ -15,6 +15,11 @@ _CATCH_UP_SECONDS = 300.0  # a page that was hidden for hours need not wait for 
 
 
 def _shifted(frame: FrameRecord, shift: float, skipped_parts: tuple[str, ...]) -> FrameRecord:
+    parts = {name: value for name, value in frame.parts.items() if not name.startswith(skipped_parts)}
+    if "steps" in parts:
+        parts["steps"] = replace(parts["steps"], end_time=parts["steps"].end_time + shift)
+    if "slow_steps" in parts:
+        parts["slow_steps"] = [replace(step, start_time=step.start_time + shift) for step in parts["slow_steps"]]
     return FrameRecord(
         time=frame.time + shift,
         samples={
@@ -23,7 +28,7 @@ def _shifted(frame: FrameRecord, shift: float, skipped_parts: tuple[str, ...]) -
         },
         buckets={},
         marks=[replace(mark, time=mark.time + shift) for mark in frame.marks if mark.kind not in SPAN_KINDS],
-        parts={name: value for name, value in frame.parts.items() if not name.startswith(skipped_parts)},
+        parts=parts,
     )
 
 

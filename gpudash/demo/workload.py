@@ -58,6 +58,11 @@ def _train(stop: threading.Event) -> None:
         with torch.autocast("cuda", torch.float16):
             return nn.functional.mse_loss(model(batch), batch)
 
+    @torch.no_grad()
+    def evaluate(batches: _Prefetcher) -> None:
+        for _ in _for_seconds(_EVALUATE_SECONDS, stop):
+            loss_on(batches.take()).item()
+
     for batch_size in itertools.cycle(_BATCH_SIZES):
         batches = _Prefetcher(min(batch_size, largest), side_stream)
         for _ in _for_seconds(_TRAIN_SECONDS, stop):
@@ -66,9 +71,7 @@ def _train(stop: threading.Event) -> None:
             optimizer.step()
             optimizer.zero_grad()
             loss.item()
-        with torch.no_grad():
-            for _ in _for_seconds(_EVALUATE_SECONDS, stop):
-                loss_on(batches.take()).item()
+        evaluate(batches)
         if batch_size == max(_BATCH_SIZES):
             torch.cuda.empty_cache()
         if stop.wait(_REST_SECONDS):

@@ -125,18 +125,74 @@ OVERVIEW: Spec = {
     ),
 }
 
+_BAND = {
+    "type": "scatter",
+    "mode": "lines",
+    "name": "Range within a step",
+    "meta": {"series": "allocated_bytes", "floor": "step_floor_bytes", "divisor": GIB, "is_band": True},
+    "fill": "toself",
+    "fillcolor": translucent("allocated", 0.25),
+    "line": {"width": 0},
+    "hoverinfo": "skip",
+}
+
 MEMORY: Spec = {
     "data": [
         _line("total_bytes", "Capacity", "driver", dash="dash"),
         *_area("used_bytes", "Driver, all processes", "driver", 0.1),
         *_area("reserved_bytes", "Reserved", "reserved", 0.15),
         _line("peak_allocated_bytes", "Peak allocated", "allocated", dash="dot"),
-        *_area("allocated_bytes", "Allocated", "allocated", 0.3),
+        _BAND,
+        *(
+            trace | {"meta": trace["meta"] | {"floor": "step_floor_bytes"}}
+            for trace in _area("allocated_bytes", "Allocated", "allocated", 0.3)
+        ),
         *_MARKS,
     ],
     "layout": _layout(
         420, yaxis=_value_axis("Memory", " GiB", nticks=8, domain=[0, 0.87]), yaxis8=_SPAN_AXIS, yaxis9=_MARK_AXIS
     ),
+}
+
+STEPS: Spec = {
+    "data": [
+        _line("step_milliseconds", "Step time", "busy"),
+        _marks("slow_step", "Slow step", COLORS["reserved"], "triangle-up"),
+        *_MARKS,
+    ],
+    "layout": _layout(
+        240,
+        yaxis=_value_axis("Step time", " ms", domain=[0, 0.87], exponentformat="none"),
+        yaxis8=_SPAN_AXIS,
+        yaxis9=_MARK_AXIS,
+    ),
+}
+
+
+def _of_shape(field: str, **more: Any) -> Spec:
+    plain = {"type": "scatter", "mode": "lines", "line": {"width": 0}, "hoverinfo": "skip"}
+    return plain | {"meta": {"field": field, "divisor": GIB}} | more
+
+
+STEP_SHAPE: Spec = {
+    "data": [
+        _of_shape("lowest_bytes"),
+        _of_shape("highest_bytes", fill="tonexty", fillcolor=translucent("allocated", 0.25)),
+        _of_shape(
+            "median_bytes",
+            mode="lines+markers",
+            line={"color": COLORS["allocated"], "width": 1.4},
+            marker={"size": 7},
+            hoverinfo="text",
+        ),
+    ],
+    "layout": {
+        "height": 230,
+        "margin": {"l": 76, "r": 20, "t": 8, "b": 42},
+        "showlegend": False,
+        "xaxis": {"title": {"text": "Position in the step"}, "range": [0, 1], "tickformat": ".0%", "fixedrange": True},
+        "yaxis": _value_axis("Allocated", " GiB"),
+    },
 }
 
 STREAMS: Spec = {
@@ -162,15 +218,15 @@ STREAMS: Spec = {
     ),
 }
 
-_STEPS = {"type": "scatter", "mode": "lines", "hovertemplate": "%{text}"}
+_STAIRS = {"type": "scatter", "mode": "lines", "hovertemplate": "%{text}"}
 
 TIMELINE: Spec = {
     # The first is repeated for each call site.
     "data": [
-        _STEPS | {"stackgroup": "sites", "line": {"width": 0, "shape": "hv"}},
+        _STAIRS | {"stackgroup": "sites", "line": {"width": 0, "shape": "hv"}},
         # A peak can be narrower than a pixel. A band then shows nothing of it, and a line does.
-        _STEPS | {"name": "Total", "line": {"color": COLORS["driver"], "width": 1, "shape": "hv", "simplify": False}},
-        _STEPS | {"name": "Reserved", "line": {"color": COLORS["reserved"], "width": 1.4, "shape": "hv"}},
+        _STAIRS | {"name": "Total", "line": {"color": COLORS["driver"], "width": 1, "shape": "hv", "simplify": False}},
+        _STAIRS | {"name": "Reserved", "line": {"color": COLORS["reserved"], "width": 1.4, "shape": "hv"}},
         {
             "type": "scatter",
             "name": "Peak",
@@ -194,7 +250,14 @@ TIMELINE: Spec = {
     },
 }
 
-CHARTS = {"overview": OVERVIEW, "memory": MEMORY, "streams": STREAMS, "timeline": TIMELINE}
+CHARTS = {
+    "overview": OVERVIEW,
+    "memory": MEMORY,
+    "steps": STEPS,
+    "step_shape": STEP_SHAPE,
+    "streams": STREAMS,
+    "timeline": TIMELINE,
+}
 
 
 def figure(traces: list[Spec], layout: Spec) -> Any:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import TYPE_CHECKING
 
+from gpudash.figures import band
+from gpudash.figures.band import Point
 from gpudash.figures.charts import CHARTS, Spec, escape
 from gpudash.model.timeline import Curve, Timeline
 from gpudash.model.units import format_field
@@ -14,14 +16,12 @@ from gpudash.model.updates import Span
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
-_Point = tuple[float, float | None]
-
 
 def _local(time: float) -> datetime:
     return datetime.fromtimestamp(time)  # noqa: DTZ006 - plotly has no time zones
 
 
-def _grounded(points: list[_Point]) -> Iterator[_Point]:
+def _grounded(points: list[Point]) -> Iterator[Point]:
     """Drops to zero on both sides of each gap."""
     for is_gap, group in itertools.groupby(points, lambda point: point[1] is None):
         if not is_gap:
@@ -29,16 +29,21 @@ def _grounded(points: list[_Point]) -> Iterator[_Point]:
             yield from [(stretch[0][0], 0), *stretch, (stretch[-1][0], 0)]
 
 
-def _line(curve: Curve | None, meta: Spec) -> Spec:
+def _points(curve: Curve | None) -> list[Point]:
     """A bucket is drawn through its minimum and its maximum."""
     rows = zip(curve.times, curve.minimum, curve.maximum, strict=True) if curve else ()
-    points = [(time, value) for time, low, high in rows for value in dict.fromkeys((low, high))]
-    if meta["is_shade"]:
+    return [(time, value) for time, low, high in rows for value in dict.fromkeys((low, high))]
+
+
+def _line(timeline: Timeline, meta: Spec) -> Spec:
+    points, floors = (_points(timeline.curves.get(meta.get(each, ""))) for each in ("series", "floor"))
+    points = list(band.outlines(points, floors)) if meta.get("is_band") else band.with_floors(points, floors)
+    if meta.get("is_shade"):
         points = list(_grounded(points))
     return {
         "x": [_local(time) for time, _ in points],
         "y": [None if value is None else value / meta["divisor"] for _, value in points],
-        "text": None if meta["is_shade"] else [format_field(meta["series"], value) for _, value in points],
+        "text": None if meta.get("is_shade") else [format_field(meta["series"], value) for _, value in points],
     }
 
 
@@ -74,7 +79,7 @@ def _lanes(timeline: Timeline) -> Spec:
 def _filled(trace: Spec, timeline: Timeline) -> Spec:
     meta = trace["meta"]
     if "series" in meta:
-        return trace | _line(timeline.curves.get(meta["series"]), meta)
+        return trace | _line(timeline, meta)
     if "spans" in meta:
         return trace | _spans(timeline, meta)
     return trace | (_marks(timeline, meta["marks"]) if "marks" in meta else _lanes(timeline))

@@ -102,16 +102,12 @@ class HistoryStore:
         with self._lock:
             return self._steps.after(0)
 
-    def between(self, name: str, start: float, end: float) -> list[float]:
-        """The known values among a series' samples from one time to another."""
-        with self._lock:
-            samples = (self._series.get(name) or Series()).samples
-            first, stop = bisect.bisect_left(samples.times, start), bisect.bisect_right(samples.times, end)
-            return [value for value in samples.values[0][first:stop] if not math.isnan(value)]
-
     def recent(self, name: str, seconds: float) -> list[float]:
         """The known values among a series' last samples."""
-        return self.between(name, self.clock() - seconds, math.inf)
+        with self._lock:
+            samples = (self._series.get(name) or Series()).samples
+            first = bisect.bisect_left(samples.times, self.clock() - seconds)
+            return [value for value in samples.values[0][first:] if not math.isnan(value)]
 
     def latest_update(self, seconds: float) -> Update:
         """Every part, and only the latest samples. It costs little however long the history is."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from gpudash.model.result import Result
 from gpudash.model.settings import Value
+from gpudash.model.units import format_duration
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -19,6 +20,7 @@ class Job(Result):
         ending: How it ended, if it failed or was killed.
         costs: What is slowing it on gpudash's account, such as "recording history".
         utilization_percent: The mean over those GPUs and the last 10 s.
+        step_seconds: The median time of its latest steps.
         oddities: How this rank stands out from the others of its run.
         differing_settings: Its value of each setting on which the ranks disagree.
     """
@@ -41,8 +43,14 @@ class Job(Result):
     is_answering: bool = True
     ending: str | None = None
     costs: tuple[str, ...] = ()
+    step_seconds: float | None = None
 
     def shown_fields(self) -> dict[str, str]:
         shown = super().shown_fields()
         names = ("pid", "rank", "command", "gpus", "utilization_percent", "reserved_bytes", "oddities")
-        return {name: shown[name] for name in names} | {"gpus": shown["gpu_labels"]} | {"costs": shown["costs"]}
+        step = "-" if self.step_seconds is None else format_duration(self.step_seconds)
+        return {name: shown[name] for name in names} | {
+            "gpus": shown["gpu_labels"],
+            "costs": shown["costs"],
+            "step": step,
+        }

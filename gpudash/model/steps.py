@@ -257,7 +257,8 @@ class SettingEffect(Result):
     """Step time and reserved memory before and after settings changed. Warm-up and pauses are left out.
 
     Attributes:
-        time: That of the change's marks, in Unix seconds.
+        time: That of the change's last mark, in Unix seconds.
+        first_time: That of its first. Changes with no step between them count as one.
         keys: The settings that changed together.
         change: The same with their new values, as the marks have them.
         outcome: "faster", "slower" or "no measurable change", or `None` while there are too few steps.
@@ -267,6 +268,7 @@ class SettingEffect(Result):
     """
 
     time: float
+    first_time: float
     keys: tuple[str, ...]
     change: str
     outcome: Literal["faster", "slower", "no measurable change"] | None

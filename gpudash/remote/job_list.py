@@ -36,6 +36,12 @@ def _memory(parts: dict[str, Any], gpu: Device) -> Memory:
     return replace(memory, oom_count=parts.get(f"ooms/{gpu.key}", memory.oom_count))
 
 
+def _is_stepping(source: JobSource) -> bool:
+    status = source.history.part("steps")
+    is_recent = status and source.history.clock() - status.end_time < sockets.BRIEF_SECONDS + 3 * status.step_seconds
+    return bool(is_recent and source.is_answering and not source.ending)
+
+
 def _measured(job: Job, source: JobSource) -> Job:
     history = source.history
     parts = history.parts()
@@ -59,6 +65,7 @@ def _measured(job: Job, source: JobSource) -> Job:
         ended=bool(source.ending),
         ending=source.failure,
         is_answering=source.is_answering,
+        step_seconds=parts["steps"].step_seconds if _is_stepping(source) else None,
         costs=() if is_gone else parts.get("costs", ()),
         gpu_labels=tuple(map(device_label, used)),
         gpus=tuple(gpu.index if gpu.nvml_index is None else gpu.nvml_index for gpu in used),
@@ -174,7 +181,8 @@ class JobList:
             pid: {each.key: each.value for each in listed if each.value is not None} for pid, listed in settings.items()
         }
         defaults = {each.key: each.default for listed in settings.values() for each in listed}
-        return ranks.compare([_measured(job, each) for job, each in found], values, defaults)
+        times = {each.pid: each.history.part("time_breakdown") for _, each in found if _is_stepping(each)}
+        return ranks.compare([_measured(job, each) for job, each in found], values, defaults, times)
 
     def silent_pids(self) -> list[int]:
         """Lists the processes that are published and have not said who they are."""

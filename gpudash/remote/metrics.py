@@ -48,6 +48,15 @@ _STREAM = (
     _Metric("stream_allocated_bytes", "allocated_bytes", "Allocated memory that the stream owns."),
     _Metric("stream_reserved_bytes", "reserved_bytes", "Reserved memory that the stream owns."),
 )
+_STEPS = (
+    _Metric("steps_total", "count", "Steps that have ended."),
+    _Metric("step_duration_seconds", "step_seconds", "The median time of the latest steps."),
+    _Metric("step_last_end_timestamp_seconds", "end_time", "When the last step ended."),
+)
+_PHASES = (
+    _Metric("step_phase_ratio", "share", "The share of the last minute of steps that went to a phase."),
+    _Metric("step_phase_gpu_idle_ratio", "gpu_idle_share", "The share of that minute spent there with an idle GPU."),
+)
 _OF_A_SLICE = ("used_bytes", "total_bytes")
 _LABELS = ["gpu_uuid", "rank"]
 
@@ -89,6 +98,10 @@ class Collector(Registered):
         yield from (_family(spec, _LABELS, of("memory")) for spec in _ALLOCATOR)
         yield from (_family(spec, _LABELS, of("telemetry") if spec.field in _OF_A_SLICE else by_card) for spec in _GPU)
         yield from (_family(spec, [*_LABELS, "stream"], streams) for spec in _STREAM)
+        shares = getattr(parts.get("time_breakdown"), "phases", {})
+        phases = [([rank, name], each) for name, each in shares.items() if not each.is_region]
+        yield from (_family(spec, ["rank"], [([rank], parts.get("steps"))]) for spec in _STEPS)
+        yield from (_family(spec, ["rank", "phase"], phases) for spec in _PHASES)
 
         throttled = GaugeMetricFamily("gpudash_gpu_throttled", "1 while it slows the GPU.", labels=[*_LABELS, "reason"])
         for labels, reading in by_card:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing_extensions import Self
 
 from gpudash.backend.python import exits, worker
+from gpudash.histories.store import HistoryStore
 from gpudash.model import failures, forks, threads
 from gpudash.model.errors import SamplerNotRunningError
 from gpudash.model.oom import OomDiagnosis
@@ -31,6 +32,8 @@ _exiting = threading.Event()
 
 on_fatal_oom: list[Callable[[OomDiagnosis], None]] = []
 """Each is called at the exit of a process that an OOM has ended."""
+on_exit: list[Callable[[HistoryStore], None]] = []
+"""Each is called at the exit of the process, with its whole history."""
 
 
 class Stoppable(abc.ABC):
@@ -149,6 +152,7 @@ def _forget_in_child() -> None:
     _followers.clear()
     _stop_callbacks.clear()
     on_fatal_oom.clear()
+    on_exit.clear()
 
 
 def at_exit() -> None:
@@ -166,7 +170,11 @@ def at_exit() -> None:
         if _sampler and error and (report := _sampler.ooms.explain_if_uncaught(error)):
             for listener in on_fatal_oom:
                 listener(report)
+    sampler = _sampler
     stop()
+    while sampler and on_exit:
+        with failures.swallowed("reporting at the exit"):
+            on_exit.pop(0)(sampler.history)
 
 
 atexit.register(at_exit)

@@ -17,7 +17,7 @@ from gpudash.widgets import wire
 from gpudash.widgets.channel import Channel
 from gpudash.widgets.display import Dock, EarlyDisplay, StillDisplay
 
-PANELS = ("overview", "memory", "streams", "settings", "system")
+PANELS = ("overview", "memory", "steps", "streams", "settings", "system")
 SNAPSHOT_PANEL, TRACE_PANEL = "snapshot", "trace"
 """Each is the whole page, for what was opened by itself."""
 

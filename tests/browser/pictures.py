@@ -1,4 +1,4 @@
-"""`python -m tests.browser.pictures [FOLDER] [dark]` retakes the manual's pictures of the Memory tab."""
+"""`python -m tests.browser.pictures [FOLDER] [dark]` retakes the manual's pictures of the Memory and Steps tabs."""
 
 import sys
 import tempfile
@@ -40,9 +40,42 @@ while True:
     train_step(torch.randn(16, 256, 1024, device="cuda"))
     losses.clear()
 """
+SLOW_LOADER = """\
+import io, itertools, time
+
+class Samples(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        while True:
+            time.sleep(0.004)
+            yield torch.zeros(128, 1024)
+
+for step, batch in enumerate(torch.utils.data.DataLoader(Samples(), batch_size=8), 1):
+    loss = model(batch.cuda()).square().mean()
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    if step % 150 == 0:
+        torch.save(model.layers[:2].state_dict(), io.BytesIO())
+    if step == 220:
+        torch.backends.cudnn.benchmark = True
+"""
 
 
-def take(tab, lab, folder):
+def take_steps(tab, lab, folder):
+    page = tab.page
+    tab.open_notebook(lab, START, DEFINE, SLOW_LOADER)
+    for cell in range(3):
+        tab.run_cell(cell)
+    tab.open_tab("Steps")
+    expect(page.get_by_role("table", name="Did it help?")).to_contain_text("a step took", timeout=120_000)
+    page.wait_for_timeout(25_000)
+    page.get_by_role("tabpanel", name="Steps").screenshot(path=folder / "steps.png")
+    tab.open_tab("Memory")
+    page.wait_for_timeout(1500)
+    page.locator(".gpudash").screenshot(path=folder / "dashboard.png")
+
+
+def take_memory(tab, lab, folder):
     page = tab.page
     dashboard = page.locator(".gpudash")
     tab.open_notebook(lab, START, DEFINE, TRAIN, VARY, LOOP)
@@ -79,13 +112,14 @@ def take(tab, lab, folder):
 
 
 def main(folder="docs", scheme="light"):
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        sync_playwright() as playwright,
-        launch_chromium(playwright) as browser,
-        start_lab(Path(scratch), on_simulator()) as lab,
-    ):
-        take(Tab(browser.new_context(color_scheme=scheme), height=2400), lab, Path(folder))
+    for take, variables in ((take_steps, {"CUDASIM_KERNEL_US": "60"}), (take_memory, {})):
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            sync_playwright() as playwright,
+            launch_chromium(playwright) as browser,
+            start_lab(Path(scratch), on_simulator() | variables) as lab,
+        ):
+            take(Tab(browser.new_context(color_scheme=scheme), height=2400), lab, Path(folder))
 
 
 if __name__ == "__main__":

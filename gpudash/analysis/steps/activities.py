@@ -119,7 +119,9 @@ class ActivityReader:
         depth = min(reversed(range(len(callers))), key=lambda each: callers[each].owner)
         line = calls[depth].line_at(stack[depth][1])
         label = f"{self._file_name(calls[depth])}:{line}"
-        return Activity(phase, detail, calls[depth].path, line, label, _library_function(calls[depth + 1 :]), regions)
+        return Activity(
+            phase, detail, calls[depth].path, line, label, _library_function(calls[depth + 1 : entry + 1]), regions
+        )
 
 
 def _phase(calls: Sequence[_Function], stack: Stack, first: int, depths: Mapping[str, int]) -> tuple[str, int]:
@@ -139,11 +141,9 @@ def _phase(calls: Sequence[_Function], stack: Stack, first: int, depths: Mapping
 
 
 def _library_function(calls: Sequence[_Function]) -> str | None:
-    """Gives the innermost function of the library that a line has called, before it enters a model or a loader."""
+    """Gives the innermost function of the library that a line has called."""
     found, package = None, None
     for each in calls:
-        if each.owner == Owner.TORCH and each.matches:
-            break
         if each.owner == Owner.LIBRARY and "/tqdm/" not in each.path:
             package = package or each.module.partition(".")[0]
             found = each if each.module.partition(".")[0] == package else found

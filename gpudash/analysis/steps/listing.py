@@ -1,9 +1,10 @@
 """Unpacks batches into steps, and puts a loop's figures into a few lines."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from gpudash.model.steps import SettingEffect, Step, StepBatch, TimeBreakdown
+from gpudash.model.steps import Step, StepBatch, TimeBreakdown
 from gpudash.model.units import format_duration
 
 _UNREAD = {"allocated_bytes": "in a loop this fast it is read only after some of the steps"}
@@ -33,8 +34,12 @@ def steps_of(batch: StepBatch) -> Iterator[Step]:
     return (_step(batch, place, start) for place, start in enumerate(starts))
 
 
-def in_brief(step_count: int, breakdown: TimeBreakdown, effects: Iterable[SettingEffect]) -> list[str]:
-    """Gives the lines that `gpudash run --summary` and `gpudash inspect` print."""
+def in_brief(parts: Mapping[str, Any]) -> list[str]:
+    """Gives the lines that `gpudash run --summary` and `gpudash inspect` print, if a history's parts have steps."""
+    if not (parts.get("steps") and parts.get("time_breakdown")):
+        return []
+    breakdown: TimeBreakdown = parts["time_breakdown"]
+    step_count, effects = parts["steps"].count, parts.get("setting_effects", ())
     pace = format_duration(breakdown.step_seconds or 0)
     lines = [f"{step_count:,} steps. In the last {format_duration(breakdown.seconds)}, the median step took {pace}."]
     largest = sorted(breakdown.phases.items(), key=lambda item: (item[1].is_region, -item[1].share))

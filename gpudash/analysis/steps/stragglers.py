@@ -8,6 +8,7 @@ import statistics
 from collections.abc import Callable, Hashable, Mapping
 from typing import NamedTuple, TypeVar
 
+from gpudash.analysis.steps.shares import FEWEST_SAMPLES
 from gpudash.model.steps import PHASES, TimeBreakdown
 
 K = TypeVar("K", bound=Hashable)
@@ -38,7 +39,11 @@ def _own_time(breakdown: TimeBreakdown, phase: str) -> float:
 
 
 def find(ranks: Mapping[K, TimeBreakdown]) -> tuple[K, Straggler] | None:
-    known = {key: each for key, each in ranks.items() if each.step_count and each.phases.keys() >= set(PHASES)}
+    known = {
+        key: each
+        for key, each in ranks.items()
+        if each.sample_count >= FEWEST_SAMPLES and each.phases.keys() >= set(PHASES)
+    }
     paces = [each.seconds / each.step_count for each in known.values()]
     if len(known) < 2 or max(paces) > _LOCKSTEP_RATIO * min(paces):
         return None

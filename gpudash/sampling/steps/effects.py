@@ -49,13 +49,15 @@ class EffectCollector:
     def _begin(self, since: float, marks: Sequence[tuple[str, Mark]]) -> None:
         batches, time = self._history.step_batches(), marks[-1][1].time
         keys, texts = tuple(key for key, _ in marks), [mark.text for _, mark in marks]
-        before = effects.side_of(batches, self._changed_at, since, is_before=True)
+        before, first_time = effects.side_of(batches, self._changed_at, since, is_before=True), time
         if (earlier := self._open) and len(before.seconds) <= 1 and set(keys).isdisjoint(earlier.effect.keys):
-            # Changes with no steps between them are one change.
+            first_time = earlier.effect.first_time
             keys, texts, before = (*earlier.effect.keys, *keys), [earlier.effect.change, *texts], earlier.before
         elif earlier:
             self._judge(earlier, since, is_final=True)
-        effect = SettingEffect(time=time, keys=keys, change=", ".join(texts), outcome=None, text="")
+        effect = SettingEffect(
+            time=time, first_time=first_time, keys=keys, change=", ".join(texts), outcome=None, text=""
+        )
         # A setting that is made before the first step is part of the set-up, and nothing to compare with.
         self._open = _OpenChange(effect, before) if batches and batches[0].start_time < since else None
         self._changed_at = time

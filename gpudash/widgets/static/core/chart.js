@@ -1,13 +1,15 @@
 // Fills one of the charts in `figures/charts.py` with the rows in view.
 
+import { bandOutlines, withFloors } from "./band.js";
 import { make } from "./dom.js";
 import { formatField } from "./format.js";
 import { isServed } from "./host.js";
+import { marksOf } from "./marks.js";
 import { spanLines, spansOf } from "./spans.js";
 import { plotlyTemplate } from "./theme.js";
 import { columnEdges, grounded, thinLane, thinLine } from "./thin.js";
 
-/** @import {Context, Range, Result} from "./types" */
+/** @import {Context, Range, Result, TraceMeta} from "./types" */
 
 const PIXELS_PER_COLUMN = 2;
 const PIXELS_PER_LANE_COLUMN = 3;
@@ -39,6 +41,16 @@ function laneLabel(lane, separator) {
   const [allocated, cached] = ["allocated_bytes", "cached_bytes"].map((field) => formatField(lane, field));
   const memory = (lane.cached_bytes ?? null) === null ? "" : `${separator}${allocated} allocated, ${cached} cached`;
   return `<b>${escape(lane.name)}</b>${memory}`;
+}
+
+/**
+ * A range that leaves out the few values that would flatten all the others.
+ * @param {(number | null)[]} values
+ */
+function withoutOutliers(values) {
+  const sorted = values.flatMap((value) => value ?? []).sort((a, b) => a - b);
+  const top = Math.min(sorted[sorted.length - 1], 3 * sorted[Math.floor(0.75 * sorted.length)]);
+  return sorted.length ? [0, 1.15 * top] : undefined;
 }
 
 /** A plotly chart of series from the store. */
@@ -122,7 +134,7 @@ export class Chart {
       uid: `trace${index}`,
       ...(lanes ? this.#lanes(device, lanes, covered, width) : this.#trace(spec.meta, device, covered, range, width)),
     }));
-    const data = filled.filter(({ meta, x }) => x.length || !(meta.marks || meta.spans)); // an empty one costs too
+    const data = filled.filter(({ meta, x }) => x.length || !(meta.marks || meta.spans || meta.is_band)); // an empty one costs too
     const layout = { ...structuredClone(this.#spec.layout), width, template: plotlyTemplate(this.element) };
     if (isServed()) layout.height = Math.min(layout.height, Math.max(LEAST_HEIGHT, innerHeight - ABOVE_A_CHART));
     layout.xaxis.range = range.map((seconds) => 1000 * seconds);
@@ -133,6 +145,7 @@ export class Chart {
       const top = layout.yaxis.domain[1];
       for (const name of axes) layout[name].domain = layout[name].domain.map((/** @type {number} */ y) => y / top);
     }
+    if (data[0].meta.series === "step_milliseconds") layout.yaxis.range = withoutOutliers(data[0].y);
     layout.legend.uirevision = "keeps what the user has hidden";
     if (lanes) {
       layout.height = layout.margin.t + layout.margin.b + lanes.length * (lanes.length > 8 ? 18 : 40);
@@ -165,20 +178,23 @@ export class Chart {
   }
 
   /**
-   * @param {{series?: string, divisor: number, is_shade: boolean, marks?: string, spans?: string, level: number}} meta
+   * @param {TraceMeta} meta
    * @param {Result} device
    * @param {Range} covered a little more than is in view
    * @param {Range} range
    * @param {number} width
    */
-  #trace({ series, divisor, is_shade, marks, spans, level }, device, covered, range, width) {
+  #trace({ series, floor, divisor, is_shade, is_band, marks, spans, level }, device, covered, range, width) {
     const { store } = this.#context;
     if (series) {
       const rows = this.hiddenSeries.has(series) ? [] : store.rows(`${device.key}/${series}`);
-      const line = thinLine(rows, covered, width / PIXELS_PER_COLUMN);
+      const [floors, columns] = [floor ? store.rows(`${device.key}/${floor}`) : [], width / PIXELS_PER_COLUMN];
+      const line = is_band
+        ? bandOutlines(rows, floors, covered, columns)
+        : thinLine(withFloors(rows, floors), covered, columns);
       const points = is_shade ? grounded(line) : line;
       return {
-        text: is_shade ? null : points.map(([, value]) => formatField({ [series]: value }, series)),
+        text: is_shade || is_band ? null : points.map(([, value]) => formatField({ [series]: value }, series)),
         x: points.map(([time]) => 1000 * time),
         y: points.map(([, value]) => (value === null ? null : value / divisor)),
       };
@@ -193,14 +209,13 @@ export class Chart {
         hovertext: points.map(({ text }) => escape(text)),
       };
     }
-    const shown = store.marks.filter(
-      ({ kind, time, device_key }) =>
-        kind === marks && (device_key ?? device.key) === device.key && time >= range[0] && time <= range[1],
+    const shown = marksOf(store, marks).filter(
+      ({ time, device_key }) => (device_key ?? device.key) === device.key && time >= range[0] && time <= range[1],
     );
     return {
       x: shown.map(({ time }) => 1000 * time),
       y: shown.map(() => 1),
-      text: shown.map(({ text }) => escape(text)),
+      text: shown.map(({ text }) => escape(text).replaceAll("\n", "<br>")),
     };
   }
 

@@ -34,6 +34,8 @@ const BY_SUFFIX = new Map([
   ["watts", (value) => `${value.toFixed(0)} W`],
   ["celsius", (value) => `${value.toFixed(0)} °C`],
   ["mhz", (value) => `${value.toFixed(0)} MHz`],
+  ["milliseconds", (value) => formatDuration(value / 1000)],
+  ["seconds", formatDuration],
   ["handle", (value) => `0x${value.toString(16)}`],
 ]);
 

@@ -27,6 +27,9 @@ export interface Assets {
   charts: Record<string, { data: any[]; layout: any }>;
   colors: Record<string, string>;
   siteColors: string[];
+  phaseColors: Record<string, string>;
+  /** What to say while no step has been timed. */
+  noSteps: string;
   /** Each kind of bar's label, and the meaning whose colour it has. */
   traceKinds: [string, string][];
   /** By bucket width, where 0 stands for the samples themselves. */
@@ -108,6 +111,19 @@ export interface Row {
 export interface Result {
   missing?: Record<string, string>;
   [field: string]: any;
+}
+
+/** What fills a trace of `figures/charts.py`. */
+export interface TraceMeta {
+  series?: string;
+  /** The series that takes its place while short steps run. */
+  floor?: string;
+  divisor: number;
+  is_shade?: boolean;
+  is_band?: boolean;
+  marks?: string;
+  spans?: string;
+  level: number;
 }
 
 export type Range = [number, number];

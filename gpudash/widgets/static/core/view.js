@@ -21,6 +21,8 @@ export class View {
   dismissedOoms = new Set();
   /** What the OOM banner has asked of the Memory tab. @type {"holders" | "oom_snapshot" | null} */
   memoryRequest = null;
+  /** Whether the Streams tab should scroll to its kernels, which a verdict's button has asked for. */
+  wantsKernels = false;
   /** @type {{now: number, parts: Map<string, any>} | null} */
   #frozen = null;
   #store;

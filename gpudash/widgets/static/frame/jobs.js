@@ -11,7 +11,12 @@ import { Table } from "../core/table.js";
 /** @typedef {{items: Result[], note: string | null, opened: number | null, has_home: boolean, most_ended: number}} Listing */
 
 const IDENTITY = { Rank: "rank", PID: "pid", GPUs: "gpu_labels" };
-const FIGURES = { "Busy, 10 s": "utilization_percent", Allocated: "allocated_bytes", Reserved: "reserved_bytes" };
+const FIGURES = {
+  Step: "step_seconds",
+  "Busy, 10 s": "utilization_percent",
+  Allocated: "allocated_bytes",
+  Reserved: "reserved_bytes",
+};
 const COLUMNS = Object.entries({ ...IDENTITY, ...FIGURES });
 const OWN_KERNEL = "none";
 const ENDING_CHARACTERS = 100; // the job's own page has all of it

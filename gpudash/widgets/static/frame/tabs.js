@@ -5,6 +5,7 @@ import { recall, remember } from "./address.js";
 import { memory } from "../memory/memory.js";
 import { overview } from "../overview/overview.js";
 import { settings } from "../settings/settings.js";
+import { steps } from "../steps/steps.js";
 import { streams } from "../streams/streams.js";
 import { system } from "../system/system.js";
 
@@ -14,6 +15,7 @@ import { system } from "../system/system.js";
 const PANELS = {
   overview: { label: "Overview", build: overview, needsDevice: true },
   memory: { label: "Memory", build: memory, needsDevice: true },
+  steps: { label: "Steps", build: steps, needsDevice: true },
   streams: { label: "Streams", build: streams, needsDevice: true },
   settings: { label: "Settings", build: settings, needsDevice: false },
   system: { label: "System", build: system, needsDevice: false },

@@ -19,7 +19,8 @@ const COUNTERS = {
   Backend: "backend",
 };
 const CAPTION =
-  "Sampled up to 10 times a second. A spike in between shows if it raises torch's peak counter; others can be missed.";
+  "Sampled up to 10 times a second. A spike in between shows if it raises torch's peak counter; others can be missed. " +
+  "While short steps run, the band spans the samples and the line is the level at the end of a step.";
 
 /**
  * @param {Context} context

@@ -1,9 +1,10 @@
-// The Overview tab: the driver's view of a GPU.
+// The Overview tab: what is wrong, how fast the steps are, and the driver's view of a GPU.
 
 import { Chart } from "../core/chart.js";
 import { make, setChildren } from "../core/dom.js";
 import { deviceLabel, momentLabel, sentence } from "../core/format.js";
 import { Table } from "../core/table.js";
+import { stepVerdict } from "../steps/verdict.js";
 
 /** @import {Context, Panel, Result} from "../core/types" */
 
@@ -29,13 +30,17 @@ export function overview(context) {
   const processes = new Table("Processes", ["Command", "PID", "User", "Memory"]);
   const caption = make("p", { class: "gd-caption" }, "Sampled every 1 to 3 s. Drag to zoom; double-click to return.");
   const findings = make("div", { class: "gd-findings", role: "group", "aria-label": "Findings" });
+  const verdict = stepVerdict(context);
   const tables = make("div", { class: "gd-columns" }, processes.element, sensors.element);
   return {
-    element: make("div", {}, findings, chart.element, caption, tables),
+    element: make("div", {}, findings, verdict.element, chart.element, caption, tables),
     draw(device) {
       if (!device) return;
       chart.draw(device);
-      const found = (context.view.part("findings") ?? []).map((/** @type {Result} */ finding) => {
+      verdict.draw();
+      /** @type {Result[]} */
+      const others = (context.view.part("findings") ?? []).filter((/** @type {Result} */ { kind }) => kind !== "idle");
+      const found = others.map((finding) => {
         const where = context.view.devices.find(({ key }) => key === finding.device_key);
         const text = make("b", {}, `${where ? `${deviceLabel(where)}: ` : ""}${finding.text}`);
         return make("p", {}, text, ` ${finding.evidence} ${finding.advice}`);

@@ -1,7 +1,7 @@
 // One setting's control. It shows torch's value; a change that has not happened yet is written beside it.
 
 import { button, make, setText, uniqueId } from "../core/dom.js";
-import { dated, sentence } from "../core/format.js";
+import { dated, sentence, timeOfDay } from "../core/format.js";
 
 /** @import {Context, Result} from "../core/types" */
 /** @typedef {boolean | number | string} Value */
@@ -45,6 +45,7 @@ export class SettingControl {
     this.#keep,
   );
   #default = make("span");
+  #effect = make("p", { class: "gd-effect", hidden: "" });
   #code = make("code", { class: "gd-code" });
   #clear = button("Clear the plans", async () => {
     this.#refusal = dated((await this.#context.link.fetch({ do: "clear_cufft_plans" })).refusal);
@@ -80,6 +81,7 @@ export class SettingControl {
       ),
       this.#input,
       make("p", { id: helpId }, `${setting.help} `, this.#default),
+      this.#effect,
       this.#code,
       make("div", { class: "gd-pending" }, this.#status, this.#withdraw, this.#clear),
       this.#confirmation,
@@ -164,6 +166,12 @@ export class SettingControl {
     const [question, process] = [this.#question, this.#context.store.parts.get("origin")?.process];
     setText(this.#risk, question && `Change it to ${spoken(question.value)} in ${process}? ${question.risk}`);
     setText(this.#default, `Default: ${spoken(setting.default)}.`);
+    /** @type {Result | undefined} */
+    const effect = this.#context.store.parts
+      .get("setting_effects")
+      ?.findLast((/** @type {Result} */ { keys }) => keys.includes(setting.key));
+    const company = effect?.keys.length > 1 ? `, with ${effect?.keys.length - 1} more` : "";
+    setText(this.#effect, effect && `The change at ${timeOfDay(effect.time)}${company}: ${effect.text}.`);
     setText(this.#code, setting.code);
     this.#clear.hidden = !setting.key.startsWith("cufft.") || input.disabled;
     this.#status.classList.toggle("gd-error", Boolean(wait || this.#refusal || setting.failure));

@@ -1,7 +1,7 @@
 // The Streams tab: one lane per stream, the memory that each owns, and captures of their kernels.
 
 import { Chart } from "../core/chart.js";
-import { button, make, setText } from "../core/dom.js";
+import { button, make, reveal, setText } from "../core/dom.js";
 import { dated, momentLabel, sentence } from "../core/format.js";
 import { Table } from "../core/table.js";
 import { traces } from "./trace/traces.js";
@@ -86,6 +86,8 @@ export function streams(context) {
         isStale ? `The memory was read ${items[0].memory_age_seconds.toFixed(0)} s earlier than the rest.` : null,
       );
       link.gate(refresh, "refresh_streams", { isWanted: items.length > 0 && Boolean(note || isStale) });
+      if (view.wantsKernels) reveal(kernels.element);
+      view.wantsKernels = false;
       link.gate(sampling, "sample_streams");
       samplingLabel.hidden = sampling.hidden;
       if (!unanswered) sampling.checked = store.parts.get("stream_sampling") === true;
