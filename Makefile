@@ -65,6 +65,9 @@ format: .venv/installed-dev node_modules
 bench: .venv/installed-dev .venv/has-chromium .peers/installed
 	$(SIMULATED) $(BIN)/python -m benchmarks.sampler
 	$(SIMULATED) .peers/bin/python -m benchmarks.peers.monitors
+	$(SIMULATED) $(BIN)/python -m benchmarks.step_cost
+	$(SIMULATED) $(BIN)/python -m benchmarks.against_traceml .peers/bin
+	CUDASIM_DEVICES=1 CUDA_VISIBLE_DEVICES=0 $(SIMULATED) $(BIN)/python -m benchmarks.step_shares
 	$(SIMULATED) $(BIN)/python -m benchmarks.dashboard --slowdown
 	CUDASIM_DEVICES=8 $(SIMULATED) $(BIN)/python -m benchmarks.dashboard
 	$(SIMULATED) $(BIN)/python -m benchmarks.gil

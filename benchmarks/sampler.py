@@ -18,7 +18,8 @@ def import_seconds(module):
     return statistics.median(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5))
 
 
-def profile(step, seconds=20):
+def task_shares(step, seconds):
+    """The share of a core that each of the sampler's tasks takes."""
     sampler, costs = lifecycle.require(), collections.Counter()
     run = sampler._run
 
@@ -30,7 +31,11 @@ def profile(step, seconds=20):
     with mock.patch.object(sampler, "_run", timed):
         whole = core_shares(lambda: steps_per_second(step, seconds))["gpudash-sampler"]
     costs["waking"] = whole - costs.total()
-    return ", ".join(f"{name} {share:.3%}" for name, share in costs.most_common())
+    return costs
+
+
+def profile(step):
+    return ", ".join(f"{name} {share:.3%}" for name, share in task_shares(step, 20).most_common())
 
 
 def main():

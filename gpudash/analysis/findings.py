@@ -156,7 +156,7 @@ class FindingDetector:
                 count = climb.steps[-1] - climb.steps[0]
                 rate, room = (last - first) / count, _room(reading)
                 outlook = (
-                    "" if room is None else f" At that rate the GPU is full in about {_rounded(room / rate)} steps."
+                    "" if room is None else f" At that rate the GPU is full within about {_rounded(room / rate)} steps."
                 )
                 return Finding(
                     kind="climbing",

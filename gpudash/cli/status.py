@@ -21,7 +21,7 @@ from gpudash.model.units import format_field, printable
 from gpudash.model.updates import Notice
 from gpudash.model.version import __version__
 
-_JOB_HEADINGS = ["Published", "Rank", "Command", "GPUs", "Busy", "Reserved", "Stands out", "Slowed by"]
+_JOB_HEADINGS = ["Published", "Rank", "Command", "GPUs", "Busy", "Reserved", "Stands out", "Slowed by", "Step"]
 _CUDA_TIMEOUT_SECONDS = 30.0
 
 

@@ -190,7 +190,13 @@ STEP_SHAPE: Spec = {
         "height": 230,
         "margin": {"l": 76, "r": 20, "t": 8, "b": 42},
         "showlegend": False,
-        "xaxis": {"title": {"text": "Position in the step"}, "range": [0, 1], "tickformat": ".0%", "fixedrange": True},
+        "xaxis": {
+            "title": {"text": "Position in the step"},
+            "range": [0, 1],
+            "tickformat": ".0%",
+            "zeroline": False,
+            "fixedrange": True,
+        },
         "yaxis": _value_axis("Allocated", " GiB"),
     },
 }

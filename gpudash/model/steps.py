@@ -144,8 +144,9 @@ class TimeShare(Result):
     margin: float
     is_region: bool = False
 
-    def title(self, name: str) -> str:
-        return f'mark("{name}")' if self.is_region else name
+
+def title_of(name: str, spent: TimeShare) -> str:
+    return f'mark("{name}")' if spent.is_region else name
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -230,7 +231,7 @@ class TimeBreakdown(Result):
     def _tables(self, style: str) -> list[str]:
         phases = [
             (
-                each.title(name),
+                title_of(name, each),
                 f"{each.share:.0%} ± {100 * each.margin:.0f}",
                 format_field("share", each.gpu_idle_share),
             )

@@ -131,7 +131,7 @@ class SettingsQueue:
         costly.
         """
         self._checks += 1
-        is_due = self._requests or self._checks % _CHECKS_PER_POLL == 0
+        is_due = self._requests or self._deliberate or self._checks % _CHECKS_PER_POLL == 0
         if is_due or not values.read_common().items() <= self._values.items():
             self.poll()
         self._common_read_at = self._history.clock()

@@ -41,3 +41,19 @@ def test_a_mig_slice_exports_its_own_memory_and_leaves_power_to_its_card():
         owners[each.name].append(each.labels["gpu_uuid"])
     assert owners["gpudash_gpu_power_watts"] == [device.mig_parent_uuid]
     assert owners["gpudash_gpu_memory_used_bytes"] == [device.uuid]
+
+
+def test_steps_are_exported_once_there_are_any():
+    def of_steps():
+        return {(each.name, each.labels.get("phase")): each.value for each in samples() if "_step" in each.name}
+
+    block(1)
+    gpudash.start()
+    assert of_steps() == {}
+    for _ in range(10):
+        advance(0.3)
+        gpudash.end_step()
+    step_seconds = gpudash.time_breakdown().step_seconds
+    found = of_steps()
+    assert (found["gpudash_steps_total", None], found["gpudash_step_phase_gpu_idle_ratio", "other"]) == (10, 1)
+    assert found["gpudash_step_duration_seconds", None] == step_seconds

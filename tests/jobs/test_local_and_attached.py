@@ -22,6 +22,7 @@ RESULTS = [
     "last_oom(…).snapshot().blocks()",
     "findings(…)",
     "spans(…)",
+    "[steps(…)[:2], type(time_breakdown(…)).__name__, setting_effects(…)[:0]]",
     "[history(…).device, history(0, …).marks[:2], sorted(history(…).curves)]",
     "snapshot(…).blocks()",
     "[(recording := record_allocations(50, …)).cost, recording.stop(), recording.snapshot().summary().segments]",
@@ -81,7 +82,7 @@ def test_results_errors_and_parts_are_the_same(tmp_path):
     with Running(tmp_path, Path(__file__).with_name("idle_job.py")) as job:
         job.training_jobs()
         job.execute(BEFORE)
-        eventually(lambda: gpudash.spans(source=job.pid) and len(gpudash.history(source=job.pid).curves) == 9)
+        eventually(lambda: gpudash.spans(source=job.pid) and len(gpudash.history(source=job.pid).curves) == 11)
         for call in [*ERRORS, *RESULTS]:
             local = job.evaluate(f"outcomes.outcome({call!r}, None)")
             assert outcome(call, job.pid) == local, call

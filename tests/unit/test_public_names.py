@@ -45,7 +45,7 @@ def test_text_from_a_driver_stays_text():
 
 
 def test_an_unknown_panel_is_refused_with_the_choices():
-    with pytest.raises(gpudash.InvalidArgumentError, match="overview, memory, streams, settings"):
+    with pytest.raises(gpudash.InvalidArgumentError, match="overview, memory, steps, streams, settings"):
         gpudash.show("memroy")
 
 

@@ -23,7 +23,7 @@ _SIDE_SECONDS, _SIDE_STEPS = 30, 3 * FEWEST_STEPS
 _WARM_UP_STEPS, _WARM_UP_RATIO = 2, 1.3
 _PAUSE_RATIO, _MOST_UNEXPLAINED_PAUSES = 3, 2
 _T_OF_THE_DIFFERENCE = 3.0  # Student's, for 99% with two sides of eight blocks
-_T_OF_THE_JUMP = 2.5
+_T_OF_THE_JUMP, _T_OF_AN_EARLY_JUMP = 2.5, 3.5  # an outcome that is not final is looked at again and again
 _LEAST_CHANGE = 0.02
 
 
@@ -76,7 +76,7 @@ def _blocks(seconds: Sequence[float]) -> list[float]:
     return [math.log(statistics.fmean(seconds[first:end])) for first, end in itertools.pairwise(edges)]
 
 
-def _saving(before: Sequence[float], after: Sequence[float]) -> tuple[float, float, float] | None:
+def _saving(before: Sequence[float], after: Sequence[float], least_jump: float) -> tuple[float, float, float] | None:
     """Gives the share of a step's time that was saved, with its interval, or `None` if it could be chance."""
     old, new = _blocks(before), _blocks(after)
     change = math.log(statistics.fmean(after) / statistics.fmean(before))
@@ -85,7 +85,7 @@ def _saving(before: Sequence[float], after: Sequence[float]) -> tuple[float, flo
     moves = [later - earlier for side in (old, new) for earlier, later in itertools.pairwise(side)]
     usual_move = math.sqrt(statistics.fmean(each**2 for each in moves))
     jump = math.copysign(1, change) * (new[0] - old[-1])
-    if abs(change) <= max(error, _LEAST_CHANGE) or jump <= _T_OF_THE_JUMP * usual_move:
+    if abs(change) <= max(error, _LEAST_CHANGE) or jump <= least_jump * usual_move:
         return None
     return 1 - math.exp(change), 1 - math.exp(change + error), 1 - math.exp(change - error)
 
@@ -98,7 +98,7 @@ def judge(effect: SettingEffect, before: Side, after: Side, *, is_final: bool) -
         return replace(effect, text=f"not measured, since fewer than {FEWEST_STEPS} steady steps ran {side} it")
     if len(new) < FEWEST_STEPS:
         return replace(effect, text=f"being measured, with {len(new)} of {FEWEST_STEPS} steady steps so far")
-    if saving := _saving(old, new):
+    if saving := _saving(old, new, _T_OF_THE_JUMP if is_final else _T_OF_AN_EARLY_JUMP):
         size, *interval = (round(100 * abs(each)) for each in saving)
         effect = replace(effect, outcome="faster" if saving[0] > 0 else "slower")
         text = f"{size}% {effect.outcome} ({min(interval)} to {max(interval)})"

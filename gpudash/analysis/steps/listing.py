@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gpudash.model.steps import Step, StepBatch, TimeBreakdown
+from gpudash.model.steps import Step, StepBatch, TimeBreakdown, TimeShare, title_of
 from gpudash.model.units import format_duration
 
 _UNREAD = {"allocated_bytes": "in a loop this fast it is read only after some of the steps"}
@@ -34,6 +34,11 @@ def steps_of(batch: StepBatch) -> Iterator[Step]:
     return (_step(batch, place, start) for place, start in enumerate(starts))
 
 
+def _with_share(name: str, spent: TimeShare) -> str:
+    idle = "" if spent.gpu_idle_share is None else f" (GPU idle {spent.gpu_idle_share:.0%})"
+    return f"{title_of(name, spent)} {spent.share:.0%}{idle}"
+
+
 def in_brief(parts: Mapping[str, Any]) -> list[str]:
     """Gives the lines that `gpudash run --summary` and `gpudash inspect` print, if a history's parts have steps."""
     if not (parts.get("steps") and parts.get("time_breakdown")):
@@ -43,7 +48,7 @@ def in_brief(parts: Mapping[str, Any]) -> list[str]:
     pace = format_duration(breakdown.step_seconds or 0)
     lines = [f"{step_count:,} steps. In the last {format_duration(breakdown.seconds)}, the median step took {pace}."]
     largest = sorted(breakdown.phases.items(), key=lambda item: (item[1].is_region, -item[1].share))
-    shares = [f"{each.title(name)} {each.share:.0%}" for name, each in largest if each.share >= _LEAST_LISTED_SHARE]
+    shares = [_with_share(name, each) for name, each in largest if each.share >= _LEAST_LISTED_SHARE]
     lines += [f"Sampled time: {', '.join(shares)}."] * bool(shares)
     lines += filter(None, [breakdown.verdict, breakdown.advice])
     return lines + [f"{each.change}: {each.text}." for each in effects if each.outcome]

@@ -1,7 +1,7 @@
 """Picks out the steps that took much longer than the others, and says why where that is known."""
 
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from gpudash.analysis.steps.activities import EVALUATION, STARTING_WORKERS
 from gpudash.model.steps import Activity
@@ -14,7 +14,7 @@ _REMEMBERED_STEPS, _FEWEST_STEPS = 64, 3
 _LEAST_RATIO = 1.5
 _LEAST_EXCESS_MICROSECONDS = 10_000  # the operating system alone can hold a thread up for nearly that long
 _SPREADS = 5
-_FEWEST_SAMPLES_FOR_A_LINE = 3
+_REMEMBERED_SAMPLES, _FEWEST_SAMPLES = 200, 3
 _BY_PHASE = {
     "checkpoint": CHECKPOINT,
     "compile": COMPILE,
@@ -23,42 +23,54 @@ _BY_PHASE = {
 }
 
 
-class UsualTime:
-    """The median of the latest steps, and the time above which a step is slow. Both are in microseconds."""
-
-    def __init__(self) -> None:
-        self._latest: deque[int] = deque(maxlen=_REMEMBERED_STEPS)
-        self.median = self.limit = 0.0
-
-    def add(self, microseconds: Sequence[int]) -> None:
-        self._latest.extend(microseconds)
-        ordered = sorted(self._latest)
-        low, self.median, high = (ordered[(len(ordered) - 1) * quarter // 4] for quarter in (1, 2, 3))
-        excess = max((_LEAST_RATIO - 1) * self.median, _LEAST_EXCESS_MICROSECONDS, _SPREADS * (high - low) / 2)
-        self.limit = self.median + excess if len(ordered) >= _FEWEST_STEPS else float("inf")
-
-
-def _cause_in(activity: Activity) -> str | None:
+def _phase_of(activity: Activity) -> str | None:
     by_detail = {EVALUATION: EVALUATING, STARTING_WORKERS: "starting the DataLoader's workers"}
     return by_detail.get(activity.detail) or _BY_PHASE.get(activity.phase)
 
 
-def explain(excess_share: float, activities: Sequence[Activity], events: Sequence[str]) -> str:
-    """Gives the cause of a slow step.
+def _place_of(activity: Activity) -> str:
+    return f'time spent in mark("{activity.regions[-1]}")' if activity.regions else f"time spent at {activity.label}"
 
-    `excess_share` is the part of its time that was too much, `activities` are its stack samples, and `events` are what
-    else happened during it, such as "an allocator retry". Samples count if they can explain half of the excess.
+
+class UsualStep:
+    """What the latest steps were like, which a slow one is compared with.
+
+    Attributes:
+        median: Their time, in microseconds.
+        limit: The time above which a step is slow.
     """
-    if COMPILE in events:
-        return COMPILE
-    enough = excess_share * len(activities) / 2
-    for cause, count in Counter(filter(None, map(_cause_in, activities))).most_common(1):
-        if count >= enough and (cause in PAUSES or not events):
-            return cause
-    if events:
-        return " and ".join(dict.fromkeys(events))
-    places = (f'mark("{each.regions[-1]}")' if each.regions else each.label for each in activities)
-    for place, count in Counter(places).most_common(1):
-        if count >= max(enough, _FEWEST_SAMPLES_FOR_A_LINE):
-            return f"time spent at {place}"
-    return "no known cause"
+
+    def __init__(self) -> None:
+        self._times: deque[int] = deque(maxlen=_REMEMBERED_STEPS)
+        self._activities: deque[Activity] = deque(maxlen=_REMEMBERED_SAMPLES)
+        self.median = self.limit = 0.0
+
+    def add_times(self, microseconds: Sequence[int]) -> None:
+        self._times.extend(microseconds)
+        ordered = sorted(self._times)
+        low, self.median, high = (ordered[(len(ordered) - 1) * quarter // 4] for quarter in (1, 2, 3))
+        excess = max((_LEAST_RATIO - 1) * self.median, _LEAST_EXCESS_MICROSECONDS, _SPREADS * (high - low) / 2)
+        self.limit = self.median + excess if len(ordered) >= _FEWEST_STEPS else float("inf")
+
+    def add_activities(self, activities: Iterable[Activity]) -> None:
+        """Takes the samples of steps that were not slow."""
+        self._activities.extend(activities)
+
+    def _grown(self, microseconds: int, seen: Sequence[Activity], key: Callable[[Activity], str | None]) -> str | None:
+        """Gives what took longer than usual by enough to explain half of the excess."""
+        counts, usual = Counter(filter(None, map(key, seen))), Counter(map(key, self._activities) if seen else ())
+        growth = {
+            name: microseconds * count / len(seen) - self.median * usual[name] / max(1, len(self._activities))
+            for name, count in counts.items()
+            if count >= _FEWEST_SAMPLES or name in PAUSES  # one sample of what no usual step does is proof
+        }
+        largest = max(growth, key=growth.__getitem__, default=None)
+        return largest if largest and growth[largest] >= (microseconds - self.median) / 2 else None
+
+    def explain(self, microseconds: int, seen: Sequence[Activity], events: Sequence[str]) -> str:
+        """Gives the cause of a slow step, from its stack samples and from events such as "an allocator retry"."""
+        phase = COMPILE if COMPILE in events else self._grown(microseconds, seen, _phase_of)
+        if phase in PAUSES:
+            return str(phase)
+        named = " and ".join(dict.fromkeys(events))
+        return named or phase or self._grown(microseconds, seen, _place_of) or "no known cause"

@@ -50,7 +50,7 @@ _LOADER = {
     ),
     STARTING_WORKERS: _Cause(
         "input",
-        "{} started and stopped the DataLoader's workers",
+        "{} waited for the DataLoader to start its workers, as it does for every epoch",
         "Pass persistent_workers=True, so that the workers outlast an epoch.",
     ),
 }

@@ -34,7 +34,7 @@ class StepEnd(NamedTuple):
     was_skipped: bool = False
 
 
-class _Caller:
+class _Stepper:
     """An optimizer, or the program's calls of `end_step()`, with the place in the program where it was first seen."""
 
     def __init__(self, thing: object) -> None:
@@ -46,7 +46,7 @@ class _Caller:
         self.waiting: deque[float] = deque(maxlen=_MOST_WAITING)
         """When it has stepped since the last end of a step."""
 
-    def is_before(self, other: "_Caller") -> bool:
+    def is_before(self, other: "_Stepper") -> bool:
         """Whether the two stacks part in one function, and this one at the earlier line."""
         for (code, line), (other_code, other_line) in zip(self.stack, other.stack, strict=False):
             if code is not other_code or line != other_line:
@@ -69,9 +69,9 @@ class StepEnds:
 
     def reset(self) -> None:
         """Forgets the loop, so that the time until the next one is not taken for a step."""
-        self._callers: dict[int, _Caller] = {}
-        self._waiting: set[_Caller] = set()
-        self._last: _Caller | None = None
+        self._steppers: dict[int, _Stepper] = {}
+        self._waiting: set[_Stepper] = set()
+        self._last: _Stepper | None = None
         self._ended_at: float | None = None
         self._patience = _PATIENCE
         self._skips.forget()
@@ -109,7 +109,7 @@ class StepEnds:
             if self.is_explicit:
                 self._end(clock.now())
             else:
-                self._take_over(self._caller_for(self), clock.now())
+                self._take_over(self._stepper_for(self), clock.now())
 
     def _after_optimizer(self, optimizer: object) -> None:
         now, (is_nested, scaler) = clock.now(), optimizers.callers_of_step()
@@ -124,32 +124,32 @@ class StepEnds:
             self._skips.follow(scaler)
 
     def _after_other(self, optimizer: object, now: float) -> None:
-        is_known = id(optimizer) in self._callers and self._callers[id(optimizer)].is_alive() is optimizer
-        caller, last = self._caller_for(optimizer), self._last
-        if last is None or last.is_alive() is None or not (is_known or self.is_explicit or caller.is_before(last)):
-            self._take_over(caller, now)
+        is_known = id(optimizer) in self._steppers and self._steppers[id(optimizer)].is_alive() is optimizer
+        stepper, last = self._stepper_for(optimizer), self._last
+        if last is None or last.is_alive() is None or not (is_known or self.is_explicit or stepper.is_before(last)):
+            self._take_over(stepper, now)
             return
-        caller.waiting.append(now)
-        self._waiting.add(caller)
-        if len(caller.waiting) > self._patience:
-            earlier = list(caller.waiting)[:-1]
-            self._callers.pop(id(last.is_alive()), None)  # so that it is looked at anew if it comes back
-            self._last, self._patience = caller, _PATIENCE
+        stepper.waiting.append(now)
+        self._waiting.add(stepper)
+        if len(stepper.waiting) > self._patience:
+            earlier = list(stepper.waiting)[:-1]
+            self._steppers.pop(id(last.is_alive()), None)  # so that it is looked at anew if it comes back
+            self._last, self._patience = stepper, _PATIENCE
             for start, end in itertools.pairwise([None, *earlier]):
                 self._tell(StepEnd(end or now, start, is_now=False))
             self._ended_at = earlier[-1]
             self._end(now)
 
-    def _caller_for(self, thing: object) -> _Caller:
-        caller = self._callers.get(id(thing))
-        if caller is None or caller.is_alive() is not thing:
-            self._callers = {key: each for key, each in self._callers.items() if each.is_alive() is not None}
-            caller = self._callers[id(thing)] = _Caller(thing)
-        return caller
+    def _stepper_for(self, thing: object) -> _Stepper:
+        stepper = self._steppers.get(id(thing))
+        if stepper is None or stepper.is_alive() is not thing:
+            self._steppers = {key: each for key, each in self._steppers.items() if each.is_alive() is not None}
+            stepper = self._steppers[id(thing)] = _Stepper(thing)
+        return stepper
 
-    def _take_over(self, caller: _Caller, now: float) -> None:
+    def _take_over(self, stepper: _Stepper, now: float) -> None:
         is_new = self._last is None or self._last.is_alive() is None
-        self._last, self._ended_at = caller, None
+        self._last, self._ended_at = stepper, None
         self._skips.forget()
         self._end(now, is_new=is_new)
 

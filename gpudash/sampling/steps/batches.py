@@ -4,8 +4,7 @@ import bisect
 from collections import deque
 from collections.abc import Iterator, Sequence
 
-from gpudash.analysis.steps import outliers
-from gpudash.analysis.steps.outliers import UsualTime
+from gpudash.analysis.steps.outliers import UsualStep
 from gpudash.model.steps import Activity, StackSample, StepBatch
 from gpudash.sampling.steps.stacks import Delay, TimedSample
 from gpudash.sampling.steps.timer import TimedStep
@@ -23,20 +22,22 @@ class BatchBuilder:
 
     def __init__(self, samples: deque[TimedSample], delays: deque[Delay], clock_offset: float) -> None:
         self._samples, self._delays, self._clock_offset = samples, delays, clock_offset
-        self.usual = UsualTime()
+        self.usual = UsualStep()
 
     def build(
         self, steps: Sequence[TimedStep], *, reserved_bytes: int | None, is_throttled: bool, is_distributed: bool
     ) -> StepBatch:
         microseconds = [round((each.end - each.start) * 1e6) or 1 for each in steps]
         activities, samples = self._take_samples(steps)
-        self.usual.add(microseconds)
+        self.usual.add_times(microseconds)
+        self.usual.add_activities(
+            activities[each.activity] for each in samples if microseconds[each.step] <= self.usual.limit
+        )
         causes = {}
         for place in [place for place, length in enumerate(microseconds) if length > self.usual.limit]:
             step, seen = steps[place], [activities[each.activity] for each in samples if each.step == place]
             events = [each.cause for each in list(self._delays) if each.since < step.end and step.start < each.until]
-            excess_share = 1 - self.usual.median / microseconds[place]
-            causes[place] = outliers.explain(excess_share, seen, events or ["throttling"] * is_throttled)
+            causes[place] = self.usual.explain(microseconds[place], seen, events or ["throttling"] * is_throttled)
         while self._delays and self._delays[0].until < steps[-1].end:
             self._delays.popleft()
         return StepBatch(

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpudash.analysis.steps import outliers
-from gpudash.analysis.steps.activities import ActivityReader
+from gpudash.analysis.steps.activities import STARTING_WORKERS, WORKERS, ActivityReader
 from gpudash.backend.python import ipython_access, stacks
-from gpudash.backend.torch import dynamo
+from gpudash.backend.torch import data_loaders, dynamo
 from gpudash.backend.torch.step_ends import step_ends
 from gpudash.model import clock
 from gpudash.model.steps import Activity
@@ -48,12 +48,14 @@ class StackSampler:
         """Gives `False` if the thread has ended."""
         # The loop moves on as soon as the query lets go of the GIL, so all else is read before it.
         now, stack, regions = clock.now(), stacks.of_thread(thread_id), self._open_regions(thread_id)
-        if stack:
-            is_busy = self._is_gpu_busy()
-            self.samples.append(
-                TimedSample(now, self._reader.read(stack, step_ends.loop, regions), is_busy, allocated_bytes)
-            )
-        return bool(stack)
+        if not stack:
+            return False
+        is_busy = self._is_gpu_busy()
+        activity = self._reader.read(stack, step_ends.loop, regions)
+        if activity.detail == WORKERS and data_loaders.waits_for_new_workers(thread_id):
+            activity = activity._replace(detail=STARTING_WORKERS)
+        self.samples.append(TimedSample(now, activity, is_busy, allocated_bytes))
+        return True
 
     def count_delays(self, retry_count: int) -> None:
         now, counts = clock.now(), (dynamo.compile_count(), retry_count, gc.get_stats()[-1]["collections"])

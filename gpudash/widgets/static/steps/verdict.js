@@ -20,7 +20,13 @@ export function stepVerdict({ options, link, view }) {
   });
   capture.title = "Records which kernels run, and opens them in the Streams tab";
   const text = make("p", {}, pace, " ", count, " ", verdict, " ", advice);
-  const element = make("div", { class: "gd-verdict", role: "group", "aria-label": "Step time" }, text, capture, error);
+  const element = make(
+    "div",
+    { class: "gd-step-verdict", role: "group", "aria-label": "Step time" },
+    text,
+    capture,
+    error,
+  );
   return {
     element,
     draw() {

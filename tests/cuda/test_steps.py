@@ -1,0 +1,376 @@
+"""Where steps end. The clock moves only when a test advances it, so every duration is exact."""
+
+import gc
+import io
+import pickle
+import weakref
+
+import pytest
+
+import gpudash
+from gpudash.sources.local import LocalSource
+from tests.clock import advance, skipping
+from tests.cuda.helpers import block, cuda_has_started, on_another_thread, part
+from tests.support import MIB, send
+
+pytestmark = pytest.mark.simulator
+
+
+def new_optimizer(kind=None, device="cuda"):
+    import torch
+
+    weight = torch.ones(4, device=device, requires_grad=True)
+    weight.grad = torch.ones_like(weight)
+    return (kind or torch.optim.SGD)([weight], lr=0.1)
+
+
+@pytest.fixture(autouse=True)
+def _stopped_clock(_skipping_clock):
+    skipping.stop()
+
+
+def milliseconds():
+    return [round(1000 * each.duration_seconds) for each in gpudash.steps()]
+
+
+def test_each_step_has_its_index_time_and_memory_and_accumulation_is_one_step():
+    import torch
+
+    gpudash.start()
+    assert "end_step()" in gpudash.steps().note
+    assert gpudash.time_breakdown().limit is None
+    optimizer, kept, levels = new_optimizer(), [], []
+    for _ in range(5):
+        for _ in range(4):
+            optimizer.param_groups[0]["params"][0].sum().backward()
+            advance(0.01)
+        kept.append(block(2))
+        optimizer.step()
+        levels.append(torch.cuda.memory_allocated())
+    found = gpudash.steps()
+    assert [(each.index, each.allocated_bytes) for each in found] == list(enumerate(levels))[1:]
+    assert milliseconds() == [40] * 4
+    assert found[1].start_time - found[0].start_time == pytest.approx(0.04, abs=1e-4)
+
+
+@pytest.mark.parametrize("critic_steps", [1, 5])
+@pytest.mark.parametrize("starts_between_them", [False, True])
+def test_a_gans_optimizers_make_one_step_and_a_setting_waits_for_its_end(critic_steps, starts_between_them):
+    critic, generator = new_optimizer(), new_optimizer()
+    source, seen = None if starts_between_them else LocalSource(), []
+    for step in range(5):
+        if step == 3:
+            send(source, {"do": "set", "key": "cudnn.enabled", "value": False})
+        for _ in range(critic_steps):
+            advance(0.01)
+            critic.step()
+        source = source or LocalSource()
+        seen.append(gpudash.settings["cudnn.enabled"])
+        advance(0.02)
+        generator.step()
+    assert milliseconds()[-4:] == [10 * critic_steps + 20] * 4
+    assert seen == [True] * 4 + [False]
+    if critic_steps == 1:
+        assert [each.index for each in gpudash.steps()] == [1, 2, 3, 4]
+
+
+def test_a_setting_waits_for_the_second_optimizer_even_in_the_first_step_that_is_seen():
+    gpudash.start(track_steps=False)
+    critic, generator = new_optimizer(), new_optimizer()
+    send(LocalSource(), {"do": "set", "key": "cudnn.enabled", "value": False})
+    seen = []
+    for _ in range(3):
+        critic.step()
+        seen.append(gpudash.settings["cudnn.enabled"])
+        generator.step()
+    assert seen == [True, True, False]
+
+
+def test_optimizers_that_take_turns_for_long_each_have_their_steps():
+    gpudash.start()
+    first, second = new_optimizer(), new_optimizer()
+    for _ in range(2):
+        for _ in range(12):
+            advance(0.01)
+            first.step()
+        for _ in range(12):
+            advance(0.02)
+            second.step()
+    assert milliseconds() == ([10] * 11 + [20] * 11) * 2
+
+
+def test_wrapped_and_inherited_steps_count_once():
+    import torch
+
+    class Inheriting(torch.optim.SGD):
+        def step(self):
+            super().step()
+            advance(0.01)
+
+    class Wrapping(torch.optim.Optimizer):
+        def __init__(self, weights, lr):
+            super().__init__(weights, {"lr": lr})
+            self.inner = Inheriting(weights, lr=lr)
+
+        def step(self):
+            self.inner.step()
+            advance(0.01)
+
+    gpudash.start()
+    new_optimizer()  # torch hooks a class's step when its first instance is made
+    optimizer = new_optimizer(Wrapping)
+    torch.optim.lr_scheduler.StepLR(optimizer, 1)
+    for _ in range(4):
+        optimizer.step()
+    assert milliseconds() == [20] * 3
+
+
+def test_steps_that_a_scaler_skips_are_steps_and_the_scaler_is_none_the_wiser():
+    import torch
+
+    gpudash.start()
+    optimizer, scaler = new_optimizer(device="cpu"), torch.amp.GradScaler("cpu")  # the simulator computes no infinity
+    [weight] = optimizer.param_groups[0]["params"]
+    for step in range(8):
+        optimizer.zero_grad()
+        scaler.scale(weight.sum() * (float("inf") if step in (3, 5, 6) else 1)).backward()
+        advance(0.01)
+        scaler.step(optimizer)
+        scaler.update()
+    assert milliseconds() == [10] * 7
+    assert [each.index for each in gpudash.steps() if each.was_skipped] == [3, 5, 6]
+    assert pickle.loads(pickle.dumps(scaler)).get_scale() == 2.0**13
+
+
+def compile_counts():
+    from torch._dynamo import convert_frame, utils
+
+    return sum(convert_frame.FRAME_COMPILE_COUNTER.values()), sum(utils.counters["graph_break"].values())
+
+
+def traceable_optimizer():
+    """Unlike torch's own, its step has no graph break."""
+    import torch
+
+    class Traceable(torch.optim.Optimizer):
+        def __init__(self, weights, lr):
+            super().__init__(weights, {"lr": lr})
+
+        @torch.no_grad()
+        def step(self):
+            for weight in self.param_groups[0]["params"]:
+                weight.sub_(weight.grad)
+
+    return new_optimizer(Traceable, "cpu")
+
+
+@pytest.mark.parametrize("starts_at", [0, 3])
+@pytest.mark.parametrize("is_traceable", [False, True])
+def test_a_compiled_optimizer_is_followed_with_no_graph_break_or_recompile(is_traceable, starts_at):
+    import torch
+
+    def train(start):
+        torch._dynamo.reset()
+        torch._dynamo.utils.counters.clear()
+        optimizer = traceable_optimizer() if is_traceable else new_optimizer(torch.optim.Adam, "cpu")
+        step = torch.compile(lambda: optimizer.step(), backend="eager", fullgraph=is_traceable)  # noqa: PLW0108
+        for index in range(8):
+            if index == starts_at:
+                start()
+            advance(0.01)
+            step()
+        return step, compile_counts()
+
+    _, unwatched = train(lambda: None)
+    step, watched = train(gpudash.start)
+    if is_traceable and starts_at:
+        assert "compile one again" in gpudash.steps().note
+    else:
+        assert milliseconds() == [10] * (7 - starts_at)
+    gpudash.stop()
+    step()
+    assert watched == compile_counts() == unwatched
+
+
+def test_end_step_works_without_the_sampler_in_compiled_code_and_in_place_of_optimizers():
+    import torch
+
+    gpudash.end_step()
+    gpudash.start()
+    infer = torch.compile(lambda x: (x + 1, gpudash.end_step()), backend="eager", fullgraph=True)
+    for _ in range(4):
+        advance(0.01)
+        infer(torch.ones(1))
+    assert (milliseconds(), compile_counts()) == ([10] * 3, (1, 0))
+    optimizer = new_optimizer()
+    for _ in range(3):
+        for _ in range(6):
+            advance(0.01)
+            optimizer.step()
+        gpudash.end_step()
+    for _ in range(20):  # without it, the optimizer ends steps again
+        advance(0.02)
+        optimizer.step()
+    assert milliseconds()[3:] == [60] * 3 + [20] * 19
+
+
+def test_a_fast_loop_stays_within_bounds_and_says_what_it_left_out(monkeypatch):
+    monkeypatch.setattr("gpudash.histories.step_log._MOST_ROOM", 3000)
+    gpudash.start()
+    block(1)
+    for _ in range(6):
+        for _ in range(1000):
+            skipping._skip(0.001)
+            gpudash.end_step()
+        advance(0)
+    found = gpudash.steps()
+    assert [each.index for each in found] == list(range(found[0].index, 6000))
+    assert 1000 < len(found) < 3000
+    assert f"before {found[0].index:,} are not kept" in found.note
+    assert sum(each.allocated_bytes is not None for each in found) == pytest.approx(len(found) / 10, rel=0.1)
+
+
+def test_slow_steps_are_explained_and_do_not_move_the_step_time():
+    import torch
+
+    class Slow:
+        def __reduce__(self):
+            advance(0.5)
+            return int, ()
+
+    def evaluate():
+        advance(2)
+
+    def recompile():
+        torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))
+        advance(0.15)
+
+    def retry():
+        for size in (5000, 5100):
+            block(size)
+        advance(0.15)
+
+    def marked():
+        with gpudash.mark("plot"):
+            advance(1)
+
+    upsets = {
+        "an evaluation": evaluate,
+        "a checkpoint": lambda: torch.save(Slow(), io.BytesIO()),
+        "a recompile": recompile,
+        "an allocator retry": retry,
+        "a garbage collection": lambda: (gc.collect(), advance(0.15)),
+        'time spent in mark("plot")': marked,
+    }
+    gc.disable()
+    gpudash.start()
+    optimizer = new_optimizer()
+    for upset in [*upsets.values(), list]:
+        for _ in range(10):
+            advance(0.05)
+            optimizer.step()
+        upset()
+    assert [each.cause for each in gpudash.steps() if each.cause] == list(upsets)
+    assert part("steps").step_seconds == pytest.approx(0.05, abs=1e-4)
+
+
+@pytest.mark.simulator(CUDASIM_NVML="throttled")
+def test_a_slow_step_on_a_throttled_gpu_says_so():
+    gpudash.start()
+    block(1)
+    for step in range(40):
+        advance(0.2 if step == 38 else 0.1)
+        gpudash.end_step()
+    assert [each.cause for each in gpudash.steps() if each.cause] == ["throttling"]
+
+
+def test_a_leak_is_told_in_mib_a_step_and_the_gpu_is_full_when_it_says():
+    import torch
+
+    gpudash.start()
+    kept = []
+
+    def step():
+        kept.append(block(20))
+        activations = block(1000)
+        advance(0.2)
+        del activations
+        gpudash.end_step()
+
+    while not (found := gpudash.findings()):
+        step()
+    assert found[0].text == "Allocated memory keeps climbing, by 20 MiB a step."
+    left = len(kept)
+    with pytest.raises(torch.OutOfMemoryError):  # noqa: PT012
+        while True:
+            step()
+    # The leak splits the activations' block, which can cost up to its size.
+    assert -10 <= int(found[0].evidence.split()[-2]) - (len(kept) - left) <= 1000 / 20
+
+
+def test_a_change_by_code_or_by_a_click_is_measured():
+    import torch
+
+    source = LocalSource()
+    optimizer = new_optimizer()
+
+    def train(steps):
+        for _ in range(steps):
+            kept = block(100 if torch.backends.cudnn.benchmark else 20)
+            advance(0.08 if torch.backends.cudnn.benchmark else 0.1)
+            optimizer.step()
+            del kept
+
+    train(40)
+    torch.backends.cudnn.benchmark = True
+    train(50)
+    send(source, {"do": "set", "key": "cudnn.enabled", "value": False})
+    train(50)
+    by_code, by_click = gpudash.setting_effects()
+    assert by_code.text.startswith("20% faster (20 to 20): a step took 100 ms before and 80 ms after")
+    assert by_code.after_reserved_bytes - by_code.before_reserved_bytes == 100 * MIB
+    assert (by_click.keys, by_click.outcome) == (("cudnn.enabled",), "no measurable change")
+    assert [each.time for each in gpudash.history().marks] == [by_code.time, by_click.time]
+
+
+def test_nothing_of_the_loop_is_kept_alive_and_a_thread_that_ends_ends_its_loop():
+    gc.disable()
+    gpudash.start()
+    alive = []
+
+    def train():
+        optimizer, batch = new_optimizer(), block(1)
+        alive.extend([weakref.ref(optimizer), weakref.ref(batch)])
+        for _ in range(5):
+            advance(0.1)
+            optimizer.step()
+
+    new_optimizer()  # the first makes cycles of torch's own
+    on_another_thread(train)
+    assert [each() for each in alive] == [None, None]
+    advance(5)
+    on_another_thread(train)
+    assert milliseconds() == [100] * 8
+
+
+@pytest.mark.environment(GPUDASH_TRACK_STEPS=0)
+def test_the_off_switch_leaves_no_hook():
+    from torch.optim.optimizer import _global_optimizer_post_hooks as hooks
+
+    gpudash.start()
+    gpudash.end_step(), gpudash.end_step()
+    assert (list(gpudash.steps()), hooks) == ([], {})
+    assert "track_steps=True" in gpudash.time_breakdown().verdict
+    gpudash.start(track_steps=True)
+    gpudash.end_step(), gpudash.end_step()
+    assert (len(gpudash.steps()), len(hooks)) == (1, 1)
+    assert "no GPU" in gpudash.steps()[0].missing["allocated_bytes"]
+    assert not cuda_has_started()
+    gpudash.start(track_steps=False)
+    assert hooks == {}
+
+
+@pytest.mark.parametrize("seconds", [0, -1, "60", True, float("nan")])
+def test_a_bad_window_is_refused(seconds):
+    with pytest.raises(gpudash.InvalidArgumentError, match="last_seconds"):
+        gpudash.time_breakdown(last_seconds=seconds)
