@@ -41,6 +41,7 @@ def hook_seconds_in(step, pause_seconds):
     del optimizer_steps._after_step
     steps_per_second(lambda: (step(), pause_seconds and time.sleep(pause_seconds)), 10)
     gpudash.start(track_steps=False)
+    spent = spent[len(spent) // 2 :]  # the first 500 steps all have their memory read
     return statistics.fmean(sorted(spent)[: len(spent) * 99 // 100])  # the rest waited for the GIL or the processor
 
 
@@ -51,7 +52,7 @@ def main():
     added, ratio = (statistics.median(each) for each in zip(*((on - off, on / off) for on, off in pairs), strict=True))
     print(f"the hook: {1e6 * added:.1f} µs a step (budget 10), which makes an empty step {ratio:.2f} times as long")
     step = make_step(gpu_count=1)
-    for name, pause in (("the launch-bound loop", 0), ("a loop of 20 ms, where it always reads the memory", 0.02)):
+    for name, pause in (("the launch-bound loop", 0), ("a loop of 50 ms, where it always reads the memory", 0.05)):
         print(f"the hook in {name}: {1e6 * hook_seconds_in(step, pause):.1f} µs a step")
     gpudash.start(track_steps=True)
     steps_per_second(step, 45)  # the analysis costs most once it has a whole minute

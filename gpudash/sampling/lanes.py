@@ -15,7 +15,6 @@ _LONGEST_TURN_SECONDS = 1.5
 _QUERIES_PER_POLL = 16  # more lanes than this take turns, which bounds the cost
 # After each query the GIL has to be won back, which takes 5 ms while the program runs pure Python.
 _LONGEST_POLL_SECONDS = 0.05
-_MOST_ACTIVE = 4
 _ALWAYS_SWEPT = 16
 _SWEEPS_PER_POOL = 4
 
@@ -64,7 +63,7 @@ class Lanes:
         self._others: deque[int] = deque()
         self._has_foreign = False
         self.partly_busy: deque[int] = deque()
-        self._active = [streams.DEFAULT_HANDLE]
+        self._has_always_busy = False
         self.adopt([streams.DEFAULT_HANDLE])
 
     def adopt(self, handles: Iterable[int]) -> None:
@@ -78,31 +77,25 @@ class Lanes:
         self._probe = self._probe or driver.stream_probe(self._index)
         return self._probe.poll(handles)
 
-    def poll(self) -> None:
-        self._sample(self._turns)
+    def poll(self) -> bool | None:
+        """Gives whether any of the lanes that it asked is busy, or `None` if none could be asked."""
+        return self._sample(self._turns)
 
-    def poll_partly_busy(self) -> None:
-        if self.partly_busy:
-            self._sample(self.partly_busy)
+    def poll_partly_busy(self) -> bool | None:
+        """The same, but it gives `None` where a lane that it did not ask is likely to be busy."""
+        is_busy = self._sample(self.partly_busy) if self.partly_busy else None
+        return is_busy or (None if self._has_always_busy else is_busy)
 
-    def is_any_busy(self) -> bool | None:
-        """Asks the lanes that have had work lately, and the default stream. It stops at the first that has some."""
-        answers: list[bool] = []
-        for handle in self._active:
-            if not self._has_foreign or streams.may_query(self._index, handle):
-                answers += self._query([handle]).values()
-                if any(answers):
-                    return True
-        return False if answers else None
-
-    def _sample(self, turns: deque[int]) -> None:
+    def _sample(self, turns: deque[int]) -> bool | None:
         handles = _in_turn(turns, _QUERIES_PER_POLL)
         if self._has_foreign:
             handles = (handle for handle in handles if streams.may_query(self._index, handle))
-        for handle, busy in self._query(handles).items():
+        answers = self._query(handles)
+        for handle, busy in answers.items():
             lane = self._lanes[handle]
             lane.busy += busy
             lane.polls += 1
+        return True in answers.values() if answers else None
 
     def sweep(self) -> None:
         """Looks for work on the rest of the pool: on those that torch hands out first, and on a share of the others."""
@@ -126,8 +119,7 @@ class Lanes:
             while lane.recent and lane.recent[0][0] <= now - SHARE_SECONDS:
                 lane.recent.popleft()
         self.partly_busy = deque(handle for handle in self._turns if self._lanes[handle].share not in (None, 0, 1))
-        shares = {handle: share for handle, share in self.shares().items() if share or handle == streams.DEFAULT_HANDLE}
-        self._active = sorted(shares, key=lambda handle: -(shares[handle] or 0))[:_MOST_ACTIVE]
+        self._has_always_busy = any(lane.share == 1 for lane in self._lanes.values())
 
     def shares(self) -> dict[int, float | None]:
         """Gives each stream's busy share, by handle. Any thread may call it."""

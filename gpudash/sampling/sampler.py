@@ -71,7 +71,7 @@ class Sampler:
         self.history = HistoryStore(steady_clock(), _SOURCE_ID)
         self.streams = StreamCollector(self.history)
         self.spans = SpanCollector(self.history)
-        self.steps = StepCollector(self.history, self.spans.open_regions, self.streams.is_any_busy)
+        self.steps = StepCollector(self.history, self.spans.open_regions)
         self.settings_queue = SettingsQueue(self.history, self.steps.effects.note_change)
         self.block_map = BlockMapCache(self.history)
         self.history_switch = HistorySwitch(self.history)
@@ -95,8 +95,8 @@ class Sampler:
         # A stream query lets the program run on, so the first two must come before any, to see the same moment.
         self._samples = [
             _Task("the allocator", self._sample_used_allocators),
-            _Task("the loop's stack", self.steps.sample),
-            _Task("streams", self.streams.poll),
+            _Task("the loop's stack", self.steps.take_stack),
+            _Task("streams", lambda now: self.steps.finish_sample(now, self.streams.poll())),
         ]
         # Most of a task's cost is in waking with cold caches, so the periodic tasks fall due together.
         self._periodic_tasks = [

@@ -56,7 +56,7 @@ class StreamCollector:
             if device.index is not None and device.index not in self._lanes:
                 self._lanes[device.index] = Lanes(self._history, device.key, device.index)
 
-    def _query_each(self, query: Callable[[Lanes], None]) -> None:
+    def _query_each(self, query: Callable[[Lanes], object]) -> None:
         if not (self.has_work and gate.enter_if_clear()):
             return
         try:
@@ -69,19 +69,19 @@ class StreamCollector:
         finally:
             gate.leave()
 
-    def poll(self, _now: float) -> None:
-        """A lane that has been always idle or always busy is polled every other time."""
+    def poll(self) -> bool | None:
+        """Samples the lanes, and gives whether any has work queued, if that shows.
+
+        A lane that has been always idle or always busy is polled every other time.
+        """
         self._polls += 1
-        self._query_each(Lanes.poll if self._polls % 2 else Lanes.poll_partly_busy)
+        answers: set[bool | None] = set()
+        poll = Lanes.poll if self._polls % 2 else Lanes.poll_partly_busy
+        self._query_each(lambda lanes: answers.add(poll(lanes)))
+        return True if True in answers else False if answers == {False} else None
 
     def poll_closely(self) -> None:
         self._query_each(Lanes.poll_partly_busy)
-
-    def is_any_busy(self) -> bool | None:
-        """Gives whether some GPU in use has work queued now, or `None` if no stream can be asked."""
-        answers: list[bool | None] = []
-        self._query_each(lambda lanes: answers.append(True in answers or lanes.is_any_busy()))
-        return True if True in answers else False if False in answers else None
 
     def note_viewed(self) -> None:
         """Notes that someone is looking at the busy shares."""

@@ -67,10 +67,16 @@ class UsualStep:
         largest = max(growth, key=growth.__getitem__, default=None)
         return largest if largest and growth[largest] >= (microseconds - self.median) / 2 else None
 
-    def explain(self, microseconds: int, seen: Sequence[Activity], events: Sequence[str]) -> str:
-        """Gives the cause of a slow step, from its stack samples and from events such as "an allocator retry"."""
-        phase = COMPILE if COMPILE in events else self._grown(microseconds, seen, _phase_of)
-        if phase in PAUSES:
-            return str(phase)
+    def explain(self, microseconds: int, seen: Sequence[Activity], take_events: Callable[[], Sequence[str]]) -> str:
+        """Gives the cause of a slow step.
+
+        `seen` are its stack samples. Unless they show a pause, it asks for events such as "an allocator retry".
+        """
+        phase = self._grown(microseconds, seen, _phase_of)
+        if phase in (CHECKPOINT, EVALUATING):
+            return phase
+        events = take_events()
+        if COMPILE in (phase, *events):
+            return COMPILE
         named = " and ".join(dict.fromkeys(events))
         return named or phase or self._grown(microseconds, seen, _place_of) or "no known cause"

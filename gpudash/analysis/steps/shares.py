@@ -20,6 +20,7 @@ from gpudash.model.steps import (
 )
 
 FEWEST_SAMPLES = 50
+_LEAST_KNOWN_SHARE = 0.2
 _MOST_LINES = 12
 _MOST_REGIONS = 20
 _MOST_SHAPE_POINTS, _SAMPLES_PER_SHAPE_POINT = 30, 5
@@ -60,9 +61,18 @@ def _spent(placed: Sequence[_Placed], durations: Sequence[int]) -> tuple[list[Sp
     by_state: defaultdict[Activity, dict[bool | None, float]] = defaultdict(lambda: {True: 0.0, False: 0.0, None: 0.0})
     for each, weight in zip(placed, weighed, strict=True):
         by_state[each.activity][each.sample.is_gpu_busy] += weight
-    known = sum(each[True] + each[False] for each in by_state.values())
-    spent = [Spent(activity, sum(each.values()), each[False] / (known or 1)) for activity, each in by_state.items()]
-    return spent, known >= 0.5
+    idle, known = (
+        sum(each[state] for each in by_state.values() for state in states) for states in ([False], [True, False])
+    )
+
+    def idle_part(states: dict[bool | None, float]) -> float:
+        """The streams are not asked with every sample, so those with an answer speak for the others."""
+        answered = states[True] + states[False]
+        return states[False] / answered if answered else idle / (known or 1)
+
+    shares = {activity: sum(states.values()) for activity, states in by_state.items()}
+    spent = [Spent(activity, share, share * idle_part(by_state[activity])) for activity, share in shares.items()]
+    return spent, known >= _LEAST_KNOWN_SHARE
 
 
 def _figures(spent: Iterable[Spent], sample_count: int, *, knows_gpu: bool) -> dict[str, Any]:

@@ -11,10 +11,11 @@ def top_frame(thread_id: int) -> FrameType | None:
         return sys._current_frames().get(thread_id)
 
 
-def of_thread(thread_id: int) -> list[tuple[CodeType, int]]:
-    """Gives each call's code and the offset of its present instruction, outermost first, if the thread is alive."""
-    calls, frame = [], top_frame(thread_id)
+def calls_of(frame: FrameType | None) -> list[tuple[CodeType, int]]:
+    """Gives each call's code and the offset of its present instruction, outermost first."""
+    calls = []
     while frame:
-        calls.append((frame.f_code, max(0, frame.f_lasti)))
+        calls.append((frame.f_code, frame.f_lasti))
         frame = frame.f_back
-    return calls[::-1]
+    calls.reverse()
+    return calls

@@ -84,14 +84,16 @@ def holding_off_compiles() -> Iterator[bool]:
 
 def run_hook(doing: str, function: Callable[..., object], *arguments: object) -> None:
     """Runs our code inside a call of the user's. It is not traced, and a failure in it does not reach their code."""
-    call_untraced(_run_swallowing, doing, function, arguments)
-
-
-def _run_swallowing(doing: str, function: Callable[..., object], arguments: tuple[object, ...]) -> None:
+    # This runs after every step, where each further call of a Python function would cost a microsecond.
+    hooks = sys.modules.get("torch._C._dynamo.eval_frame")
+    hook = hooks and hooks.set_eval_frame(None)
     try:
         function(*arguments)
-    except Exception as error:  # a `with` block would double what each step pays
+    except Exception as error:
         failures.note(doing, error)
+    finally:
+        if hooks:
+            hooks.set_eval_frame(hook)
 
 
 class RunTimeCall(types.ModuleType):

@@ -8,7 +8,7 @@ from gpudash.backend.torch import dynamo, torch_access
 from gpudash.model import forks
 
 Listener = Callable[[object], None]
-"""It gets the optimizer, on the thread that stepped it, outside any compile and any backward pass."""
+"""It gets the optimizer, on the thread that stepped it, never while Dynamo traces and never in a backward pass."""
 
 
 class OptimizerStepHook:
@@ -21,7 +21,8 @@ class OptimizerStepHook:
     def __init__(self) -> None:
         self._listeners: tuple[Listener, ...] = ()
         self._handle: Any = None
-        self._is_compiling: Callable[[], bool] = bool
+        self._is_traced: Callable[[], bool] = bool
+        self._backward_pass: Callable[[], int] = int
         self._optimizers_in_hook: list[object] = []
         self._from_compiled_code = dynamo.RunTimeCall(self._call_listeners)
 
@@ -38,7 +39,8 @@ class OptimizerStepHook:
         if listener not in self._listeners:
             self._listeners += (listener,)
         if self._handle is None:
-            self._is_compiling = torch_access.load().compiler.is_compiling
+            self._is_traced = torch_access.load().compiler.is_dynamo_compiling
+            self._backward_pass = torch_access.backward_pass_reader()
             module = importlib.import_module("torch.optim.optimizer")  # `torch.optim` hides it
             self._handle = module.register_optimizer_step_post_hook(self._after_step)
 
@@ -50,13 +52,13 @@ class OptimizerStepHook:
             self._handle = None
 
     def _after_step(self, optimizer: object, *_: object) -> None:
-        if self._is_compiling():  # Dynamo takes this for a constant, and leaves the other branch out
+        if self._is_traced():  # Dynamo takes this for a constant, and leaves the other branch out
             self._from_compiled_code.argument = optimizer
         else:
             dynamo.run_hook("handling an optimizer step", self._call_listeners, optimizer)
 
     def _call_listeners(self, optimizer: object) -> None:
-        if not (self._is_compiling() or torch_access.in_backward()):
+        if self._backward_pass() == -1:
             self._optimizers_in_hook.append(optimizer)
             try:
                 for listener in self._listeners:

@@ -1,6 +1,5 @@
 """Works out where each whole training step ends, from the optimizers' steps and from `gpudash.end_step()`."""
 
-import itertools
 import sys
 import traceback
 import weakref
@@ -43,6 +42,8 @@ class _Stepper:
         frames = reversed(list(traceback.walk_stack(sys._getframe(1))))
         self.stack: _Stack = tuple((frame.f_code, line or 0) for frame, line in frames)
         self.code_ids = frozenset(id(code) for code, _ in self.stack)
+        self.is_called_directly = False
+        """Whether neither a `GradScaler` nor a step of its own calls its step."""
         self.waiting: deque[float] = deque(maxlen=_MOST_WAITING)
         """When it has stepped since the last end of a step."""
 
@@ -74,6 +75,7 @@ class StepEnds:
         self._last: _Stepper | None = None
         self._ended_at: float | None = None
         self._patience = _PATIENCE
+        self._nested_id = 0
         self._skips.forget()
 
     @property
@@ -112,16 +114,23 @@ class StepEnds:
                 self._take_over(self._stepper_for(self), clock.now())
 
     def _after_optimizer(self, optimizer: object) -> None:
-        now, (is_nested, scaler) = clock.now(), optimizers.callers_of_step()
+        now, last = clock.now(), self._last
         self._skips.has_stepped = True
-        if is_nested:
+        if last and last.is_called_directly and last.is_alive() is optimizer:  # the usual case, which must be quick
+            self._end(now)
             return
-        if self._last and self._last.is_alive() is optimizer:
+        is_nested, scaler = optimizers.callers_of_step()
+        if is_nested:
+            self._nested_id = id(optimizer)
+            return
+        if last and last.is_alive() is optimizer:
             self._end(now)
         else:
             self._after_other(optimizer, now)
-        if scaler is not None and self._last and self._last.is_alive() is optimizer:
-            self._skips.follow(scaler)
+        if (last := self._last) and last.is_alive() is optimizer:
+            last.is_called_directly = scaler is None and self._nested_id != id(optimizer)
+            if scaler is not None:
+                self._skips.follow(scaler)
 
     def _after_other(self, optimizer: object, now: float) -> None:
         is_known = id(optimizer) in self._steppers and self._steppers[id(optimizer)].is_alive() is optimizer
@@ -135,9 +144,9 @@ class StepEnds:
             earlier = list(stepper.waiting)[:-1]
             self._steppers.pop(id(last.is_alive()), None)  # so that it is looked at anew if it comes back
             self._last, self._patience = stepper, _PATIENCE
-            for start, end in itertools.pairwise([None, *earlier]):
-                self._tell(StepEnd(end or now, start, is_now=False))
-            self._ended_at = earlier[-1]
+            self._ended_at = None
+            for end in earlier:
+                self._end(end, is_now=False)
             self._end(now)
 
     def _stepper_for(self, thing: object) -> _Stepper:
@@ -156,13 +165,11 @@ class StepEnds:
     def _after_skip(self) -> None:
         self._end(clock.now(), was_skipped=True)
 
-    def _end(self, now: float, *, is_new: bool = True, was_skipped: bool = False) -> None:
+    def _end(self, now: float, *, is_new: bool = True, is_now: bool = True, was_skipped: bool = False) -> None:
         start, self._ended_at = self._ended_at, now
         while self._waiting:
             self._waiting.pop().waiting.clear()
-        self._tell(StepEnd(now, start, is_new, True, was_skipped))
-
-    def _tell(self, end: StepEnd) -> None:
+        end = StepEnd(now, start, is_new, is_now, was_skipped)
         for listener in self._listeners:
             listener(end)
 

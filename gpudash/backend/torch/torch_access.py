@@ -340,9 +340,15 @@ def set_fp32_precision(backend: str, operation: str, precision: str) -> None:
     load()._C._set_fp32_precision_setter(backend, operation, precision)
 
 
+def backward_pass_reader() -> Callable[[], int]:
+    """Gives a function that numbers the backward pass that its caller's thread is running, and gives -1 for none."""
+    reader: Callable[[], int] = load()._C._current_graph_task_id
+    return reader
+
+
 def in_backward() -> bool:
     """Whether the calling thread is running a backward pass."""
-    return bool(load()._C._current_graph_task_id() != -1)
+    return backward_pass_reader()() != -1
 
 
 def _top_saved_tensor_hooks() -> tuple[object, object] | None:

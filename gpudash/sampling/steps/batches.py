@@ -1,20 +1,23 @@
 """Puts timed steps and their stack samples together, as the batches that a history keeps."""
 
 import bisect
+import functools
+import itertools
+import operator
 from collections import deque
 from collections.abc import Iterator, Sequence
 
 from gpudash.analysis.steps.outliers import UsualStep
 from gpudash.model.steps import Activity, StackSample, StepBatch
 from gpudash.sampling.steps.stacks import Delay, TimedSample
-from gpudash.sampling.steps.timer import TimedStep
+from gpudash.sampling.steps.timer import TimedSteps
 
 
-def unbroken_runs(steps: Sequence[TimedStep]) -> Iterator[Sequence[TimedStep]]:
+def unbroken_runs(steps: TimedSteps) -> Iterator[TimedSteps]:
     """Splits the steps wherever one does not start at the end of the one before."""
-    breaks = [place for place in range(1, len(steps)) if steps[place].start != steps[place - 1].end]
-    for first, end in zip([0, *breaks], [*breaks, len(steps)], strict=True):
-        yield steps[first:end]
+    breaks = itertools.compress(itertools.count(1), map(operator.ne, steps.starts[1:], steps.ends))
+    for first, end in itertools.pairwise([0, *breaks, len(steps.ends)]):
+        yield TimedSteps._make(column[first:end] for column in steps)
 
 
 class BatchBuilder:
@@ -25,42 +28,48 @@ class BatchBuilder:
         self.usual = UsualStep()
 
     def build(
-        self, steps: Sequence[TimedStep], *, reserved_bytes: int | None, is_throttled: bool, is_distributed: bool
+        self, steps: TimedSteps, *, reserved_bytes: int | None, is_throttled: bool, is_distributed: bool
     ) -> StepBatch:
-        microseconds = [round((each.end - each.start) * 1e6) or 1 for each in steps]
+        microseconds = [round((end - start) * 1e6) or 1 for start, end in zip(steps.starts, steps.ends, strict=True)]
         activities, samples = self._take_samples(steps)
         self.usual.add_times(microseconds)
-        self.usual.add_activities(
-            activities[each.activity] for each in samples if microseconds[each.step] <= self.usual.limit
-        )
-        causes = {}
-        for place in [place for place, length in enumerate(microseconds) if length > self.usual.limit]:
-            step, seen = steps[place], [activities[each.activity] for each in samples if each.step == place]
-            events = [each.cause for each in list(self._delays) if each.since < step.end and step.start < each.until]
-            causes[place] = self.usual.explain(microseconds[place], seen, events or ["throttling"] * is_throttled)
-        while self._delays and self._delays[0].until < steps[-1].end:
+        limit, causes = self.usual.limit, {}
+        self.usual.add_activities(activities[each.activity] for each in samples if microseconds[each.step] <= limit)
+        slow = [place for place, length in enumerate(microseconds) if length > limit]
+        for place in sorted(slow, key=microseconds.__getitem__, reverse=True):
+            seen = [activities[each.activity] for each in samples if each.step == place]
+            events = functools.partial(self._take_delays, steps.starts[place], steps.ends[place], is_throttled)
+            causes[place] = self.usual.explain(microseconds[place], seen, events)
+        while self._delays and self._delays[0].until < steps.ends[-1]:
             self._delays.popleft()
         return StepBatch(
-            first_index=steps[0].number,
-            start_time=round(steps[0].start + self._clock_offset, 6),
+            first_index=steps.numbers[0],
+            start_time=round(steps.starts[0] + self._clock_offset, 6),
             microseconds=microseconds,
-            allocated_bytes=[each.allocated_bytes for each in steps],
+            allocated_bytes=list(steps.allocated_bytes),
             reserved_bytes=reserved_bytes,
-            skipped=[place for place, each in enumerate(steps) if each.was_skipped],
+            skipped=list(itertools.compress(itertools.count(), steps.were_skipped)),
             causes=causes,
             activities=activities,
             samples=samples,
             is_distributed=is_distributed,
         )
 
-    def _take_samples(self, steps: Sequence[TimedStep]) -> tuple[list[Activity], list[StackSample]]:
+    def _take_delays(self, start: float, end: float, is_throttled: bool) -> Sequence[str]:
+        """A delay's time is known only to a second, so it goes to the slowest step that it can have been in."""
+        taken = [each for each in self._delays if each.since < end and start < each.until]
+        for each in taken:
+            self._delays.remove(each)
+        return [each.cause for each in taken] or (["throttling"] if is_throttled else [])
+
+    def _take_samples(self, steps: TimedSteps) -> tuple[list[Activity], list[StackSample]]:
         places: dict[Activity, int] = {}
         samples = []
-        while self._samples and self._samples[0].time < steps[-1].end:
+        while self._samples and self._samples[0].time < steps.ends[-1]:
             sample = self._samples.popleft()
-            place = bisect.bisect(steps, sample.time, key=lambda step: step.end)
-            if (passed := sample.time - steps[place].start) >= 0:
-                position = round(passed / (steps[place].end - steps[place].start), 3)
+            place = bisect.bisect(steps.ends, sample.time)
+            if (passed := sample.time - steps.starts[place]) >= 0:
+                position = round(passed / (steps.ends[place] - steps.starts[place]), 3)
                 activity = places.setdefault(sample.activity, len(places))
                 samples.append(StackSample(place, position, activity, sample.is_gpu_busy, sample.allocated_bytes))
         return list(places), samples

@@ -35,14 +35,9 @@ _COMPILED_IN = (
 class StepCollector:
     """Follows the program's loop, once torch is imported and unless that is turned off."""
 
-    def __init__(
-        self,
-        history: HistoryStore,
-        open_regions: Callable[[int], tuple[str, ...]],
-        is_gpu_busy: Callable[[], bool | None],
-    ) -> None:
+    def __init__(self, history: HistoryStore, open_regions: Callable[[int], tuple[str, ...]]) -> None:
         self._history = history
-        self._timer, self._stacks = StepTimer(), StackSampler(open_regions, is_gpu_busy)
+        self._timer, self._stacks = StepTimer(), StackSampler(open_regions)
         self._builder = BatchBuilder(self._stacks.samples, self._stacks.delays, history.clock() - clock.now())
         self._series, self.effects = StepSeries(history), EffectCollector(history)
         self._allocator: AllocatorCollector | None = None
@@ -81,39 +76,37 @@ class StepCollector:
         self._allocator = max(used, key=lambda each: each.latest.reserved_bytes, default=None)
         self._timer.device_index = self._allocator.device.index if self._allocator else None
 
-    def sample(self, now: float) -> None:
+    def take_stack(self, _now: float) -> None:
         if self._awaits_torch:
             self._hook_optimizers()
-        if (thread_id := self._timer.thread_id) is None:
-            return
-        reading = self._allocator.latest if self._allocator else None
-        if not self._stacks.sample(thread_id, reading.allocated_bytes if reading and reading.time == now else None):
+        if (thread_id := self._timer.thread_id) is not None and not self._stacks.take_stack(thread_id):
             self.end_loop()
-        self._stacks.count_delays(reading.retry_count if reading else 0)
+
+    def finish_sample(self, now: float, is_gpu_busy: bool | None) -> None:
+        reading = self._allocator.latest if self._allocator else None
+        self._stacks.finish_sample(is_gpu_busy, reading.allocated_bytes if reading and reading.time == now else None)
 
     def publish(self, *, in_full: bool = False) -> None:
         """Adds the steps that have ended to the history. What they show follows when it is due, or now if `in_full`."""
         with self._lock:
-            self.add_steps()
+            self._add_steps()
             if self.effects.has_news or (self._has_new_steps and (in_full or self._analyses.is_due)):
                 with self._analyses.measuring():
                     self._analyze()
 
-    def add_steps(self) -> None:
-        with self._lock:
-            steps = [self._timer.uncollected.popleft() for _ in range(len(self._timer.uncollected))]
-            if not steps:
-                return
-            self._stacks.count_delays(self._allocator.latest.retry_count if self._allocator else 0)
-            device = self._allocator.device if self._allocator else None
-            for run in unbroken_runs(steps):
-                batch = self._builder.build(
-                    run,
-                    reserved_bytes=self._timer.reserved_bytes,
-                    is_throttled=self._is_throttled(device),
-                    is_distributed=identity.has_other_ranks(),
-                )
-                self._add(batch, device)
+    def _add_steps(self) -> None:
+        if self._timer.thread_id is None:
+            return
+        steps, device = self._timer.collect(), self._allocator.device if self._allocator else None
+        self._stacks.catch_up(self._allocator.latest.retry_count if self._allocator else 0)
+        for run in unbroken_runs(steps) if steps else ():
+            batch = self._builder.build(
+                run,
+                reserved_bytes=self._timer.reserved_bytes,
+                is_throttled=self._is_throttled(device),
+                is_distributed=identity.has_other_ranks(),
+            )
+            self._add(batch, device)
 
     def _is_throttled(self, device: Device | None) -> bool:
         return bool(device and slowdowns(self._history.part(f"telemetry/{device.key}") or Telemetry()))
@@ -129,10 +122,10 @@ class StepCollector:
             self._slow_steps.append(listing.step_at(batch, max(batch.causes, key=batch.microseconds.__getitem__)))
             self._history.put("slow_steps", list(self._slow_steps))
         if device:
-            self._series.add(device.key, batch)
-            if levels := [(size, place) for place, size in enumerate(batch.allocated_bytes) if size is not None]:
-                size, place = min(levels)
-                self.floor = StepFloor(device.key, batch.first_index + place, size)
+            floor = min((each for each in set(batch.allocated_bytes) if each is not None), default=None)
+            self._series.add(device.key, batch, floor)
+            if floor is not None:
+                self.floor = StepFloor(device.key, batch.first_index + batch.allocated_bytes.index(floor), floor)
 
     def _analyze(self) -> None:
         if self._has_new_steps:
@@ -151,5 +144,5 @@ class StepCollector:
     def close(self) -> None:
         with self._lock:
             self._awaits_torch = False
-            step_ends.forget(self._timer.note)
             self.end_loop()
+            step_ends.forget(self._timer.note)

@@ -19,12 +19,11 @@ class StepSeries:
         self._unbroken: set[str] = set()
         """The series whose line goes on at the next row."""
 
-    def add(self, key: str, batch: StepBatch) -> None:
+    def add(self, key: str, batch: StepBatch, floor: int | None) -> None:
         if key != self._key or abs(self._end_time - batch.start_time) > 0.01:
             self.break_off()
         self._key = key
         self._add_times(batch)
-        floor = min((each for each in batch.allocated_bytes if each is not None), default=None)
         if max(batch.microseconds) > _LONGEST_STEP_WITH_A_FLOOR:
             self._break_off("step_floor_bytes")
         elif floor is not None:

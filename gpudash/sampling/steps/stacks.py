@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpudash.analysis.steps import outliers
-from gpudash.analysis.steps.activities import STARTING_WORKERS, WORKERS, ActivityReader
+from gpudash.analysis.steps.activities import STARTING_WORKERS, WORKERS, ActivityReader, Stack
 from gpudash.backend.python import ipython_access, stacks
 from gpudash.backend.torch import data_loaders, dynamo
 from gpudash.backend.torch.step_ends import step_ends
@@ -37,27 +37,35 @@ class Delay(NamedTuple):
 class StackSampler:
     """Takes the samples, and keeps them until their steps are published."""
 
-    def __init__(self, open_regions: Callable[[int], tuple[str, ...]], is_gpu_busy: Callable[[], bool | None]) -> None:
-        self._open_regions, self._is_gpu_busy = open_regions, is_gpu_busy
+    def __init__(self, open_regions: Callable[[int], tuple[str, ...]]) -> None:
+        self._open_regions = open_regions
         self._reader = ActivityReader(ipython_access.cell_names)
+        self._unread: deque[tuple[float, Stack, tuple[str, ...], bool, bool | None, int | None]] = deque()
+        self._taken: tuple[float, Stack, tuple[str, ...], bool] | None = None
         self._counted: tuple[float, tuple[int, ...]] | None = None
         self.samples: deque[TimedSample] = deque(maxlen=_MOST_WAITING)
         self.delays: deque[Delay] = deque(maxlen=_MOST_WAITING)
 
-    def sample(self, thread_id: int, allocated_bytes: int | None) -> bool:
-        """Gives `False` if the thread has ended."""
-        # The loop moves on as soon as the query lets go of the GIL, so all else is read before it.
-        now, stack, regions = clock.now(), stacks.of_thread(thread_id), self._open_regions(thread_id)
-        if not stack:
-            return False
-        is_busy = self._is_gpu_busy()
-        activity = self._reader.read(stack, step_ends.loop, regions)
-        if activity.detail == WORKERS and data_loaders.waits_for_new_workers(thread_id):
-            activity = activity._replace(detail=STARTING_WORKERS)
-        self.samples.append(TimedSample(now, activity, is_busy, allocated_bytes))
-        return True
+    def take_stack(self, thread_id: int) -> bool:
+        """Begins a sample. It gives `False` if the thread has ended."""
+        if frame := stacks.top_frame(thread_id):
+            regions, has_new_workers = self._open_regions(thread_id), data_loaders.waits_for_new_workers(frame)
+            self._taken = (clock.now(), stacks.calls_of(frame), regions, has_new_workers)
+        return frame is not None
 
-    def count_delays(self, retry_count: int) -> None:
+    def finish_sample(self, is_gpu_busy: bool | None, allocated_bytes: int | None) -> None:
+        if self._taken:
+            self._unread.append((*self._taken, is_gpu_busy, allocated_bytes))
+            self._taken = None
+
+    def catch_up(self, retry_count: int) -> None:
+        """Reads the stacks that have been taken, which costs far less for many at once, and looks for delays."""
+        while self._unread:
+            time, stack, regions, has_new_workers, *figures = self._unread.popleft()
+            activity = self._reader.read(stack, step_ends.loop, regions)
+            if has_new_workers and activity.detail == WORKERS:
+                activity = activity._replace(detail=STARTING_WORKERS)
+            self.samples.append(TimedSample._make((time, activity, *figures)))
         now, counts = clock.now(), (dynamo.compile_count(), retry_count, gc.get_stats()[-1]["collections"])
         if self._counted and counts != self._counted[1]:
             since, earlier = self._counted

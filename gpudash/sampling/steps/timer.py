@@ -2,24 +2,25 @@
 
 import threading
 from collections import deque
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from gpudash.backend.torch import memory, torch_access
 from gpudash.backend.torch.step_ends import StepEnd
 
 _MOST_UNCOLLECTED = 20_000
-# Reading the allocator costs several times as much as all the rest, so a very fast loop has it read only now and then.
-_SECONDS_PER_READING, _READINGS_AT_ONCE = 0.01, 200
+# Reading the allocator costs ten times as much as all the rest, so a fast loop has it read only now and then.
+_SECONDS_PER_READING, _READINGS_AT_ONCE = 0.025, 500
 
 
-class TimedStep(NamedTuple):
-    """A step as the loop's thread noted it. Its times are those of `clock.now()`."""
+class TimedSteps(NamedTuple):
+    """Steps as the loop's thread noted them, by column. Their times are those of `clock.now()`."""
 
-    number: int
-    start: float
-    end: float
-    allocated_bytes: int | None
-    was_skipped: bool
+    numbers: Sequence[int]
+    starts: Sequence[float]
+    ends: Sequence[float]
+    allocated_bytes: Sequence[int | None]
+    were_skipped: Sequence[bool]
 
 
 class StepTimer:
@@ -31,23 +32,24 @@ class StepTimer:
     """
 
     def __init__(self) -> None:
-        self.uncollected: deque[TimedStep] = deque(maxlen=_MOST_UNCOLLECTED)
-        self.count = 0
         self.device_index: int | None = None
         self.thread_id: int | None = None
         self.reserved_bytes: int | None = None
-        self._readings_paid_until = 0.0
+        self._rows: deque[tuple[Any, ...]] = deque(maxlen=_MOST_UNCOLLECTED)
+        self._count = 0
+        self._next_reading = -float("inf")
 
     def note(self, end: StepEnd) -> None:
-        self.count += end.is_new
+        time, start, is_new, is_now, was_skipped = end
+        self._count += is_new
         self.thread_id = threading.get_ident()
-        if end.start is not None:
-            is_due = end.is_now and end.time >= self._readings_paid_until - _READINGS_AT_ONCE * _SECONDS_PER_READING
-            allocated = self._read_memory(end.time) if is_due else None
-            self.uncollected.append(TimedStep(self.count - 1, end.start, end.time, allocated, end.was_skipped))
+        if start is not None:
+            allocated = self._read_memory(time) if is_now and time >= self._next_reading else None
+            self._rows.append((self._count - 1, start, time, allocated, was_skipped))
 
     def _read_memory(self, now: float) -> int | None:
-        self._readings_paid_until = max(self._readings_paid_until, now) + _SECONDS_PER_READING
+        saved_up = now - _READINGS_AT_ONCE * _SECONDS_PER_READING
+        self._next_reading = max(self._next_reading, saved_up) + _SECONDS_PER_READING
         if self.device_index is None:
             self.device_index = torch_access.current_device_if_used()
         if self.device_index is None or isinstance(stats := memory.stats_of(self.device_index), str):
@@ -55,3 +57,8 @@ class StepTimer:
             return None
         self.reserved_bytes = stats["reserved_bytes"]["all"]["current"]
         return int(stats["allocated_bytes"]["all"]["current"])
+
+    def collect(self) -> TimedSteps | None:
+        """Takes the steps that have ended since the last call."""
+        rows = [self._rows.popleft() for _ in range(len(self._rows))]
+        return TimedSteps._make(zip(*rows, strict=True)) if rows else None
