@@ -5,7 +5,7 @@ import sys
 import gpudash
 from tests.cuda.timed_loops import RUNNERS, WORKLOADS, run
 
-SECONDS = 30
+SECONDS, MOST_ERROR = 30, 0.05
 
 
 def chosen(names):
@@ -13,6 +13,7 @@ def chosen(names):
 
 
 def main():
+    misses = 0
     for runner in chosen(RUNNERS):
         for name in chosen(WORKLOADS):
             workload = WORKLOADS[name]
@@ -26,9 +27,11 @@ def main():
                 report += (
                     f", GPU idle {found.gpu_idle_share:.1%} for {idle:.1%} ({100 * (found.gpu_idle_share - idle):+.1f})"
                 )
+            misses += abs(sampled - true) > MOST_ERROR or found.limit != workload.limit
             print(f"{report}, limit {found.limit} for {workload.limit}", flush=True)
             if "--verbose" in sys.argv:
                 print(found)
+    sys.exit(f"{misses} missed the limit, or were off by over {MOST_ERROR:.0%}." if misses else None)
 
 
 if __name__ == "__main__":

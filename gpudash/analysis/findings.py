@@ -18,7 +18,6 @@ _LEAST_CLIMB_BYTES = 32 * MIB
 _LEAST_RISE_SHARE = 0.2  # of the mean rise, in every span
 _STEPPING_SECONDS = 60
 _LEAST_IDLE_SHARE = 0.2
-_WORTH_A_WARNING = ("data", "copy", "checkpoint", "communication")
 _RETRY_SECONDS, _FEWEST_RETRIES = 60, 3
 _LASTING_SECONDS = 6
 _LEAST_STRANDED_BYTES, _LEAST_STRANDED_SHARE = 256 * MIB, 0.05
@@ -105,8 +104,9 @@ def _rounded(count: float) -> str:
 
 def idle_gpu(device_key: str, breakdown: TimeBreakdown) -> Finding | None:
     """Reports a GPU that waits for data, a checkpoint or other ranks. A small model that cannot fill it is no fault."""
-    waits = (breakdown.phases[name].gpu_idle_share or 0 for name in _WORTH_A_WARNING if name in breakdown.phases)
-    if breakdown.advice is None or sum(waits) < max(_LEAST_IDLE_SHARE, (breakdown.gpu_idle_share or 0) / 2):
+    saving = getattr(breakdown.phases.get("checkpoint"), "gpu_idle_share", None) or 0
+    is_waiting = breakdown.limit in ("input", "communication") and (breakdown.gpu_idle_share or 0) >= _LEAST_IDLE_SHARE
+    if breakdown.advice is None or not (is_waiting or saving >= _LEAST_IDLE_SHARE):
         return None
     return Finding(
         kind="idle",
@@ -161,7 +161,7 @@ class FindingDetector:
                 return Finding(
                     kind="climbing",
                     device_key=self._key,
-                    text=f"Allocated memory keeps climbing, by {rate / MIB:.3g} MiB a step.",
+                    text=f"Allocated memory keeps climbing, by {format_bytes(rate)} a step.",
                     evidence=f"At the end of a step it rose from {format_bytes(first)} to {format_bytes(last)} over "
                     f"{count:,} steps.{outlook}",
                     advice="holders() names what keeps it: often a loss kept with its graph.",

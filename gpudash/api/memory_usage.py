@@ -203,5 +203,9 @@ def findings(*, source: PathLike | int | None = None) -> Results[Finding]:
         FileFormatError: The file is no recording, or is damaged.
     """
     with connect_or_open(source) as client:
-        found = parts.get(client.parts(), "findings") or []
-    return Results(found, None if found else "Nothing looks wrong. A finding takes at least 8 s of watching.")
+        present = client.parts()
+    if found := [*(parts.get(present, "findings") or []), *filter(None, [parts.get(present, "idle_finding")])]:
+        return Results(found)
+    if (breakdown := parts.get(present, "time_breakdown")) and breakdown.advice:
+        return Results(note=f"There is no warning, but time_breakdown() has advice. {breakdown.verdict}")
+    return Results(note="Nothing looks wrong. A finding takes at least 8 s of watching.")

@@ -53,8 +53,13 @@ def steps(*, source: PathLike | int | None = None) -> Results[Step]:
     found = [step for batch in update.steps for step in listing.steps_of(batch)]
     if not found:
         return Results(note=_why_none(update))
-    cut = f"Steps before {found[0].index:,} are not kept. `gpudash export` gives all of a recording's."
-    return Results(found, parts.get(update.parts, "steps_note") or (cut if found[0].index > 1 else None))
+    note = parts.get(update.parts, "steps_note")
+    if note is None and found[0].index > 1:
+        note = (
+            f"The first {found[0].index:,} steps are not listed. Only the latest are kept, and the first of each loop "
+            "cannot be timed. `gpudash export` gives all that a recording has."
+        )
+    return Results(found, note, prints_last=True)
 
 
 def time_breakdown(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from gpudash.analysis.steps import listing
+from gpudash.analysis.steps import summary
 from gpudash.files.inputs import InputFile
 from gpudash.files.loader import ReaderProcess
 from gpudash.model.errors import InvalidArgumentError, file_error
@@ -113,6 +113,6 @@ def _print_recording(opened: InputFile, *, as_json: bool) -> None:
     report |= {name: to_plain(update.parts.get(name)) for name in ("steps", "time_breakdown", "setting_effects")}
     heading = f"{printable(description)}, {recorded.end - recorded.start:,.0f} s long"
     endings = [f"The process ended with {printable(mark.text)}" for mark in update.marks if mark.kind == "crash"]
-    steps = "\n".join(map(printable, listing.in_brief(update.parts)))
+    steps = "\n".join(map(printable, summary.lines_of(update.parts)))
     sections = [heading, *endings, *filter(None, [oom and repr(oom), steps]), *map(repr, found)]
     click.echo(json.dumps(report, indent=2) if as_json else "\n\n".join(sections))

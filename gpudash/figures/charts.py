@@ -158,7 +158,7 @@ STEPS: Spec = {
     "data": [
         _line("step_milliseconds", "Step time", "busy"),
         _marks("slow_step", "Slow step", COLORS["reserved"], "triangle-up"),
-        *_MARKS,
+        *(each for each in _MARKS if each["name"] != "Region"),  # this chart is too low for two rows of spans
     ],
     "layout": _layout(
         240,
@@ -171,7 +171,7 @@ STEPS: Spec = {
 
 def _of_shape(field: str, **more: Any) -> Spec:
     plain = {"type": "scatter", "mode": "lines", "line": {"width": 0}, "hoverinfo": "skip"}
-    return plain | {"meta": {"field": field, "divisor": GIB}} | more
+    return plain | {"meta": {"field": field}} | more
 
 
 STEP_SHAPE: Spec = {
@@ -194,6 +194,7 @@ STEP_SHAPE: Spec = {
             "title": {"text": "Position in the step"},
             "range": [0, 1],
             "tickformat": ".0%",
+            "ticklabelstandoff": 6,
             "zeroline": False,
             "fixedrange": True,
         },

@@ -66,6 +66,7 @@ TYPES: dict[str, Any] = {
     "demo": DemoStatus,
     "devices": list[Device],
     "findings": list[Finding],
+    "idle_finding": Finding | None,
     "kept_history_time": float,
     "kernel_capture": CaptureProgress,
     "memory": Memory,

@@ -20,7 +20,7 @@ class Job(Result):
         ending: How it ended, if it failed or was killed.
         costs: What is slowing it on gpudash's account, such as "recording history".
         utilization_percent: The mean over those GPUs and the last 10 s.
-        step_seconds: The median time of its latest steps.
+        step_seconds: The mean time of its latest steps, without pauses.
         oddities: How this rank stands out from the others of its run.
         differing_settings: Its value of each setting on which the ranks disagree.
     """

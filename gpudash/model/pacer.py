@@ -11,8 +11,8 @@ from gpudash.model import clock
 class Pacer:
     """Spaces out the runs of one kind of work, so that they take about `share` of the time or less.
 
-    Each run is followed by a wait of its cost divided by `share`, and of at least `shortest_seconds`. Up to
-    `burst_seconds` of such waits can be put off, which lets several runs follow each other at once. `timer` measures
+    Each run is followed by a wait of its cost divided by `share`, from `shortest_seconds` to `longest_seconds`. Up
+    to `burst_seconds` of such waits can be put off, which lets several runs follow each other at once. `timer` measures
     the cost, by default as the CPU time of the calling thread.
     """
 
@@ -21,11 +21,12 @@ class Pacer:
         share: float,
         *,
         shortest_seconds: float = 0.0,
+        longest_seconds: float = float("inf"),
         burst_seconds: float = 0.0,
         timer: Callable[[], float] = time.thread_time,
     ) -> None:
         self._share, self._shortest_seconds, self._burst_seconds = share, shortest_seconds, burst_seconds
-        self._timer = timer
+        self._longest_seconds, self._timer = longest_seconds, timer
         self._waits_end = 0.0
         self.period_seconds = shortest_seconds
         """The wait that the last run caused."""
@@ -43,7 +44,7 @@ class Pacer:
         finally:
             # A run that imported modules says nothing about what the next will cost.
             cost = self._timer() - started if len(sys.modules) == module_count else 0.0
-            self.period_seconds = max(self._shortest_seconds, cost / self._share)
+            self.period_seconds = max(self._shortest_seconds, min(cost / self._share, self._longest_seconds))
             now = clock.now()
             self._waits_end = min(max(self._waits_end, now), now + self._burst_seconds) + self.period_seconds
 

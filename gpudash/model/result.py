@@ -82,9 +82,12 @@ R = TypeVar("R", bound=Result)
 class Results(list[R]):
     """A list that prints as a table. `note` says why it is empty or may be incomplete."""
 
-    def __init__(self, items: Iterable[R] = (), note: str | None = None) -> None:
+    _prints_last = False
+    """Whether a long one prints its last items in place of its first."""
+
+    def __init__(self, items: Iterable[R] = (), note: str | None = None, *, prints_last: bool = False) -> None:
         super().__init__(items)
-        self.note = note
+        self.note, self._prints_last = note, prints_last
 
     def __getitem__(self, index: Any) -> Any:
         """A slice still prints as a table."""
@@ -96,7 +99,8 @@ class Results(list[R]):
         return {"items": to_plain(self), "note": self.note}
 
     def _table(self, style: str) -> str:
-        rows = [item.shown_fields() for item in self[:_MOST_PRINTED_ROWS]]
+        printed = self[-_MOST_PRINTED_ROWS:] if self._prints_last else self[:_MOST_PRINTED_ROWS]
+        rows = [item.shown_fields() for item in printed]
         return table([list(row.values()) for row in rows], list(rows[0]), style) if rows else ""
 
     def _footnotes(self) -> list[str]:
@@ -106,7 +110,7 @@ class Results(list[R]):
                 fields_by_reason.setdefault(reason, {})[name] = None
         notes = [f"{', '.join(names)}: {reason}" for reason, names in fields_by_reason.items()]
         if len(self) > _MOST_PRINTED_ROWS:
-            notes.insert(0, f"… and {len(self) - _MOST_PRINTED_ROWS:,} more")
+            notes.insert(0, f"… and {len(self) - _MOST_PRINTED_ROWS:,} {'earlier' if self._prints_last else 'more'}")
         return [*notes, self.note] if self.note else notes
 
     def __repr__(self) -> str:

@@ -21,6 +21,7 @@ NO_STEPS = (
     "No step has been timed yet. One ends at each optimizer.step(), and in a loop without an optimizer at "
     "gpudash.end_step()."
 )
+_NOTABLE_PAUSES = 1.1
 _PRINTED_LINES, _LEAST_PRINTED_SHARE = 5, 0.005
 
 _Count = Annotated[int, Meta(ge=0, le=2**62)]
@@ -36,7 +37,8 @@ class Step(Result):
         index: How many steps had ended before it since gpudash started.
         start_time: In Unix seconds.
         allocated_bytes: At its end, on the GPU that the loop uses.
-        was_skipped: Whether a `GradScaler` left out its optimizer step.
+        was_skipped: Whether a `GradScaler` did not call the optimizer. It always calls a fused one.
+        has_pause: Whether it includes other work, such as an evaluation, a checkpoint or a recompile.
         cause: Why it took much longer than the others, such as "a checkpoint". It is `None` for an ordinary step.
     """
 
@@ -45,15 +47,16 @@ class Step(Result):
     duration_seconds: float
     allocated_bytes: int | None = None
     was_skipped: bool = False
+    has_pause: bool = False
     cause: str | None = None
 
     def shown_fields(self) -> dict[str, str]:
-        remarks = ["skipped by the GradScaler"] * self.was_skipped + [f"slow: {self.cause}"] * bool(self.cause)
+        remarks = ["skipped by the GradScaler" if self.was_skipped else None, self.cause and f"slow: {self.cause}"]
         return {
             "index": str(self.index),
             "duration_seconds": format_duration(self.duration_seconds),
             "allocated_bytes": format_field("allocated_bytes", self.allocated_bytes),
-            "remark": "; ".join(remarks),
+            "remark": "; ".join(filter(None, remarks)),
         }
 
 
@@ -95,22 +98,32 @@ class StepBatch:
     reserved_bytes: _Count | None = None
     skipped: list[int] = field(default_factory=list)
     """Their places in the batch."""
+    pauses: list[_Count] = field(default_factory=list)
+    """The places of the steps that include other work."""
     causes: dict[int, str] = field(default_factory=dict)
     """Why each slow step was slow, by its place in the batch."""
     activities: list[Activity] = field(default_factory=list)
     samples: list[StackSample] = field(default_factory=list)
     is_distributed: bool = False
+    loop: int = 0
+    """It differs from one loop to the next."""
+    parameter_count: int = 0
+    """That of the optimizer, which tells one model from another."""
 
     def __post_init__(self) -> None:
-        steps, activities = len(self.microseconds), len(self.activities)
-        if len(self.allocated_bytes) != steps or any(
-            each.step >= steps or each.activity >= activities for each in self.samples
-        ):
+        places = [*self.pauses, *(each.step for each in self.samples)]
+        is_whole = len(self.allocated_bytes) == len(self.microseconds) > max(places, default=0)
+        if not is_whole or any(each.activity >= len(self.activities) for each in self.samples):
             raise ValueError("the columns of a batch of steps do not match")
 
     @property
     def end_time(self) -> float:
         return self.start_time + sum(self.microseconds) / 1e6
+
+    @property
+    def floor_bytes(self) -> int | None:
+        """The least that was allocated at the end of any of its steps."""
+        return min((each for each in set(self.allocated_bytes) if each is not None), default=None)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -119,12 +132,14 @@ class StepStatus(Row):
 
     Attributes:
         count: How many steps have ended since gpudash started.
-        step_seconds: The median of the latest steps.
+        step_seconds: The mean of the latest steps, without those that had a pause.
+        with_pauses_seconds: The mean with them.
         end_time: When the last one ended, in Unix seconds.
     """
 
     count: int
     step_seconds: float
+    with_pauses_seconds: float
     end_time: float
 
 
@@ -204,7 +219,7 @@ class TimeBreakdown(Result):
         phases: A `TimeShare` for each phase, and for each region from `mark()` by its label.
         lines: The program's lines, those that left the GPU idle the longest first.
         shape: Allocated memory against the position in a step.
-        step_seconds: The median time of a step.
+        step_seconds: The mean time of a step, without those that had a pause.
         gpu_idle_share: The part of the time in which the GPU had nothing queued.
         seconds: The time that these steps took together.
     """
@@ -223,10 +238,13 @@ class TimeBreakdown(Result):
 
     def shown_fields(self) -> dict[str, str]:
         shown = {"verdict": self.verdict} | ({"advice": self.advice} if self.advice else {})
-        if self.step_seconds is None:
+        if self.step_seconds is None or not self.step_count:
             return shown
-        extent = f"{self.step_count:,} steps in {format_duration(self.seconds)}, with {self.sample_count:,} samples"
-        return {"step": f"{format_duration(self.step_seconds)}, the median of {extent}"} | shown
+        pace = f"{format_duration(self.step_seconds)} a step"
+        if (overall := self.seconds / self.step_count) > _NOTABLE_PAUSES * self.step_seconds:
+            pace += f", or {format_duration(overall)} with the pauses"
+        basis = f"{self.step_count:,} steps in {format_duration(self.seconds)}, with {self.sample_count:,} samples"
+        return {"step": pace, **shown, "from": basis}
 
     def _tables(self, style: str) -> list[str]:
         phases = [

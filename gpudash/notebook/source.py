@@ -32,7 +32,7 @@ def follow_cells(sampler: Sampler) -> None:
         sampler.captures.end_cell()
         spans.end()
         sampler.settings_queue.poll()
-        sampler.steps.end_loop()
+        sampler.steps.end_cell()
         sampler.ooms.explain_if_uncaught()
 
     sampler.settings_queue.user_code_is_running = cells.are_running

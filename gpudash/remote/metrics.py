@@ -50,7 +50,7 @@ _STREAM = (
 )
 _STEPS = (
     _Metric("steps_total", "count", "Steps that have ended."),
-    _Metric("step_duration_seconds", "step_seconds", "The median time of the latest steps."),
+    _Metric("step_duration_seconds", "step_seconds", "The mean time of the latest steps, without pauses."),
     _Metric("step_last_end_timestamp_seconds", "end_time", "When the last step ended."),
 )
 _PHASES = (

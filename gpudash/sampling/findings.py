@@ -24,7 +24,8 @@ class FindingCollector:
 
     def examine(self, now: float, chosen: Sequence[Device]) -> None:
         seconds, self._read_at, parts, found = now - self._read_at, now, self._history.parts(), []
-        floor, self._floor = None if self._steps.floor is self._floor else self._steps.floor, self._steps.floor
+        earlier, self._floor = self._floor, self._steps.floor
+        floor = None if self._floor is earlier else self._floor
         for device in chosen:
             reading = Observation(
                 time=now,
@@ -40,7 +41,11 @@ class FindingCollector:
             if device.key not in self._detectors:
                 self._detectors[device.key] = FindingDetector(device.key)
             found += self._detectors[device.key].examine(reading)
-        breakdown = parts.get("time_breakdown")
-        if self._floor and breakdown and now - parts["steps"].end_time < DEFAULT_WINDOW_SECONDS:
-            found += filter(None, [idle_gpu(self._floor.device_key, breakdown)])
         self._history.put("findings", found)
+        breakdown = parts.get("time_breakdown")
+        is_recent = breakdown and now - parts["steps"].end_time < DEFAULT_WINDOW_SECONDS
+        # It has a part of its own, since earlier releases refuse a list of findings with a kind that they do not know.
+        self._history.put(
+            "idle_finding",
+            idle_gpu(self._floor.device_key, breakdown) if self._floor and breakdown and is_recent else None,
+        )

@@ -106,7 +106,7 @@ class KernelCapture:
             self.publish()
 
     def _after_step(self, end: StepEnd) -> None:
-        if not (request := self._request):
+        if not (request := self._request) or not end.is_now:
             return
         if request.profiler is None:
             if request.steps and not profiler.is_graph_being_captured():

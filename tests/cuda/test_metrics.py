@@ -56,4 +56,4 @@ def test_steps_are_exported_once_there_are_any():
     step_seconds = gpudash.time_breakdown().step_seconds
     found = of_steps()
     assert (found["gpudash_steps_total", None], found["gpudash_step_phase_gpu_idle_ratio", "other"]) == (10, 1)
-    assert found["gpudash_step_duration_seconds", None] == step_seconds
+    assert found["gpudash_step_duration_seconds", None] == pytest.approx(step_seconds)

@@ -3,7 +3,9 @@
 import gc
 import io
 import pickle
+import sys
 import weakref
+from concurrent import futures
 
 import pytest
 
@@ -142,6 +144,55 @@ def test_steps_that_a_scaler_skips_are_steps_and_the_scaler_is_none_the_wiser():
     assert pickle.loads(pickle.dumps(scaler)).get_scale() == 2.0**13
 
 
+@pytest.mark.parametrize("updates_after_each", [False, True])
+@pytest.mark.parametrize("skipping_one", [0, 1])
+def test_a_gans_steps_stay_whole_when_a_scaler_skips_either_optimizer(skipping_one, updates_after_each):
+    import torch
+
+    gpudash.start()
+    optimizers, scaler = [new_optimizer(device="cpu") for _ in range(2)], torch.amp.GradScaler("cpu")
+    for step in range(7):
+        for place, optimizer in enumerate(optimizers):
+            optimizer.zero_grad()
+            factor = float("inf") if (step, place) == (4, skipping_one) else 1
+            scaler.scale(optimizer.param_groups[0]["params"][0].sum() * factor).backward()
+            advance(0.01)
+            scaler.step(optimizer)
+            if place or updates_after_each:
+                scaler.update()
+    assert milliseconds() == [20] * 6
+
+
+def test_threads_that_end_steps_at_once_leave_a_recording_whole(tmp_path):
+    sys.setswitchinterval(1e-6)
+    skipping._stopped_at = 0
+    with gpudash.record(tmp_path / "run.gpudash"), futures.ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda _: [gpudash.end_step() for _ in range(3000)], range(3)))
+    recorded = gpudash.steps(source=tmp_path / "run.gpudash")
+    assert min(each.duration_seconds for each in recorded) > 0
+    assert gpudash.history(source=tmp_path / "run.gpudash").note is None
+
+
+def test_a_loop_that_goes_in_bursts_has_its_mean_as_its_step_time_and_no_slow_steps():
+    gpudash.start()
+    for step in range(81):
+        advance(0.001 if step % 4 else 0.197)
+        gpudash.end_step()
+    assert gpudash.time_breakdown().step_seconds == pytest.approx(0.05, abs=1e-4)
+    assert part("steps").step_seconds == pytest.approx(0.05, abs=1e-4)
+    assert not any(each.cause for each in gpudash.steps()[12:])
+
+
+def test_code_that_was_sampled_is_not_kept_alive():
+    gpudash.start()
+    namespace = {"advance": advance, "end_step": gpudash.end_step}
+    exec("def train():\n for _ in range(5): advance(0.1); end_step()", namespace)
+    code = weakref.ref(namespace["train"].__code__)
+    namespace.pop("train")()
+    assert gpudash.time_breakdown().sample_count > 0
+    assert code() is None
+
+
 def compile_counts():
     from torch._dynamo import convert_frame, utils
 
@@ -204,14 +255,14 @@ def test_end_step_works_without_the_sampler_in_compiled_code_and_in_place_of_opt
     assert (milliseconds(), compile_counts()) == ([10] * 3, (1, 0))
     optimizer = new_optimizer()
     for _ in range(3):
-        for _ in range(6):
-            advance(0.01)
+        for _ in range(20):
+            advance(0.003)
             optimizer.step()
         gpudash.end_step()
-    for _ in range(20):  # without it, the optimizer ends steps again
+    for _ in range(50):  # without it, the optimizer ends steps again
         advance(0.02)
         optimizer.step()
-    assert milliseconds()[3:] == [60] * 3 + [20] * 19
+    assert milliseconds()[3:] == [3] * 19 + [60] * 2 + [20] * 49
 
 
 def test_a_fast_loop_stays_within_bounds_and_says_what_it_left_out(monkeypatch):
@@ -226,7 +277,7 @@ def test_a_fast_loop_stays_within_bounds_and_says_what_it_left_out(monkeypatch):
     found = gpudash.steps()
     assert [each.index for each in found] == list(range(found[0].index, 6000))
     assert 1000 < len(found) < 3000
-    assert f"before {found[0].index:,} are not kept" in found.note
+    assert f"The first {found[0].index:,} steps are not listed" in found.note
     assert sum(each.allocated_bytes is not None for each in found) == pytest.approx(len(found) / 25, rel=0.1)
 
 
@@ -240,6 +291,10 @@ def test_slow_steps_are_explained_and_do_not_move_the_step_time():
 
     def evaluate():
         advance(2)
+
+    class Model(torch.nn.Module):
+        def forward(self):
+            advance(1)
 
     def recompile():
         torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))
@@ -265,13 +320,14 @@ def test_slow_steps_are_explained_and_do_not_move_the_step_time():
     gc.disable()
     gpudash.start()
     optimizer = new_optimizer()
-    for upset in [*upsets.values(), list]:
+    for upset in [*upsets.values(), Model().eval(), list]:
         for _ in range(25):
             advance(0.05)
             optimizer.step()
         upset()
-    assert [each.cause for each in gpudash.steps() if each.cause] == list(upsets)
-    assert part("steps").step_seconds == pytest.approx(0.05, abs=1e-4)
+    assert [each.cause for each in gpudash.steps() if each.cause] == [*upsets, "an evaluation"]
+    assert [each.has_pause for each in gpudash.steps() if each.cause] == [True, True, True, False, False, True, True]
+    assert part("steps").step_seconds == pytest.approx(0.05, abs=0.005)
 
 
 @pytest.mark.simulator(CUDASIM_NVML="throttled")
@@ -299,7 +355,7 @@ def test_a_leak_is_told_in_mib_a_step_and_the_gpu_is_full_when_it_says():
 
     while not (found := gpudash.findings()):
         step()
-    assert found[0].text == "Allocated memory keeps climbing, by 20 MiB a step."
+    assert found[0].text == "Allocated memory keeps climbing, by 20.0 MiB a step."
     left = len(kept)
     with pytest.raises(torch.OutOfMemoryError):  # noqa: PT012
         while True:

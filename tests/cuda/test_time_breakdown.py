@@ -8,7 +8,7 @@ import pytest
 
 import gpudash
 from tests.clock import advance, skipping
-from tests.cuda.helpers import block, keep_busy
+from tests.cuda.helpers import block, keep_busy, part
 
 pytestmark = pytest.mark.simulator(CUDASIM_DEVICES=1, USE_HUB_KERNELS="NO")
 
@@ -173,6 +173,7 @@ def test_shares_regions_shape_and_finding_of_a_loop_that_waits_for_a_generator()
     assert (found.limit, found.phases["augment"].is_region) == ("input", True)
     assert {(each.phase, each.median_bytes >> 20) for each in found.shape} == {("data", 0), ("forward", 200)}
     assert [(each.kind, each.advice) for each in gpudash.findings()] == [("idle", found.advice)]
+    assert part("findings") == []  # which the first release reads, and would refuse with a new kind in it
     assert {each.name for each in gpudash.history().plot_memory().data} >= {"Allocated", "Range within a step"}
 
     loop.train(120)
@@ -190,6 +191,18 @@ def test_checkpoints_are_named_and_fewer_of_them_leave_no_advice_and_no_finding(
     gpudash.start()
     loop.train(200, save_every=100)
     assert (gpudash.time_breakdown().advice, gpudash.findings()) == (None, [])
+
+
+def test_a_line_is_a_copy_or_a_wait_by_what_it_calls():
+    from gpudash.analysis.steps.activities import ActivityReader
+
+    def read(line):
+        code = compile(line, "train.py", "eval")
+        return ActivityReader(dict).read([(code, len(code.co_code) - 2)], {id(code)}, ())[:2]
+
+    assert read("x.cuda()") == read("x.to(device)") == ("copy", "")
+    assert read("print(torch.cuda.memory_allocated())") == read("x.float()") == ("other", "")
+    assert read("x.to('cpu')") == read("f(x.item(), torch.cuda.x)") == read("float(x)") == ("other", "synchronizing")
 
 
 def test_without_stream_samples_there_are_shares_and_no_verdict():

@@ -92,7 +92,8 @@ class Samples(torch.utils.data.Dataset):
 
     def __getitem__(self, _):
         with self.timers.of("data"):
-            self.workload.load(self.workload.load_seconds / BATCH)
+            if self.workload.load_seconds:
+                self.workload.load(self.workload.load_seconds / BATCH)
             return {"x": torch.zeros(16)}
 
 

@@ -40,10 +40,11 @@ class Run:
 
     def __init__(self, noise):
         self.now, self.count, self.noise = 1000.0, 0, noise
+        self.parameter_count = 1
         self.history = HistoryStore(lambda: self.now)
         self.collector, self.outcomes = EffectCollector(self.history), set()
 
-    def train(self, seconds, *, factor=1.0, reserved_mib=100, causes=None):
+    def train(self, seconds, *, factor=1.0, reserved_mib=100, has_pauses=False):
         for _ in range(seconds):
             lengths = [round(2e5 * factor * math.exp(next(self.noise))) for _ in range(5)]
             batch = StepBatch(
@@ -52,7 +53,8 @@ class Run:
                 microseconds=lengths,
                 allocated_bytes=[0] * 5,
                 reserved_bytes=reserved_mib * MIB,
-                causes=causes or {},
+                pauses=list(range(5)) if has_pauses else [],
+                parameter_count=self.parameter_count,
             )
             self.history.add_steps(batch)
             self.now, self.count = batch.end_time, self.count + 5
@@ -65,8 +67,8 @@ class Run:
         return self
 
     def effects(self):
-        self.collector.update()
-        return self.history.part("setting_effects")
+        self.collector.update(at_once=True)
+        return self.history.part("setting_effects") or []
 
 
 def runs(noise, factor):
@@ -76,7 +78,7 @@ def runs(noise, factor):
 @pytest.mark.parametrize("noise", [white, drifting, wandering, disturbed, stalling_loader])
 def test_of_100_runs_with_no_real_change_at_most_5_ever_claim_one(noise):
     done = runs(noise, 1.0)
-    assert all("no measurable change" in each.outcomes for each in done if not each.outcomes & {"faster", "slower"})
+    assert sum(each.effects()[0].outcome == "no measurable change" for each in done) >= 95
     assert sum(bool(each.outcomes & {"faster", "slower"}) for each in done) <= 5
 
 
@@ -95,7 +97,7 @@ def steady():
 
 def test_warm_up_and_pauses_are_left_out_and_reserved_memory_is_compared():
     run = steady().train(1, factor=9).train(10).change().train(1, factor=20).train(5, factor=0.5, reserved_mib=300)
-    run.train(1, factor=50, causes=dict.fromkeys(range(5), "an evaluation")).train(5, factor=0.5, reserved_mib=300)
+    run.train(1, factor=50, has_pauses=True).train(5, factor=0.5, reserved_mib=300)
     assert run.effects()[0].text == (
         "50% faster (50 to 50): a step took 200 ms before and 100 ms after, "
         "and reserved memory went from 100.0 MiB to 300.0 MiB"
@@ -112,8 +114,20 @@ def test_each_change_is_compared_with_the_steps_since_the_one_before():
 
 def test_too_few_steps_give_no_outcome_and_say_so():
     run = steady().train(10).change().train(1)
-    assert "being measured, with 3 of 16" in run.effects()[0].text
+    assert "not measured yet" in run.effects()[0].text
     first, second = run.change().train(10).effects()
     assert (first.outcome, second.outcome) == (None, None)
     assert first.text.endswith("ran after it")
     assert second.text.endswith("ran before it")
+
+
+def test_a_loop_whose_host_runs_ahead_and_then_waits_is_compared_by_whole_bursts():
+    run = Run(math.log(0.01 if step % 7 else 6.94) for step in itertools.count()).train(60).change()
+    assert run.train(90, factor=0.7).effects()[0].text.startswith("30% faster (30 to 30): a step took 200 ms before")
+
+
+def test_steps_of_another_model_are_not_compared():
+    run = steady().train(10).change()
+    run.parameter_count = 2
+    [effect] = run.train(10, factor=3).effects()
+    assert (effect.outcome, "different models" in effect.text) == (None, True)

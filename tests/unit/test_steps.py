@@ -69,6 +69,22 @@ def test_the_idle_time_decides_the_limit(stretches, limit, words):
     assert words in found.advice
 
 
+def test_python_that_is_too_short_to_be_sampled_is_not_held_against_the_copy_after_it():
+    found = breakdown_of(("copy", 0.75, False), ("forward", 1, True), late=lambda position: max(position, 0.7))
+    assert (found.limit, found.lines[0].label) == ("host", "the Python just before train.py:0")
+    assert (found.lines[0].share, found.phases["copy"].share) == pytest.approx((0.7, 0.05), abs=0.04)
+
+
+def test_a_mended_loop_is_not_judged_by_the_one_before_it():
+    slow = batch_of([("data", 0.9, False), ("forward", 1, True)], loop=1)
+    assert shares.break_down([slow, batch_of(HEALTHY, start=1030, loop=1)], 60).limit == "input"
+    assert shares.break_down([slow, batch_of(HEALTHY, start=1030, loop=2)], 60).limit == "gpu"
+
+
+def test_a_loop_that_leaves_the_gpu_alone_is_told_so():
+    assert "does not use the GPU" in breakdown_of(("forward", 1, False), reserved_bytes=0).verdict
+
+
 def test_a_slow_loader_that_the_gpu_hides_is_not_the_limit():
     assert breakdown_of(("data", 0.8, True), ("forward", 1, True)).limit == "gpu"
 
@@ -117,7 +133,7 @@ def test_a_damaged_batch_is_refused(damage):
 def test_a_recording_keeps_the_steps_of_a_loop_that_ended_long_before_it(tmp_path, history, clock):
     encoder, batch = RecordingEncoder(), batch_of(HEALTHY, start=clock.now - 30)
     history.add_steps(batch)
-    history.put("steps", StepStatus(count=301, step_seconds=0.1, end_time=batch.end_time))
+    history.put("steps", StepStatus(count=301, step_seconds=0.1, with_pauses_seconds=0.1, end_time=batch.end_time))
     with (tmp_path / "run.gpudash").open("wb") as file:
         file.write(encoder.compressor.header({}))
         for _ in range(600):

@@ -1,165 +1,118 @@
-"""Adds stack samples up by phase, by region and by line, and folds their memory into the shape of one step."""
+"""Adds stack samples up by phase, by region and by line."""
 
 import math
-import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
-from gpudash.analysis.steps import verdict, weights
-from gpudash.analysis.steps.verdict import Spent
-from gpudash.model.steps import (
-    PHASES,
-    Activity,
-    LineShare,
-    ShapePoint,
-    StackSample,
-    StepBatch,
-    TimeBreakdown,
-    TimeShare,
-)
+from gpudash.analysis.steps import shape, verdict, weights, window
+from gpudash.analysis.steps.verdict import Judgement, Spent
+from gpudash.analysis.steps.window import FEWEST_SAMPLES, Window
+from gpudash.model.steps import PHASES, Activity, LineShare, StepBatch, TimeBreakdown, TimeShare
 
-FEWEST_SAMPLES = 50
-_LEAST_KNOWN_SHARE = 0.2
+_LEAST_ANSWERED_SHARE = 0.2
 _MOST_LINES = 12
 _MOST_REGIONS = 20
-_MOST_SHAPE_POINTS, _SAMPLES_PER_SHAPE_POINT = 30, 5
 _NO_STREAMS = "no GPU's streams were sampled"
 
 
-class _Placed(NamedTuple):
-    """A stack sample with what its batch says of it."""
+class _Tally:
+    """The time that went to each activity in a window.
 
-    microseconds: int
-    activity: Activity
-    sample: StackSample
+    Attributes:
+        knows_gpu: Whether enough samples tell if the GPU was busy.
+    """
 
+    def __init__(self, steps: Window) -> None:
+        places = [(each.microseconds, each.sample.position) for each in steps.samples]
+        weighed = weights.of_samples(places, steps.durations) if places else []
+        by_state: defaultdict[Activity, defaultdict[bool | None, float]] = defaultdict(lambda: defaultdict(float))
+        for each, (share, unseen) in zip(steps.samples, weighed, strict=True):
+            if unseen and each.activity.phase == "copy":  # a copy lets go of the GIL, so that time is not its own
+                before = each.activity._replace(phase="other", label=f"the Python just before {each.activity.label}")
+                by_state[before][each.sample.is_gpu_busy] += unseen
+                by_state[each.activity][each.sample.is_gpu_busy] += share - unseen
+            else:
+                by_state[each.activity][each.sample.is_gpu_busy] += share
+        answers = Counter(each.sample.is_gpu_busy for each in steps.samples)
+        answered = answers[True] + answers[False]
+        self.knows_gpu = answered > _LEAST_ANSWERED_SHARE * len(places)
+        self.spent = []
+        for activity, states in by_state.items():
+            # The streams are not asked with every sample, so those with an answer speak for the others.
+            known, share = states[True] + states[False], sum(states.values())
+            idle_part = states[False] / known if known else answers[False] / (answered or 1)
+            self.spent.append(Spent(activity, share, share * idle_part))
+        # Samples of unequal weight are worth fewer of equal weight.
+        self._sample_count = 1 / sum(each.share**2 for each in weighed) if weighed else 0
 
-def _latest(batches: Sequence[StepBatch], seconds: float) -> tuple[list[int], list[_Placed]]:
-    """Gives the times, in rising order, and the samples of the steps that ended in the last seconds of these."""
-    start = batches[-1].end_time - seconds
-    durations: list[int] = []
-    placed: list[_Placed] = []
-    for batch in reversed(batches):
-        times, first, end = batch.microseconds, 0, batch.start_time
-        while end < start and first < len(times) and (end := end + times[first] / 1e6) < start:
-            first += 1
-        durations += times[first:]
-        placed += [
-            _Placed(times[each.step], batch.activities[each.activity], each)
-            for each in batch.samples
-            if each.step >= first
-        ]
-        if batch.start_time <= start:
-            break
-    return sorted(durations or batches[-1].microseconds[-1:]), placed
+    def _figures(self, members: Sequence[Spent]) -> dict[str, Any]:
+        share, idle = min(1.0, sum(each.share for each in members)), sum(each.idle for each in members)
+        middle = (share * self._sample_count + 2) / (self._sample_count + 4)  # Agresti and Coull's interval
+        return {
+            "share": round(share, 4),
+            "gpu_idle_share": round(min(idle, share), 4) if self.knows_gpu else None,
+            "margin": round(1.96 * math.sqrt(middle * (1 - middle) / (self._sample_count + 4)), 3),
+            "missing": {} if self.knows_gpu else {"gpu_idle_share": _NO_STREAMS},
+        }
 
+    def phases(self) -> dict[str, TimeShare]:
+        by_phase: dict[str, list[Spent]] = {name: [] for name in PHASES}
+        by_region: defaultdict[str, list[Spent]] = defaultdict(list)
+        for each in self.spent:
+            by_phase.get(each.activity.phase, by_phase["other"]).append(each)
+            for label in set(each.activity.regions):
+                by_region[f"{label} (region)" if label in by_phase else label].append(each)
+        largest = sorted(by_region.items(), key=lambda item: -sum(each.share for each in item[1]))[:_MOST_REGIONS]
+        return {
+            name: TimeShare(**self._figures(members), is_region=name not in by_phase)
+            for name, members in [*by_phase.items(), *largest]
+        }
 
-def _spent(placed: Sequence[_Placed], durations: Sequence[int]) -> tuple[list[Spent], bool]:
-    """Gives the time of each activity, and whether the GPU's state is known for enough of it."""
-    weighed = weights.of_samples([(each.microseconds, each.sample.position) for each in placed], durations)
-    by_state: defaultdict[Activity, dict[bool | None, float]] = defaultdict(lambda: {True: 0.0, False: 0.0, None: 0.0})
-    for each, weight in zip(placed, weighed, strict=True):
-        by_state[each.activity][each.sample.is_gpu_busy] += weight
-    idle, known = (
-        sum(each[state] for each in by_state.values() for state in states) for states in ([False], [True, False])
-    )
-
-    def idle_part(states: dict[bool | None, float]) -> float:
-        """The streams are not asked with every sample, so those with an answer speak for the others."""
-        answered = states[True] + states[False]
-        return states[False] / answered if answered else idle / (known or 1)
-
-    shares = {activity: sum(states.values()) for activity, states in by_state.items()}
-    spent = [Spent(activity, share, share * idle_part(by_state[activity])) for activity, share in shares.items()]
-    return spent, known >= _LEAST_KNOWN_SHARE
-
-
-def _figures(spent: Iterable[Spent], sample_count: int, *, knows_gpu: bool) -> dict[str, Any]:
-    share, idle = (min(1.0, sum(column)) for column in zip((0.0, 0.0), *(each[1:] for each in spent), strict=True))
-    # Agresti and Coull's interval for a plain count. The weights leave less to chance, so it errs on the wide side.
-    middle = (share * sample_count + 2) / (sample_count + 4)
-    return {
-        "share": round(share, 4),
-        "gpu_idle_share": round(min(idle, share), 4) if knows_gpu else None,
-        "margin": round(1.96 * math.sqrt(middle * (1 - middle) / (sample_count + 4)), 3),
-        "missing": {} if knows_gpu else {"gpu_idle_share": _NO_STREAMS},
-    }
-
-
-def _phases(spent: Sequence[Spent], sample_count: int, *, knows_gpu: bool) -> dict[str, TimeShare]:
-    by_phase: dict[str, list[Spent]] = {name: [] for name in PHASES}
-    by_region: defaultdict[str, list[Spent]] = defaultdict(list)
-    for each in spent:
-        by_phase.get(each.activity.phase, by_phase["other"]).append(each)
-        for label in set(each.activity.regions):
-            by_region[f"{label} (region)" if label in by_phase else label].append(each)
-    largest = sorted(by_region.items(), key=lambda item: -sum(each.share for each in item[1]))[:_MOST_REGIONS]
-    return {
-        name: TimeShare(**_figures(members, sample_count, knows_gpu=knows_gpu), is_region=name not in by_phase)
-        for name, members in [*by_phase.items(), *largest]
-    }
-
-
-def _lines(spent: Sequence[Spent], sample_count: int, *, knows_gpu: bool) -> tuple[LineShare, ...]:
-    by_line = defaultdict(list)
-    for each in spent:
-        by_line[each.activity.filename, each.activity.line, each.activity.library_function].append(each)
-    lines = []
-    for (filename, line, function), members in by_line.items():
-        main = max(members, key=lambda each: each.share).activity
-        place: dict[str, Any] = {"filename": filename, "line": line, "label": main.label, "library_function": function}
-        lines.append(LineShare(phase=main.phase, **(place | _figures(members, sample_count, knows_gpu=knows_gpu))))
-    return tuple(sorted(lines, key=lambda each: (-(each.gpu_idle_share or 0), -each.share))[:_MOST_LINES])
-
-
-def _shape(placed: Sequence[_Placed], median: float) -> tuple[ShapePoint, ...]:
-    """Steps with a pause are left out, since their positions mean something else."""
-    usual = [each for each in placed if each.sample.allocated_bytes is not None and each.microseconds < 1.5 * median]
-    count = min(_MOST_SHAPE_POINTS, len(usual) // _SAMPLES_PER_SHAPE_POINT)
-    slices = defaultdict(list)
-    for each in usual if count > 3 else ():
-        slices[min(count - 1, int(each.sample.position * count))].append(each)
-    points = []
-    for place, members in sorted(slices.items()):
-        levels = sorted(each.sample.allocated_bytes or 0 for each in members)
-        [(phase, _)] = Counter(each.activity.phase for each in members).most_common(1)
-        points.append(
-            ShapePoint(
-                position=round((place + 0.5) / count, 3),
-                lowest_bytes=levels[0],
-                median_bytes=levels[len(levels) // 2],
-                highest_bytes=levels[-1],
-                phase=phase,
+    def lines(self) -> tuple[LineShare, ...]:
+        by_line = defaultdict(list)
+        for each in self.spent:
+            seen = each.activity
+            by_line[seen.filename, seen.line, seen.label, seen.library_function].append(each)
+        lines = [
+            LineShare(
+                filename=filename,
+                line=line,
+                label=label,
+                library_function=function,
+                phase=max(members, key=lambda each: each.share).activity.phase,
+                **self._figures(members),
             )
-        )
-    return tuple(points)
+            for (filename, line, label, function), members in by_line.items()
+        ]
+        return tuple(sorted(lines, key=lambda each: (-(each.gpu_idle_share or 0), -each.share))[:_MOST_LINES])
+
+
+def _judge(tally: _Tally, sample_count: int, last: StepBatch) -> Judgement:
+    if sample_count < FEWEST_SAMPLES:
+        why = f"It takes {FEWEST_SAMPLES} samples to say what limits the loop, and there are {sample_count}."
+        return Judgement(None, why, None)
+    if not tally.knows_gpu:
+        return Judgement(None, f"What limits the loop is not known, because {_NO_STREAMS}.", None)
+    return verdict.judge(tally.spent, is_distributed=last.is_distributed, has_allocated=last.reserved_bytes != 0)
 
 
 def break_down(batches: Sequence[StepBatch], seconds: float) -> TimeBreakdown:
     """Gives where the time went in the steps that ended within so many seconds of the last. There must be a batch."""
-    durations, placed = _latest(batches, seconds)
-    median, count = statistics.median(durations), len(placed)
-    spent, knows_gpu = _spent(placed, durations) if placed else ([], False)
-    if count < FEWEST_SAMPLES:
-        judged = verdict.undecided(
-            f"It takes {FEWEST_SAMPLES} samples to say what limits the loop, and there are {count}."
-        )
-    elif not knows_gpu:
-        judged = verdict.undecided(f"What limits the loop is not known, because {_NO_STREAMS}.")
-    else:
-        judged = verdict.judge(spent, is_distributed=batches[-1].is_distributed)
+    steps = window.latest(batches, seconds)
+    tally = _Tally(steps)
+    judged = _judge(tally, len(steps.samples), batches[-1])
     return TimeBreakdown(
         limit=judged.limit,
         verdict=judged.text,
         advice=judged.advice,
-        phases=_phases(spent, count, knows_gpu=knows_gpu) if placed else {},
-        lines=_lines(spent, count, knows_gpu=knows_gpu),
-        shape=_shape(placed, median),
-        step_seconds=median / 1e6,
-        gpu_idle_share=round(sum(each.idle for each in spent), 4) if knows_gpu else None,
-        seconds=sum(durations) / 1e6,
-        step_count=len(durations),
-        sample_count=count,
-        missing={} if knows_gpu else {"gpu_idle_share": _NO_STREAMS},
+        phases=tally.phases() if steps.samples else {},
+        lines=tally.lines(),
+        shape=shape.fold(steps, batches[-1].floor_bytes),
+        step_seconds=round(steps.step_seconds, 6),
+        gpu_idle_share=round(sum(each.idle for each in tally.spent), 4) if tally.knows_gpu else None,
+        seconds=sum(steps.durations) / 1e6,
+        step_count=len(steps.durations),
+        sample_count=len(steps.samples),
+        missing={} if tally.knows_gpu else {"gpu_idle_share": _NO_STREAMS},
     )

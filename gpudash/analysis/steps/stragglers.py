@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Callable, Hashable, Mapping
 from typing import NamedTuple, TypeVar
 
-from gpudash.analysis.steps.shares import FEWEST_SAMPLES
+from gpudash.analysis.steps.window import FEWEST_SAMPLES
 from gpudash.model.steps import PHASES, TimeBreakdown
 
 K = TypeVar("K", bound=Hashable)
@@ -38,12 +38,14 @@ def _own_time(breakdown: TimeBreakdown, phase: str) -> float:
     return spent.share if spent.gpu_idle_share is None else spent.gpu_idle_share
 
 
+def _is_comparable(breakdown: TimeBreakdown) -> bool:
+    return (
+        breakdown.step_count > 0 and breakdown.sample_count >= FEWEST_SAMPLES and set(PHASES) <= breakdown.phases.keys()
+    )
+
+
 def find(ranks: Mapping[K, TimeBreakdown]) -> tuple[K, Straggler] | None:
-    known = {
-        key: each
-        for key, each in ranks.items()
-        if each.sample_count >= FEWEST_SAMPLES and each.phases.keys() >= set(PHASES)
-    }
+    known = {key: each for key, each in ranks.items() if _is_comparable(each)}
     paces = [each.seconds / each.step_count for each in known.values()]
     if len(known) < 2 or max(paces) > _LOCKSTEP_RATIO * min(paces):
         return None

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from gpudash.analysis.steps.activities import EVALUATION, NO_WORKERS, STARTING_WORKERS, SYNCHRONIZING, WORKERS
+from gpudash.analysis.steps.activities import NO_WORKERS, STARTING_WORKERS, SYNCHRONIZING, WORKERS
 from gpudash.model.steps import Activity, Limit
 
 _MOST_IDLE_WHEN_GPU_BOUND = 0.15
@@ -62,8 +62,9 @@ _CAUSES = {
     ),
     "copy": _Cause(
         "input",
-        "{} copied data to the GPU",
-        "Give the DataLoader pin_memory=True, and copy with non_blocking=True.",
+        "{} copied data",
+        "If that is a copy to the GPU, pin its source, as a DataLoader with pin_memory=True does, and pass "
+        "non_blocking=True.",
     ),
     "checkpoint": _Cause("host", "{} saved a checkpoint", "Save less often, or write the file on another thread."),
     "compile": _Cause(
@@ -85,10 +86,6 @@ _CAUSES = {
         "host", "the host was running other code, most of all at {}", "Run that less often, or speed it up."
     ),
 }
-
-
-def undecided(why: str) -> Judgement:
-    return Judgement(None, why, None)
 
 
 def _largest(spent: Iterable[Spent], key: Callable[[Activity], str], size: Callable[[Spent], float]) -> str:
@@ -122,10 +119,14 @@ def _advice_on_waiting(spent: Sequence[Spent]) -> str | None:
     return f"The host cannot run ahead, because it waits for the GPU {waiting:.0%} of the time, at {line}. {remedy}"
 
 
-def judge(spent: Sequence[Spent], *, is_distributed: bool) -> Judgement:
+def judge(spent: Sequence[Spent], *, is_distributed: bool, has_allocated: bool) -> Judgement:
     idle = sum(map(_idle, spent))
     if idle <= _MOST_IDLE_WHEN_GPU_BOUND:
         return Judgement("gpu", f"The GPU had work queued {1 - idle:.0%} of the time, so it sets the pace.", None)
+    if not has_allocated and not any(map(_busy, spent)):
+        return Judgement(
+            "host", "This loop does not use the GPU.", "Move the model and its batches there with .cuda()."
+        )
     forward, backward = (
         sum(each.idle for each in spent if each.activity.phase == name) for name in ("forward", "backward")
     )
@@ -144,8 +145,6 @@ def judge(spent: Sequence[Spent], *, is_distributed: bool) -> Judgement:
     if loading := [each for each in guilty if each.activity.detail in _LOADER]:
         cause = _LOADER[_largest(loading, lambda activity: activity.detail, _idle)]
     doing = cause.doing.format(_largest(guilty, _place, _idle))
-    if _largest(guilty, lambda activity: activity.detail, _idle) == EVALUATION:
-        doing += ", during evaluation"
     text = f"The GPU was idle {idle:.0%} of the time, {100 * sum(map(_idle, guilty)):.0f} points of it while {doing}."
     advice = _advice_on_waiting(spent) if kind in ("launch", "other") else None
     return Judgement(cause.limit, text, advice or cause.advice)

@@ -2,8 +2,9 @@
 
 A sample needs the GIL. It gets that at once while torch or a sleep has let go of it, and up to 5 ms late in pure
 Python, so counting samples would move time from Python code to the next call of torch. But each sample's position in
-its step is exact, and so is the time of every step. So the steps are sorted into classes by their time, each class is
-cut into slices by position, and the samples in a slice share that slice's time. That also leaves less to chance.
+its step is exact, and so is the time of every step. So the steps are sorted into classes by their time, the samples of
+each class are put in order of position, and each few of them share the stretch of the step that leads up to them. That
+also leaves less to chance.
 """
 
 import bisect
@@ -11,44 +12,58 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 _CLASS_RATIO = 1.5
-_SAMPLES_PER_SLICE = 5
-_MOST_SLICES = 100
+_SAMPLES_PER_STRETCH = 8
+_LEAST_GAP = 12  # in mean distances between samples; chance leaves one like it once in 160,000
+
+
+class Weight(NamedTuple):
+    """The share of the whole time that one sample stands for."""
+
+    share: float
+    unseen: float
+    """The part of it in which no sample could be taken, because Python code held the GIL until just before this one."""
 
 
 def _class_of(duration: float, median: float) -> int:
     return round(math.log(duration / median, _CLASS_RATIO))
 
 
-def _by_position(positions: Sequence[float]) -> list[float]:
-    """Gives weights that add up to 1. A slice without a sample goes to the next one, where its late samples landed."""
-    count = max(1, min(_MOST_SLICES, len(positions) // _SAMPLES_PER_SLICE))
-    slices = [min(count - 1, int(position * count)) for position in positions]
-    filled = sorted(set(slices))
-    widths = {each: each - before for before, each in itertools.pairwise([filled[-1] - count, *filled])}
-    sizes = dict.fromkeys(filled, 0)
-    for each in slices:
-        sizes[each] += 1
-    return [widths[each] / count / sizes[each] for each in slices]
+def _by_position(positions: Sequence[float]) -> list[Weight]:
+    """Takes positions in rising order, and gives weights that add up to 1. A step's end leads on to its start."""
+    count = len(positions)
+    distances = [later - earlier for earlier, later in itertools.pairwise([positions[-1] - 1, *positions])]
+    gaps = [each if each * count > _LEAST_GAP else 0.0 for each in distances]
+    stretches = max(1, count // _SAMPLES_PER_STRETCH)
+    edges = [count * each // stretches for each in range(stretches + 1)]
+    weights = []
+    for first, end in itertools.pairwise(edges):
+        weights += [(sum(distances[first:end]) - sum(gaps[first:end])) / (end - first)] * (end - first)
+    unseen = [0.0] * count
+    for place in itertools.compress(range(count), gaps):
+        for following in range(place, place + _SAMPLES_PER_STRETCH):
+            unseen[following % count] += gaps[place] / _SAMPLES_PER_STRETCH
+    return [Weight(weight + gap, gap) for weight, gap in zip(weights, unseen, strict=True)]
 
 
-def of_samples(samples: Sequence[tuple[int, float]], durations: Sequence[int]) -> list[float]:
+def of_samples(samples: Sequence[tuple[int, float]], durations: Sequence[int]) -> list[Weight]:
     """Gives weights that add up to 1.
 
     Each sample is the duration of its step and its position in it. `durations` has those of all steps, in rising order.
     """
     median, total = durations[len(durations) // 2], sum(durations)
     members = defaultdict(list)
-    for place, (duration, _) in enumerate(samples):
-        members[_class_of(duration, median)].append(place)
+    for place in sorted(range(len(samples)), key=lambda place: samples[place][1]):
+        members[_class_of(samples[place][0], median)].append(place)
     classes = sorted(members)
     # Steps of a class that has no sample count with the nearest that has.
     borders = (median * _CLASS_RATIO ** ((low + high) / 2) for low, high in itertools.pairwise(classes))
     edges = [0, *(bisect.bisect(durations, border) for border in borders), len(durations)]
-    weights = [0.0] * len(samples)
+    weights = [Weight(0.0, 0.0)] * len(samples)
     for each, (first, end) in zip(classes, itertools.pairwise(edges), strict=True):
         share, places = sum(durations[first:end]) / total, members[each]
         for place, weight in zip(places, _by_position([samples[place][1] for place in places]), strict=True):
-            weights[place] = share * weight
+            weights[place] = Weight(share * weight.share, share * weight.unseen)
     return weights

@@ -33,7 +33,7 @@ _COPIES: dict[str, Callable[[Group], int]] = {
     "SGD": lambda group: int(_has(group, "momentum")),
 }
 _NEED_NO_TEMPORARIES = ("SGD", "Adafactor", "Muon")
-_NEAREST_FRAMES = 14
+_NEAREST_FRAMES = 18  # the first six are our own
 
 
 class ParameterGroup(NamedTuple):
@@ -53,9 +53,16 @@ def name_of(optimizer: Any) -> str:
     return inside.name_of_class(type(optimizer))
 
 
+def parameter_count(optimizer: object) -> int:
+    groups = inside.items_of(inside.instance_dict(optimizer).get("param_groups"))
+    return sum(
+        int(each.numel()) for group in groups if type(group) is dict for each in inside.items_of(group.get("params"))
+    )
+
+
 def callers_of_step() -> tuple[bool, Any]:
     """Gives, inside a step's hook, whether another step has called this one, and the `GradScaler` that has, if any."""
-    frame: FrameType | None = sys._getframe(4)
+    frame: FrameType | None = sys._getframe(1)
     hooked_step = None
     for _ in range(_NEAREST_FRAMES):
         if frame is None:

@@ -5,7 +5,6 @@ import traceback
 import weakref
 from collections import deque
 from collections.abc import Callable
-from types import CodeType
 from typing import NamedTuple
 
 from gpudash.backend.torch import dynamo, optimizers
@@ -17,8 +16,6 @@ _PATIENCE = 8
 """How often an optimizer may step, without the one that ends the step, before it takes that one's place."""
 _MOST_WAITING = 10_000
 
-_Stack = tuple[tuple[CodeType, int], ...]
-
 
 class StepEnd(NamedTuple):
     """The end of a step. Its times are those of `clock.now()`."""
@@ -26,32 +23,33 @@ class StepEnd(NamedTuple):
     time: float
     start: float | None
     """`None` for the first step of a loop, whose start was not seen."""
-    is_new: bool = True
+    is_new: bool
     """`False` if this only moves the end of the last step, as a GAN's second optimizer does when it is first seen."""
-    is_now: bool = True
+    is_now: bool
     """`False` for an end that was recognized as one only later."""
-    was_skipped: bool = False
+    was_skipped: bool
+
+
+def _own_stack() -> list[tuple[int, int]]:
+    """Gives the id of each call's code and its line, outermost first. The code itself could keep a compiled graph."""
+    return [(id(frame.f_code), line or 0) for frame, line in traceback.walk_stack(sys._getframe(1))][::-1]
 
 
 class _Stepper:
     """An optimizer, or the program's calls of `end_step()`, with the place in the program where it was first seen."""
 
-    def __init__(self, thing: object) -> None:
-        self.is_alive = weakref.ref(thing)
-        self.name = optimizers.name_of(thing)
-        frames = reversed(list(traceback.walk_stack(sys._getframe(1))))
-        self.stack: _Stack = tuple((frame.f_code, line or 0) for frame, line in frames)
-        self.code_ids = frozenset(id(code) for code, _ in self.stack)
-        self.is_called_directly = False
-        """Whether neither a `GradScaler` nor a step of its own calls its step."""
+    def __init__(self, target: object) -> None:
+        self.target = weakref.ref(target)
+        self.name, self.parameter_count = optimizers.name_of(target), optimizers.parameter_count(target)
+        self.stack = _own_stack()
         self.waiting: deque[float] = deque(maxlen=_MOST_WAITING)
         """When it has stepped since the last end of a step."""
 
     def is_before(self, other: "_Stepper") -> bool:
         """Whether the two stacks part in one function, and this one at the earlier line."""
         for (code, line), (other_code, other_line) in zip(self.stack, other.stack, strict=False):
-            if code is not other_code or line != other_line:
-                return code is other_code and line < other_line
+            if (code, line) != (other_code, other_line):
+                return code == other_code and line < other_line
         return False
 
 
@@ -60,12 +58,17 @@ class StepEnds:
 
     Of several optimizers, the one whose call comes last in the program ends the step. `end_step()` outranks them all.
     When the one that ends the step is no longer called, another takes its place.
+
+    Attributes:
+        loop_code: The ids of the code that was running at the end of a recent step.
+        loop_number: It rises whenever an optimizer that was not known begins to end the steps.
     """
 
     def __init__(self) -> None:
         self._listeners: tuple[Callable[[StepEnd], None], ...] = ()
-        self._skips = SkipDetector(self._after_skip)
+        self._skips = SkipDetector(lambda: self._end(clock.now(), was_skipped=True))
         self.from_compiled_code = dynamo.RunTimeCall(lambda _: self.end_explicitly())
+        self.loop_number = 0
         self.reset()
 
     def reset(self) -> None:
@@ -74,13 +77,20 @@ class StepEnds:
         self._waiting: set[_Stepper] = set()
         self._last: _Stepper | None = None
         self._ended_at: float | None = None
-        self._patience = _PATIENCE
+        self._is_routine = False
+        """Whether the next call of what ends the steps needs no look at its stack."""
         self._nested_id = 0
+        self._optimizer_calls, self._explicit_patience = 0, _PATIENCE
+        self.loop_code: frozenset[int] = frozenset()
         self._skips.forget()
+
+    def look_again(self) -> None:
+        """Has the next step's stack looked at, since the same optimizer can go on in another loop."""
+        self._is_routine = False
 
     @property
     def is_explicit(self) -> bool:
-        return self._last is not None and self._last.is_alive() is self
+        return self._last is not None and self._last.target() is self
 
     @property
     def name(self) -> str:
@@ -88,9 +98,9 @@ class StepEnds:
         return "end_step()" if self._last is None or self.is_explicit else self._last.name
 
     @property
-    def loop(self) -> frozenset[int]:
-        """The ids of the code that was running when the loop's first step ended."""
-        return last.code_ids if (last := self._last) else frozenset()
+    def parameter_count(self) -> int:
+        """That of the optimizer that ends the steps, or 0."""
+        return last.parameter_count if (last := self._last) else 0
 
     def listen(self, listener: Callable[[StepEnd], None], *, to_optimizers: bool = True) -> None:
         if listener not in self._listeners:
@@ -105,71 +115,78 @@ class StepEnds:
             self.reset()
 
     def end_explicitly(self) -> None:
-        if self._listeners:
-            # A program that calls it after many optimizer steps means them to be one step.
-            self._patience = max([_PATIENCE, *(2 * len(each.waiting) for each in self._waiting)])
-            if self.is_explicit:
-                self._end(clock.now())
-            else:
-                self._take_over(self._stepper_for(self), clock.now())
+        if not self._listeners:
+            return
+        # A program that calls it after many optimizer steps means them to be one step.
+        calls, self._optimizer_calls = self._optimizer_calls, 0
+        self._explicit_patience = max(self._explicit_patience, 2 * calls) if calls else _PATIENCE
+        if self.is_explicit:
+            self._end(clock.now())
+        else:
+            self._take_over(self._stepper_for(self), clock.now())
+        if not self._is_routine:
+            self._note_loop(is_routine=True)
 
     def _after_optimizer(self, optimizer: object) -> None:
         now, last = clock.now(), self._last
-        self._skips.has_stepped = True
-        if last and last.is_called_directly and last.is_alive() is optimizer:  # the usual case, which must be quick
+        self._optimizer_calls += 1
+        if self._is_routine and last and last.target() is optimizer:  # the usual case, which must be quick
             self._end(now)
             return
         is_nested, scaler = optimizers.callers_of_step()
         if is_nested:
             self._nested_id = id(optimizer)
             return
-        if last and last.is_alive() is optimizer:
+        if last and last.target() is optimizer:
             self._end(now)
         else:
             self._after_other(optimizer, now)
-        if (last := self._last) and last.is_alive() is optimizer:
-            last.is_called_directly = scaler is None and self._nested_id != id(optimizer)
+        if (last := self._last) and last.target() is optimizer:
+            if not self._is_routine and not self._skips.follows(scaler):
+                self._note_loop(is_routine=scaler is None and self._nested_id != id(optimizer))
             if scaler is not None:
-                self._skips.follow(scaler)
+                self._skips.note_step(scaler, is_alone=len(self._steppers) == 1)
+
+    def _note_loop(self, *, is_routine: bool) -> None:
+        self.loop_code, self._is_routine = frozenset(code for code, _ in _own_stack()), is_routine
 
     def _after_other(self, optimizer: object, now: float) -> None:
-        is_known = id(optimizer) in self._steppers and self._steppers[id(optimizer)].is_alive() is optimizer
+        is_known = id(optimizer) in self._steppers and self._steppers[id(optimizer)].target() is optimizer
         stepper, last = self._stepper_for(optimizer), self._last
-        if last is None or last.is_alive() is None or not (is_known or self.is_explicit or stepper.is_before(last)):
+        if last is None or last.target() is None or not (is_known or self.is_explicit or stepper.is_before(last)):
+            self.loop_number += not is_known
             self._take_over(stepper, now)
             return
         stepper.waiting.append(now)
         self._waiting.add(stepper)
-        if len(stepper.waiting) > self._patience:
-            earlier = list(stepper.waiting)[:-1]
-            self._steppers.pop(id(last.is_alive()), None)  # so that it is looked at anew if it comes back
-            self._last, self._patience = stepper, _PATIENCE
-            self._ended_at = None
-            for end in earlier:
-                self._end(end, is_now=False)
+        if len(stepper.waiting) > (self._explicit_patience if self.is_explicit else _PATIENCE):
+            self._steppers.pop(id(last.target()), None)  # so that it is looked at anew if it comes back
+            first, *between, _ = stepper.waiting
+            self._take_over(stepper, first, is_now=False)
+            for time in between:
+                self._end(time, is_now=False)
             self._end(now)
 
-    def _stepper_for(self, thing: object) -> _Stepper:
-        stepper = self._steppers.get(id(thing))
-        if stepper is None or stepper.is_alive() is not thing:
-            self._steppers = {key: each for key, each in self._steppers.items() if each.is_alive() is not None}
-            stepper = self._steppers[id(thing)] = _Stepper(thing)
+    def _stepper_for(self, target: object) -> _Stepper:
+        stepper = self._steppers.get(id(target))
+        if stepper is None or stepper.target() is not target:
+            self._steppers = {key: each for key, each in self._steppers.items() if each.target() is not None}
+            stepper = self._steppers[id(target)] = _Stepper(target)
         return stepper
 
-    def _take_over(self, stepper: _Stepper, now: float) -> None:
-        is_new = self._last is None or self._last.is_alive() is None
-        self._last, self._ended_at = stepper, None
+    def _take_over(self, stepper: _Stepper, time: float, *, is_now: bool = True) -> None:
+        is_new = not is_now or self._last is None or self._last.target() is None
+        self._last, self._ended_at, self._is_routine = stepper, None, False
         self._skips.forget()
-        self._end(now, is_new=is_new)
+        self._end(time, is_new=is_new, is_now=is_now)
 
-    def _after_skip(self) -> None:
-        self._end(clock.now(), was_skipped=True)
-
-    def _end(self, now: float, *, is_new: bool = True, is_now: bool = True, was_skipped: bool = False) -> None:
-        start, self._ended_at = self._ended_at, now
-        while self._waiting:
-            self._waiting.pop().waiting.clear()
-        end = StepEnd(now, start, is_new, is_now, was_skipped)
+    def _end(self, time: float, *, is_new: bool = True, is_now: bool = True, was_skipped: bool = False) -> None:
+        start, self._ended_at = self._ended_at, time
+        if self._waiting:
+            waiting, self._waiting = self._waiting, set()
+            for stepper in list(waiting):
+                stepper.waiting.clear()
+        end = StepEnd(time, start, is_new, is_now, was_skipped)
         for listener in self._listeners:
             listener(end)
 

@@ -4,8 +4,9 @@ import bisect
 import functools
 import itertools
 import operator
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from gpudash.analysis.steps.outliers import UsualStep
 from gpudash.model.steps import Activity, StackSample, StepBatch
@@ -25,21 +26,25 @@ class BatchBuilder:
 
     def __init__(self, samples: deque[TimedSample], delays: deque[Delay], clock_offset: float) -> None:
         self._samples, self._delays, self._clock_offset = samples, delays, clock_offset
-        self.usual = UsualStep()
+        self._loop, self._usual = 0, UsualStep()
 
-    def build(
-        self, steps: TimedSteps, *, reserved_bytes: int | None, is_throttled: bool, is_distributed: bool
-    ) -> StepBatch:
+    def build(self, steps: TimedSteps, *, is_throttled: bool, **about: Any) -> StepBatch:
+        """`about` has the fields of the batch that do not come from its steps."""
         microseconds = [round((end - start) * 1e6) or 1 for start, end in zip(steps.starts, steps.ends, strict=True)]
         activities, samples = self._take_samples(steps)
-        self.usual.add_times(microseconds)
-        limit, causes = self.usual.limit, {}
-        self.usual.add_activities(activities[each.activity] for each in samples if microseconds[each.step] <= limit)
+        seen = defaultdict(list)
+        for each in samples:
+            seen[each.step].append((activities[each.activity], each.is_gpu_busy))
+        if steps.loops[0] != self._loop:
+            self._loop, self._usual = steps.loops[0], UsualStep()
+        self._usual.add_times(microseconds)
+        limit, explanations = self._usual.limit, {}
+        self._usual.add_samples(each for place in seen if microseconds[place] <= limit for each in seen[place])
         slow = [place for place, length in enumerate(microseconds) if length > limit]
         for place in sorted(slow, key=microseconds.__getitem__, reverse=True):
-            seen = [activities[each.activity] for each in samples if each.step == place]
             events = functools.partial(self._take_delays, steps.starts[place], steps.ends[place], is_throttled)
-            causes[place] = self.usual.explain(microseconds[place], seen, events)
+            if explanation := self._usual.explain(microseconds[place], seen[place], events):
+                explanations[place] = explanation
         while self._delays and self._delays[0].until < steps.ends[-1]:
             self._delays.popleft()
         return StepBatch(
@@ -47,12 +52,13 @@ class BatchBuilder:
             start_time=round(steps.starts[0] + self._clock_offset, 6),
             microseconds=microseconds,
             allocated_bytes=list(steps.allocated_bytes),
-            reserved_bytes=reserved_bytes,
             skipped=list(itertools.compress(itertools.count(), steps.were_skipped)),
-            causes=causes,
+            pauses=[place for place, each in explanations.items() if each.is_pause],
+            causes={place: each.cause for place, each in explanations.items()},
             activities=activities,
             samples=samples,
-            is_distributed=is_distributed,
+            loop=steps.loops[0],
+            **about,
         )
 
     def _take_delays(self, start: float, end: float, is_throttled: bool) -> Sequence[str]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from gpudash.analysis.findings import StepFloor, slowdowns
 from gpudash.analysis.steps import listing, shares
+from gpudash.analysis.steps.pace import PaceMeter
 from gpudash.backend import identity
 from gpudash.backend.torch import dynamo, torch_access
 from gpudash.backend.torch.optimizer_steps import optimizer_steps
@@ -15,7 +16,7 @@ from gpudash.histories.store import HistoryStore
 from gpudash.model import clock
 from gpudash.model.gpu import Device, Telemetry
 from gpudash.model.pacer import Pacer
-from gpudash.model.steps import DEFAULT_WINDOW_SECONDS, Step, StepBatch, StepStatus
+from gpudash.model.steps import DEFAULT_WINDOW_SECONDS, Step, StepBatch
 from gpudash.sampling.allocator import AllocatorCollector
 from gpudash.sampling.steps.batches import BatchBuilder, unbroken_runs
 from gpudash.sampling.steps.effects import EffectCollector
@@ -42,7 +43,8 @@ class StepCollector:
         self._series, self.effects = StepSeries(history), EffectCollector(history)
         self._allocator: AllocatorCollector | None = None
         self._slow_steps: deque[Step] = deque(maxlen=_MOST_SLOW_STEPS)
-        self._analyses = Pacer(_ANALYSIS_SHARE_OF_A_CORE, shortest_seconds=1.5)
+        self._analyses = Pacer(_ANALYSIS_SHARE_OF_A_CORE, shortest_seconds=1.5, longest_seconds=10)
+        self._pace = PaceMeter()
         self._lock = threading.RLock()
         self._is_tracking = os.environ.get("GPUDASH_TRACK_STEPS") != "0"
         self._awaits_torch = self._has_new_steps = False
@@ -52,7 +54,9 @@ class StepCollector:
     def set_tracking(self, *, on: bool | None) -> None:
         """`None` leaves it as it is, which at first is as the environment says."""
         with self._lock:
-            self._is_tracking = self._awaits_torch = self._is_tracking if on is None else on
+            if on is not None:
+                self._is_tracking = on
+            self._awaits_torch = self._is_tracking
             self._history.put("steps_note", None if self._is_tracking else _OFF)
             if self._is_tracking:
                 step_ends.listen(self._timer.note, to_optimizers=False)
@@ -90,9 +94,12 @@ class StepCollector:
         """Adds the steps that have ended to the history. What they show follows when it is due, or now if `in_full`."""
         with self._lock:
             self._add_steps()
-            if self.effects.has_news or (self._has_new_steps and (in_full or self._analyses.is_due)):
+            if self._has_new_steps and (in_full or self._analyses.is_due):
                 with self._analyses.measuring():
-                    self._analyze()
+                    breakdown = shares.break_down(self._history.step_batches(), DEFAULT_WINDOW_SECONDS)
+                self._history.put("time_breakdown", breakdown)
+                self._has_new_steps = False
+            self.effects.update(at_once=in_full)
 
     def _add_steps(self) -> None:
         if self._timer.thread_id is None:
@@ -105,6 +112,7 @@ class StepCollector:
                 reserved_bytes=self._timer.reserved_bytes,
                 is_throttled=self._is_throttled(device),
                 is_distributed=identity.has_other_ranks(),
+                parameter_count=step_ends.parameter_count,
             )
             self._add(batch, device)
 
@@ -113,25 +121,20 @@ class StepCollector:
 
     def _add(self, batch: StepBatch, device: Device | None) -> None:
         self._history.add_steps(batch)
-        self._has_new_steps, count = True, batch.first_index + len(batch.microseconds)
-        status = StepStatus(
-            count=count, step_seconds=self._builder.usual.median / 1e6, end_time=round(batch.end_time, 3)
-        )
-        self._history.put("steps", status)
+        self._has_new_steps = True
+        self._history.put("steps", self._pace.status_after(batch))
         if batch.causes:
-            self._slow_steps.append(listing.step_at(batch, max(batch.causes, key=batch.microseconds.__getitem__)))
+            self._slow_steps += listing.steps_of(batch, [max(batch.causes, key=batch.microseconds.__getitem__)])
             self._history.put("slow_steps", list(self._slow_steps))
         if device:
-            floor = min((each for each in set(batch.allocated_bytes) if each is not None), default=None)
+            floor = batch.floor_bytes
             self._series.add(device.key, batch, floor)
             if floor is not None:
                 self.floor = StepFloor(device.key, batch.first_index + batch.allocated_bytes.index(floor), floor)
 
-    def _analyze(self) -> None:
-        if self._has_new_steps:
-            self._history.put("time_breakdown", shares.break_down(self._history.step_batches(), DEFAULT_WINDOW_SECONDS))
-        self._has_new_steps = False
-        self.effects.update()
+    def end_cell(self) -> None:
+        if self._timer.thread_id == threading.get_ident():
+            self.end_loop()
 
     def end_loop(self) -> None:
         """Notes that no loop is running, as at the end of a cell. The time until the next is then no step's."""

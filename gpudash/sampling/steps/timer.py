@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gpudash.backend.torch import memory, torch_access
-from gpudash.backend.torch.step_ends import StepEnd
+from gpudash.backend.torch.step_ends import StepEnd, step_ends
 
 _MOST_UNCOLLECTED = 20_000
 # Reading the allocator costs ten times as much as all the rest, so a fast loop has it read only now and then.
@@ -21,6 +21,7 @@ class TimedSteps(NamedTuple):
     ends: Sequence[float]
     allocated_bytes: Sequence[int | None]
     were_skipped: Sequence[bool]
+    loops: Sequence[int]
 
 
 class StepTimer:
@@ -43,9 +44,9 @@ class StepTimer:
         time, start, is_new, is_now, was_skipped = end
         self._count += is_new
         self.thread_id = threading.get_ident()
-        if start is not None:
+        if start is not None and time >= start:  # two threads that end steps at once can get out of order
             allocated = self._read_memory(time) if is_now and time >= self._next_reading else None
-            self._rows.append((self._count - 1, start, time, allocated, was_skipped))
+            self._rows.append((self._count - 1, start, time, allocated, was_skipped, step_ends.loop_number))
 
     def _read_memory(self, now: float) -> int | None:
         saved_up = now - _READINGS_AT_ONCE * _SECONDS_PER_READING

@@ -49,7 +49,7 @@ function laneLabel(lane, separator) {
  */
 function withoutOutliers(values) {
   const sorted = values.flatMap((value) => value ?? []).sort((a, b) => a - b);
-  const top = Math.min(sorted[sorted.length - 1], 3 * sorted[Math.floor(0.75 * sorted.length)]);
+  const top = Math.min(sorted[sorted.length - 1], 3 * sorted[Math.floor(0.85 * sorted.length)]);
   return sorted.length ? [0, 1.15 * top] : undefined;
 }
 

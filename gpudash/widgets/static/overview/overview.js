@@ -38,9 +38,7 @@ export function overview(context) {
       if (!device) return;
       chart.draw(device);
       verdict.draw();
-      /** @type {Result[]} */
-      const others = (context.view.part("findings") ?? []).filter((/** @type {Result} */ { kind }) => kind !== "idle");
-      const found = others.map((finding) => {
+      const found = (context.view.part("findings") ?? []).map((/** @type {Result} */ finding) => {
         const where = context.view.devices.find(({ key }) => key === finding.device_key);
         const text = make("b", {}, `${where ? `${deviceLabel(where)}: ` : ""}${finding.text}`);
         return make("p", {}, text, ` ${finding.evidence} ${finding.advice}`);

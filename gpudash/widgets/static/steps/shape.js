@@ -21,9 +21,13 @@ export function stepShape({ assets }) {
   /** @param {Result[]} points */
   function plot(points) {
     const { data, layout } = structuredClone(assets.charts.step_shape);
+    const [unit, divisor] = points.some(({ highest_bytes }) => highest_bytes >= 2 ** 30)
+      ? [" GiB", 2 ** 30]
+      : [" MiB", 2 ** 20];
+    layout.yaxis.ticksuffix = unit;
     for (const trace of data) {
       trace.x = points.map(({ position }) => position);
-      trace.y = points.map((point) => point[trace.meta.field] / trace.meta.divisor);
+      trace.y = points.map((point) => point[trace.meta.field] / divisor);
     }
     const median = data.at(-1);
     median.marker.color = points.map(({ phase }) => assets.phaseColors[phase] ?? assets.phaseColors.other);

@@ -6,6 +6,7 @@ import { dated, formatDuration, timeOfDay } from "../core/format.js";
 /** @import {Context} from "../core/types" */
 
 const CAPTURED_STEPS = 3;
+const NOTABLE_PAUSES = 1.1;
 const STALE_SECONDS = 5;
 
 /** @param {Context} context */
@@ -35,12 +36,13 @@ export function stepVerdict({ options, link, view }) {
       if (!status) return;
       const hasStopped = view.now - status.end_time > STALE_SECONDS + 3 * status.step_seconds;
       const total = status.count.toLocaleString("en");
-      setText(pace, `${formatDuration(status.step_seconds)} a step.`);
+      const hasPauses = status.with_pauses_seconds > NOTABLE_PAUSES * status.step_seconds;
+      const overall = hasPauses ? `, or ${formatDuration(status.with_pauses_seconds)} with the pauses` : "";
+      setText(pace, `${formatDuration(status.step_seconds)} a step${overall}.`);
       setText(count, hasStopped ? `The last of ${total} ended at ${timeOfDay(status.end_time)}.` : null);
       setText(verdict, breakdown?.verdict);
       setText(advice, breakdown?.advice);
-      const isWarning = view.part("findings")?.some((/** @type {{kind: string}} */ { kind }) => kind === "idle");
-      element.classList.toggle("gd-warning", Boolean(isWarning));
+      element.classList.toggle("gd-warning", Boolean(view.part("idle_finding")));
       link.gate(capture, "capture", {
         isWanted: !hasStopped && breakdown?.limit && options.panels.includes("streams"),
       });
