@@ -31,6 +31,7 @@ class Side(NamedTuple):
     microseconds: list[int]
     reserved_bytes: int | None
     parameter_counts: set[int]
+    loops: set[int]
 
     @property
     def is_complete(self) -> bool:
@@ -66,7 +67,12 @@ def side_of(batches: Sequence[StepBatch], start: float, end: float, *, is_before
     taken.sort(key=lambda each: each[0].start_time)
     reserved = [batch.reserved_bytes for batch, _ in taken if batch.end_time <= end]
     steps = list(itertools.chain.from_iterable(piece for _, piece in taken))
-    return Side(steps, reserved[-1] if reserved else None, {batch.parameter_count for batch, _ in taken})
+    return Side(
+        steps,
+        reserved[-1] if reserved else None,
+        {batch.parameter_count for batch, _ in taken},
+        {batch.loop for batch, _ in taken},
+    )
 
 
 def _without_warm_up(microseconds: Sequence[int]) -> list[int]:
@@ -145,9 +151,10 @@ def judge(effect: SettingEffect, before: Side, after: Side, *, is_final: bool) -
         size, *interval = (round(100 * abs(math.expm1(each))) for each in (change, change - error, change + error))
         text = f"{size}% {effect.outcome} ({min(interval)} to {max(interval)})"
     times = f"a step took {format_duration(old_mean)} before and {format_duration(new_mean)} after"
+    caveat = " (in two separate loops)" if before.loops.isdisjoint(after.loops) else ""
     return replace(
         effect,
-        text=f"{text}: {times}{_memory_words(before, after)}",
+        text=f"{text}: {times}{caveat}{_memory_words(before, after)}",
         before_seconds=old_mean,
         after_seconds=new_mean,
         before_reserved_bytes=before.reserved_bytes,

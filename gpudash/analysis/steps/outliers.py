@@ -93,6 +93,8 @@ class UsualStep:
 
         `seen` are its stack samples. Unless they show a pause, it asks for events such as "an allocator retry".
         """
+        if {is_gpu_busy for _, is_gpu_busy in seen} - {None} == {True}:  # not every sample asks a GPU that stays busy
+            seen = [(activity, True) for activity, _ in seen]
         phase = self._grown(microseconds, seen, _phase_of)
         if phase == _CHECKPOINT:
             return Explanation(phase, is_pause=True)

@@ -27,13 +27,17 @@ class _Tally:
         places = [(each.microseconds, each.sample.position) for each in steps.samples]
         weighed = weights.of_samples(places, steps.durations) if places else []
         by_state: defaultdict[Activity, defaultdict[bool | None, float]] = defaultdict(lambda: defaultdict(float))
+        self._squares: defaultdict[Activity, float] = defaultdict(float)
+        """The sums of the squared weights, from which the margins come."""
         for each, (share, unseen) in zip(steps.samples, weighed, strict=True):
+            own = share
             if unseen and each.activity.phase == "copy":  # a copy lets go of the GIL, so that time is not its own
                 before = each.activity._replace(phase="other", label=f"the Python just before {each.activity.label}")
                 by_state[before][each.sample.is_gpu_busy] += unseen
-                by_state[each.activity][each.sample.is_gpu_busy] += share - unseen
-            else:
-                by_state[each.activity][each.sample.is_gpu_busy] += share
+                self._squares[before] += unseen**2
+                own = share - unseen
+            by_state[each.activity][each.sample.is_gpu_busy] += own
+            self._squares[each.activity] += own**2
         answers = Counter(each.sample.is_gpu_busy for each in steps.samples)
         answered = answers[True] + answers[False]
         self.knows_gpu = answered > _LEAST_ANSWERED_SHARE * len(places)
@@ -43,16 +47,21 @@ class _Tally:
             known, share = states[True] + states[False], sum(states.values())
             idle_part = states[False] / known if known else answers[False] / (answered or 1)
             self.spent.append(Spent(activity, share, share * idle_part))
-        # Samples of unequal weight are worth fewer of equal weight.
-        self._sample_count = 1 / sum(each.share**2 for each in weighed) if weighed else 0
+        self._sample_count, self._all_squares = len(places), sum(self._squares.values())
+
+    def _margin(self, members: Sequence[Spent], share: float) -> float:
+        """Gives Agresti and Coull's interval for a plain count, or that of the weighted samples if it is wider."""
+        middle = (share * self._sample_count + 2) / (self._sample_count + 4)
+        inside = sum(self._squares[each.activity] for each in members)
+        weighted = inside * (1 - share) ** 2 + (self._all_squares - inside) * share**2
+        return 1.96 * math.sqrt(max(middle * (1 - middle) / (self._sample_count + 4), weighted))
 
     def _figures(self, members: Sequence[Spent]) -> dict[str, Any]:
         share, idle = min(1.0, sum(each.share for each in members)), sum(each.idle for each in members)
-        middle = (share * self._sample_count + 2) / (self._sample_count + 4)  # Agresti and Coull's interval
         return {
             "share": round(share, 4),
             "gpu_idle_share": round(min(idle, share), 4) if self.knows_gpu else None,
-            "margin": round(1.96 * math.sqrt(middle * (1 - middle) / (self._sample_count + 4)), 3),
+            "margin": round(self._margin(members, share), 3),
             "missing": {} if self.knows_gpu else {"gpu_idle_share": _NO_STREAMS},
         }
 
