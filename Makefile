@@ -30,7 +30,9 @@ WITHOUT_JUPYTERLAB := tests/unit tests/cuda tests/jobs tests/kernel/test_headles
 
 # These are slow and try gpudash's own logic, so the newest stack is enough. That keeps CI under 25 minutes.
 ON_ONE_STACK := tests/unit/test_damaged_files.py tests/unit/test_cli.py tests/cuda/test_upsets.py \
-	tests/jobs/test_attach.py tests/jobs/test_prometheus.py
+	tests/jobs/test_attach.py tests/jobs/test_prometheus.py tests/jobs/test_run.py tests/jobs/test_endings.py \
+	tests/jobs/test_steps.py tests/cuda/test_time_breakdown.py tests/cuda/test_largest_batch.py \
+	tests/cuda/test_oom_advice.py tests/cuda/test_selftest.py
 
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/python $(PYTEST) $(or $(ARGS),$(WITHOUT_JUPYTERLAB) $(addprefix --ignore=,$(ON_ONE_STACK)))

@@ -51,6 +51,7 @@ def test_prometheus_scrapes_two_ranks(tmp_path):
             return [(row["metric"], float(row["value"][1])) for row in answer["data"]["result"]]
 
         ranks = job.training_jobs(2)
+        job.execute("import gpudash, types; optimizers.append(types.SimpleNamespace(step=gpudash.end_step))")
         for rank in ranks:
             listening = [link.laddr for link in connections(rank.pid) if link.status == "LISTEN"]
             assert listening == [("127.0.0.1", port + rank.rank)]

@@ -2,8 +2,6 @@ import csv
 import json
 import sys
 
-import pytest
-
 import gpudash
 from tests.jobs.running import RUN, Running, finish
 from tests.support import eventually
@@ -32,7 +30,6 @@ torch.distributed.destroy_process_group()
 """
 
 
-@pytest.mark.since(torch="2.10")  # it is slow, and tries only gpudash's own logic
 def test_the_straggler_is_named_live_and_at_the_end_and_steps_reach_viewers_and_files(tmp_path):
     (tmp_path / "ranks.py").write_text(RANKS)
     launch = ["--summary", "--record", "run.gpudash", "torchrun", "--standalone", "--nproc-per-node=2", "ranks.py"]

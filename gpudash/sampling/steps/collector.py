@@ -127,9 +127,8 @@ class StepCollector:
             self._slow_steps += listing.steps_of(batch, [max(batch.causes, key=batch.microseconds.__getitem__)])
             self._history.put("slow_steps", list(self._slow_steps))
         if device:
-            floor = batch.floor_bytes
-            self._series.add(device.key, batch, floor)
-            if floor is not None:
+            self._series.add(device.key, batch)
+            if (floor := batch.floor_bytes) is not None:
                 self.floor = StepFloor(device.key, batch.first_index + batch.allocated_bytes.index(floor), floor)
 
     def end_cell(self) -> None:

@@ -19,27 +19,24 @@ class StepSeries:
         self._unbroken: set[str] = set()
         """The series whose line goes on at the next row."""
 
-    def add(self, key: str, batch: StepBatch, floor: int | None) -> None:
+    def add(self, key: str, batch: StepBatch) -> None:
+        """A fast loop has too many steps to draw, so each stretch of them gives only its extremes."""
         if key != self._key or abs(self._end_time - batch.start_time) > 0.01:
             self.break_off()
-        self._key = key
-        self._add_times(batch)
-        if max(batch.microseconds) > _LONGEST_STEP_WITH_A_FLOOR:
+        self._key, lengths = key, batch.microseconds
+        has_floor = max(lengths) <= _LONGEST_STEP_WITH_A_FLOOR
+        if not has_floor:
             self._break_off("step_floor_bytes")
-        elif floor is not None:
-            if "step_floor_bytes" not in self._unbroken:
-                self._add("step_floor_bytes", batch.start_time, floor)
-            self._add("step_floor_bytes", batch.end_time, floor)
-        self._end_time = batch.end_time
-
-    def _add_times(self, batch: StepBatch) -> None:
-        """Of a fast loop only the shortest and the longest step of each stretch are drawn."""
-        lengths, size = batch.microseconds, math.ceil(len(batch.microseconds) / _STRETCHES_PER_BATCH)
-        ends = list(itertools.accumulate(lengths))
+        ends, size = list(itertools.accumulate(lengths)), math.ceil(len(lengths) / _STRETCHES_PER_BATCH)
         for first in range(0, len(lengths), size):
             stretch = lengths[first : first + size]
             for place in sorted({first + stretch.index(pick(stretch)) for pick in (min, max)}):
                 self._add("step_milliseconds", batch.start_time + ends[place] / 1e6, lengths[place] / 1000)
+            if has_floor and (
+                levels := [each for each in set(batch.allocated_bytes[first : first + size]) if each is not None]
+            ):
+                self._add("step_floor_bytes", batch.start_time + ends[first + len(stretch) - 1] / 1e6, min(levels))
+        self._end_time = batch.end_time
 
     def _add(self, name: str, time: float, value: float) -> None:
         self._history.add(f"{self._key}/{name}", round(time, 3), value)
