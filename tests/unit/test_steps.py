@@ -2,6 +2,7 @@
 
 import json
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -79,6 +80,12 @@ def test_a_mended_loop_is_not_judged_by_the_one_before_it():
     slow = batch_of([("data", 0.9, False), ("forward", 1, True)], loop=1)
     assert shares.break_down([slow, batch_of(HEALTHY, start=1030, loop=1)], 60).limit == "input"
     assert shares.break_down([slow, batch_of(HEALTHY, start=1030, loop=2)], 60).limit == "gpu"
+
+
+def test_a_wait_for_the_gpu_is_not_blamed_for_a_pause():
+    batch = batch_of([("other", 0.4, False), ("copy", 1, True)])
+    paused = replace(batch, pauses=[each.step for each in batch.samples if not each.is_gpu_busy])
+    assert shares.break_down([paused], 60).advice.startswith("Run that less often")
 
 
 def test_a_loop_that_leaves_the_gpu_alone_is_told_so():

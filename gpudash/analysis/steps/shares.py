@@ -21,12 +21,14 @@ class _Tally:
 
     Attributes:
         knows_gpu: Whether enough samples tell if the GPU was busy.
+        in_ordinary_steps: The activities that were seen in a step without a pause.
     """
 
     def __init__(self, steps: Window) -> None:
         places = [(each.microseconds, each.sample.position) for each in steps.samples]
         weighed = weights.of_samples(places, steps.durations) if places else []
         by_state: defaultdict[Activity, defaultdict[bool | None, float]] = defaultdict(lambda: defaultdict(float))
+        self.in_ordinary_steps = {each.activity for each in steps.samples if not each.has_pause}
         self._squares: defaultdict[Activity, float] = defaultdict(float)
         """The sums of the squared weights, from which the margins come."""
         for each, (share, unseen) in zip(steps.samples, weighed, strict=True):
@@ -36,6 +38,7 @@ class _Tally:
                 by_state[before][each.sample.is_gpu_busy] += unseen
                 self._squares[before] += unseen**2
                 own = share - unseen
+                self.in_ordinary_steps.add(before)
             by_state[each.activity][each.sample.is_gpu_busy] += own
             self._squares[each.activity] += own**2
         answers = Counter(each.sample.is_gpu_busy for each in steps.samples)
@@ -103,7 +106,9 @@ def _judge(tally: _Tally, sample_count: int, last: StepBatch) -> Judgement:
         return Judgement(None, why, None)
     if not tally.knows_gpu:
         return Judgement(None, f"What limits the loop is not known, because {_NO_STREAMS}.", None)
-    return verdict.judge(tally.spent, is_distributed=last.is_distributed, has_allocated=last.reserved_bytes != 0)
+    return verdict.judge(
+        tally.spent, tally.in_ordinary_steps, is_distributed=last.is_distributed, has_allocated=last.reserved_bytes != 0
+    )
 
 
 def break_down(batches: Sequence[StepBatch], seconds: float) -> TimeBreakdown:

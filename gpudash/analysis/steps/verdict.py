@@ -1,7 +1,7 @@
 """Says what limits a loop, and what to try. Only time in which the GPU was idle is held against a line."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from gpudash.analysis.steps.activities import NO_WORKERS, STARTING_WORKERS, SYNCHRONIZING, WORKERS
@@ -119,7 +119,9 @@ def _advice_on_waiting(spent: Sequence[Spent]) -> str | None:
     return f"The host cannot run ahead, because it waits for the GPU {waiting:.0%} of the time, at {line}. {remedy}"
 
 
-def judge(spent: Sequence[Spent], *, is_distributed: bool, has_allocated: bool) -> Judgement:
+def judge(
+    spent: Sequence[Spent], in_ordinary_steps: Collection[Activity], *, is_distributed: bool, has_allocated: bool
+) -> Judgement:
     idle = sum(map(_idle, spent))
     if idle <= _MOST_IDLE_WHEN_GPU_BOUND:
         return Judgement("gpu", f"The GPU had work queued {1 - idle:.0%} of the time, so it sets the pace.", None)
@@ -146,5 +148,7 @@ def judge(spent: Sequence[Spent], *, is_distributed: bool, has_allocated: bool) 
         cause = _LOADER[_largest(loading, lambda activity: activity.detail, _idle)]
     doing = cause.doing.format(_largest(guilty, _place, _idle))
     text = f"The GPU was idle {idle:.0%} of the time, {100 * sum(map(_idle, guilty)):.0f} points of it while {doing}."
-    advice = _advice_on_waiting(spent) if kind in ("launch", "other") else None
+    # Running ahead hides the host's work on each step, but no queue is long enough to hide a pause.
+    can_overlap = kind in ("launch", "other") and max(guilty, key=_idle).activity in in_ordinary_steps
+    advice = _advice_on_waiting(spent) if can_overlap else None
     return Judgement(cause.limit, text, advice or cause.advice)

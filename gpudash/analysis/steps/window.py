@@ -18,6 +18,7 @@ class PlacedSample(NamedTuple):
     activity: Activity
     sample: StackSample
     floor_bytes: int | None
+    has_pause: bool
 
 
 @dataclass
@@ -29,11 +30,11 @@ class Window:
     samples: list[PlacedSample] = field(default_factory=list)
 
     def add(self, batch: StepBatch, first: int) -> None:
-        times, floor = batch.microseconds, batch.floor_bytes
+        times, floor, pauses = batch.microseconds, batch.floor_bytes, set(batch.pauses)
         self.durations += times[first:]
-        self.pauses += [times[place] for place in set(batch.pauses) if place >= first]
+        self.pauses += [times[place] for place in pauses if place >= first]
         self.samples += [
-            PlacedSample(times[each.step], batch.activities[each.activity], each, floor)
+            PlacedSample(times[each.step], batch.activities[each.activity], each, floor, each.step in pauses)
             for each in batch.samples
             if each.step >= first
         ]

@@ -8,7 +8,7 @@ import { plotlyTemplate } from "../core/theme.js";
 /** @import {Context, Result} from "../core/types" */
 
 const CAPTION =
-  "Samples of many steps, folded into one. The band runs from the lowest to the highest; a brief peak can be missed.";
+  "Samples of many steps, folded into one. Each dot has the colour of its phase. The band runs from the lowest to the highest; a brief peak can be missed.";
 
 /** @param {Context} context */
 export function stepShape({ assets }) {
