@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import statistics
 import sys
 import time
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 import psutil
 import torch
 
-SECONDS = 15
+SECONDS, BLOCKS = 15, 100
 
 
 def tool_seconds(tool):
@@ -31,22 +32,24 @@ def main(tool, out):
         traceml_ai.init(mode="auto")
         around_step = lambda: traceml_ai.trace_step(model)  # noqa: E731
 
-    def train(seconds):
-        count, end = 0, time.monotonic() + seconds
+    def step_seconds_over(seconds):
+        count, start, end = 0, time.thread_time(), time.monotonic() + seconds
         while time.monotonic() < end:
             with around_step():
                 model(torch.randn(32, 64, device="cuda")).sum().backward()
                 optimizer.step()
                 optimizer.zero_grad()
             count += 1
-        return count
+        return (time.thread_time() - start) / count
 
-    def clocks():
-        return time.thread_time(), time.process_time() - time.thread_time() + tool_seconds(tool)
+    def others_seconds():
+        return time.process_time() - time.thread_time() + tool_seconds(tool)
 
-    train(3)
-    before, count, after = clocks(), train(SECONDS), clocks()
-    Path(out).write_text(json.dumps([(after[0] - before[0]) / count, (after[1] - before[1]) / SECONDS]))
+    step_seconds_over(3)
+    before, step_seconds = others_seconds(), [step_seconds_over(SECONDS / BLOCKS) for _ in range(BLOCKS)]
+    # A shared machine runs at several speeds, so the steps are compared at its best.
+    best = statistics.quantiles(step_seconds, n=10)[0]
+    Path(out).write_text(json.dumps([best, (others_seconds() - before) / SECONDS]))
 
 
 if __name__ == "__main__":
