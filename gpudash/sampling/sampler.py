@@ -98,6 +98,7 @@ class Sampler:
             _Task("the loop's stack", self.steps.take_stack),
             _Task("streams", lambda now: self.steps.finish_sample(now, self.streams.poll())),
         ]
+        self._extra_stack = _Task("the loop's stack", lambda _: self.steps.take_extra_stack())
         # Most of a task's cost is in waking with cold caches, so the periodic tasks fall due together.
         self._periodic_tasks = [
             _Task("the device list", lambda _: self._find_devices(), 1.0),
@@ -164,6 +165,9 @@ class Sampler:
         while True:
             with self._sampling:
                 self._run_tasks(slot - started)
+            for moment in self.steps.extra_moments():
+                if self._sleep_until(moment):
+                    self._run(self._extra_stack, 0.0)
             slot, sample = next(samples)
             while self.streams.looks_closely and close_poll < sample and self._sleep_until(close_poll):
                 self.streams.poll_closely()

@@ -183,6 +183,17 @@ def test_a_loop_that_goes_in_bursts_has_its_mean_as_its_step_time_and_no_slow_st
     assert not any(each.cause for each in gpudash.steps()[12:])
 
 
+def test_a_loop_of_short_steps_is_sampled_three_times_as_often_in_its_first_half_minute():
+    def samples_a_second():
+        for _ in range(1000):
+            advance(0.02)
+            gpudash.end_step()
+        return gpudash.time_breakdown(last_seconds=5).sample_count / 5
+
+    gpudash.start()
+    assert (samples_a_second(), samples_a_second()) == pytest.approx((30, 10), abs=2)
+
+
 def test_code_that_was_sampled_is_not_kept_alive():
     gpudash.start()
     namespace = {"advance": advance, "end_step": gpudash.end_step}

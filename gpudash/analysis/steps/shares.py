@@ -10,7 +10,7 @@ from gpudash.analysis.steps.verdict import Judgement, Spent
 from gpudash.analysis.steps.window import FEWEST_SAMPLES, Window
 from gpudash.model.steps import PHASES, Activity, LineShare, StepBatch, TimeBreakdown, TimeShare
 
-_LEAST_ANSWERED_SHARE = 0.2
+_LEAST_ANSWERED_SHARE = 0.1
 _MOST_LINES = 12
 _MOST_REGIONS = 20
 _NO_STREAMS = "no GPU's streams were sampled"

@@ -16,7 +16,7 @@ from gpudash.histories.store import HistoryStore
 from gpudash.model import clock
 from gpudash.model.gpu import Device, Telemetry
 from gpudash.model.pacer import Pacer
-from gpudash.model.steps import DEFAULT_WINDOW_SECONDS, Step, StepBatch
+from gpudash.model.steps import DEFAULT_WINDOW_SECONDS, Step, StepBatch, StepStatus
 from gpudash.sampling.allocator import AllocatorCollector
 from gpudash.sampling.steps.batches import BatchBuilder, unbroken_runs
 from gpudash.sampling.steps.effects import EffectCollector
@@ -26,6 +26,7 @@ from gpudash.sampling.steps.timer import StepTimer
 
 _ANALYSIS_SHARE_OF_A_CORE = 0.0003
 _MOST_SLOW_STEPS = 20
+_SHORT_STEP_SECONDS, _EXTRA_SAMPLES, _YOUNG_SECONDS = 0.025, 2, 30
 _OFF = "Steps are not tracked. gpudash.start(track_steps=True) turns that on."
 _COMPILED_IN = (
     "Optimizer steps are not seen, since a hook added now would make torch.compile compile one again. "
@@ -45,6 +46,8 @@ class StepCollector:
         self._slow_steps: deque[Step] = deque(maxlen=_MOST_SLOW_STEPS)
         self._analyses = Pacer(_ANALYSIS_SHARE_OF_A_CORE, shortest_seconds=1.5, longest_seconds=10)
         self._pace = PaceMeter()
+        self._status: StepStatus | None = None
+        self._loop, self._is_young_until = 0, 0.0
         self._lock = threading.RLock()
         self._is_tracking = os.environ.get("GPUDASH_TRACK_STEPS") != "0"
         self._awaits_torch = self._has_new_steps = False
@@ -90,6 +93,22 @@ class StepCollector:
         reading = self._allocator.latest if self._allocator else None
         self._stacks.finish_sample(is_gpu_busy, reading.allocated_bytes if reading and reading.time == now else None)
 
+    def extra_moments(self) -> list[float]:
+        """Gives the moments of further stack samples, which spread over one step.
+
+        Short steps are irregular, so a loop of them needs more samples until it has run for a while.
+        """
+        status = self._status
+        if not status or status.step_seconds > _SHORT_STEP_SECONDS or self._history.clock() > self._is_young_until:
+            return []
+        apart = status.step_seconds / (_EXTRA_SAMPLES + 1)
+        return [clock.now() + apart * (each + 1) for each in range(_EXTRA_SAMPLES)]
+
+    def take_extra_stack(self) -> None:
+        if (thread_id := self._timer.thread_id) is not None:
+            self._stacks.take_stack(thread_id)
+            self._stacks.finish_sample(None, None)
+
     def publish(self, *, in_full: bool = False) -> None:
         """Adds the steps that have ended to the history. What they show follows when it is due, or now if `in_full`."""
         with self._lock:
@@ -122,7 +141,10 @@ class StepCollector:
     def _add(self, batch: StepBatch, device: Device | None) -> None:
         self._history.add_steps(batch)
         self._has_new_steps = True
-        self._history.put("steps", self._pace.status_after(batch))
+        if self._status is None or batch.loop != self._loop:
+            self._loop, self._is_young_until = batch.loop, batch.start_time + _YOUNG_SECONDS
+        self._status = self._pace.status_after(batch)
+        self._history.put("steps", self._status)
         if batch.causes:
             self._slow_steps += listing.steps_of(batch, [max(batch.causes, key=batch.microseconds.__getitem__)])
             self._history.put("slow_steps", list(self._slow_steps))
@@ -139,7 +161,7 @@ class StepCollector:
         """Notes that no loop is running, as at the end of a cell. The time until the next is then no step's."""
         with self._lock:
             self.publish(in_full=True)
-            self._timer.thread_id = None
+            self._timer.thread_id = self._status = None
             self._series.break_off()
             step_ends.reset()
 
