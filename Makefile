@@ -32,10 +32,12 @@ WITHOUT_JUPYTERLAB := tests/unit tests/cuda tests/jobs tests/kernel/test_headles
 ON_ONE_STACK := tests/unit/test_damaged_files.py tests/unit/test_cli.py tests/cuda/test_upsets.py \
 	tests/jobs/test_attach.py tests/jobs/test_prometheus.py tests/jobs/test_run.py tests/jobs/test_endings.py \
 	tests/jobs/test_steps.py tests/cuda/test_time_breakdown.py tests/cuda/test_largest_batch.py \
-	tests/cuda/test_oom_advice.py tests/cuda/test_selftest.py
+	tests/cuda/test_oom_advice.py tests/cuda/test_selftest.py tests/jobs/test_odd_scripts.py \
+	tests/unit/test_step_effects.py
 
 test-oldest: .venv-oldest/installed
-	.venv-oldest/bin/python $(PYTEST) $(or $(ARGS),$(WITHOUT_JUPYTERLAB) $(addprefix --ignore=,$(ON_ONE_STACK)))
+	.venv-oldest/bin/python $(PYTEST) $(or $(ARGS),$(WITHOUT_JUPYTERLAB) $(addprefix --ignore=,$(ON_ONE_STACK)) \
+		-k "not test_200_rounds")
 
 # Any other stack, as in `make test-stack PYTHON=python3.13 STACK="torch==2.10.* nvidia-cuda-nvcc-cu12"`.
 test-stack: $(UV)
