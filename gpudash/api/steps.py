@@ -1,7 +1,5 @@
 """Training steps: how long each took, where the time went, and whether a change helped."""
 
-import math
-
 from gpudash.analysis.steps import listing, shares
 from gpudash.api.connecting import connect_for_history, connect_or_open
 from gpudash.api.paths import PathLike
@@ -81,7 +79,7 @@ def time_breakdown(
         FileAccessError: The recording is missing or cannot be read.
         FileFormatError: The file is no recording, or is damaged.
     """
-    if isinstance(last_seconds, bool) or not isinstance(last_seconds, int | float) or not 0 < last_seconds <= math.inf:
+    if isinstance(last_seconds, bool) or not isinstance(last_seconds, int | float) or not last_seconds > 0:
         raise InvalidArgumentError(f"last_seconds takes a number of seconds above 0, not {briefly(last_seconds)}.")
     update = _history_of(source)
     if not update.steps:

@@ -1,6 +1,6 @@
 """Training steps, and where their time goes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, NamedTuple, get_args
 
@@ -87,6 +87,11 @@ class StackSample(NamedTuple):
     allocated_bytes: _Count | None
 
 
+def floor_of(allocated_bytes: Iterable[int | None]) -> int | None:
+    """Gives the least of the sizes that were read."""
+    return min((each for each in set(allocated_bytes) if each is not None), default=None)
+
+
 @dataclass(frozen=True, kw_only=True)
 class StepBatch:
     """Steps that followed each other without a break, usually a second's worth, as a history keeps them."""
@@ -123,7 +128,7 @@ class StepBatch:
     @property
     def floor_bytes(self) -> int | None:
         """The least that was allocated at the end of any of its steps."""
-        return min((each for each in set(self.allocated_bytes) if each is not None), default=None)
+        return floor_of(self.allocated_bytes)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -4,7 +4,7 @@ import itertools
 import math
 
 from gpudash.histories.store import HistoryStore
-from gpudash.model.steps import StepBatch
+from gpudash.model.steps import StepBatch, floor_of
 
 _STRETCHES_PER_BATCH = 5
 _LONGEST_STEP_WITH_A_FLOOR = 1_000_000  # in microseconds; a longer one has enough samples for a line of its own
@@ -32,10 +32,8 @@ class StepSeries:
             stretch = lengths[first : first + size]
             for place in sorted({first + stretch.index(pick(stretch)) for pick in (min, max)}):
                 self._add("step_milliseconds", batch.start_time + ends[place] / 1e6, lengths[place] / 1000)
-            if has_floor and (
-                levels := [each for each in set(batch.allocated_bytes[first : first + size]) if each is not None]
-            ):
-                self._add("step_floor_bytes", batch.start_time + ends[first + len(stretch) - 1] / 1e6, min(levels))
+            if has_floor and (floor := floor_of(batch.allocated_bytes[first : first + size])) is not None:
+                self._add("step_floor_bytes", batch.start_time + ends[first + len(stretch) - 1] / 1e6, floor)
         self._end_time = batch.end_time
 
     def _add(self, name: str, time: float, value: float) -> None:
