@@ -10,6 +10,7 @@ from gpudash.model.errors import (
     FileFormatError,
     GpudashError,
     InvalidArgumentError,
+    MemoryLimitError,
     MissingFileError,
     ReadOnlyError,
     SamplerNotRunningError,
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from gpudash.api.comparison import compare
     from gpudash.api.dashboard import show
     from gpudash.api.files import load_snapshot, load_trace
+    from gpudash.api.fleet import fleet
     from gpudash.api.gpus import devices, memory, streams, telemetry
     from gpudash.api.jobs import jobs, publish, serve_metrics
     from gpudash.api.largest_batch import largest_batch
@@ -40,9 +42,12 @@ if TYPE_CHECKING:
         release_outputs,
         release_tracebacks,
     )
+    from gpudash.api.metrics import metrics
     from gpudash.api.module_memory import module_memory, next_step_module_memory
     from gpudash.api.profiling import last_trace, profile, profile_steps
+    from gpudash.api.rank_files import load_ranks
     from gpudash.api.regions import mark, spans
+    from gpudash.api.run_diff import diff_runs
     from gpudash.api.sampling import History, history, record, start, stop
     from gpudash.api.settings import settings
     from gpudash.api.snapshot import Snapshot
@@ -71,6 +76,7 @@ __all__ = [
     "Job",
     "Mark",
     "Memory",
+    "MemoryLimitError",
     "MissingFileError",
     "Process",
     "ReadOnlyError",
@@ -89,8 +95,10 @@ __all__ = [
     "breakdown",
     "compare",
     "devices",
+    "diff_runs",
     "end_step",
     "findings",
+    "fleet",
     "history",
     "holders",
     "jobs",
@@ -98,11 +106,13 @@ __all__ = [
     "last_oom",
     "last_trace",
     "load_ipython_extension",
+    "load_ranks",
     "load_snapshot",
     "load_trace",
     "mark",
     "measure",
     "memory",
+    "metrics",
     "module_memory",
     "name_stream",
     "next_step_module_memory",
@@ -145,6 +155,10 @@ _NAMES_BY_MODULE = {
     "api.comparison": ["compare"],
     "api.dashboard": ["show"],
     "api.files": ["load_snapshot", "load_trace"],
+    "api.fleet": ["fleet"],
+    "api.metrics": ["metrics"],
+    "api.rank_files": ["load_ranks"],
+    "api.run_diff": ["diff_runs"],
     "api.gpus": ["devices", "memory", "streams", "telemetry"],
     "api.jobs": ["jobs", "publish", "serve_metrics"],
     "api.largest_batch": ["largest_batch"],

@@ -6,6 +6,8 @@ from gpudash.api.largest_batch import LargestBatch
 from gpudash.api.measurement import Measurement
 from gpudash.api.memory_usage import OomReport
 from gpudash.api.module_memory import ModuleMemory
+from gpudash.api.rank_files import RankFiles
+from gpudash.api.run_diff import RunDiff
 from gpudash.api.sampling import History
 from gpudash.api.settings import Plan
 from gpudash.api.snapshot import Snapshot
@@ -13,13 +15,16 @@ from gpudash.api.stream_names import StreamName
 from gpudash.api.trace import Trace
 from gpudash.api.what_if import SettingsRanking, WhatIf
 from gpudash.model.comparison import Trial
+from gpudash.model.fleet import Fleet, FleetRank, OtherGpu
 from gpudash.model.gpu import Device, Memory, Process, Stream, Telemetry
 from gpudash.model.job import Job
 from gpudash.model.largest_batch import BatchRun
 from gpudash.model.memory_usage import Breakdown, Finding, Holder, Part, Pin
 from gpudash.model.module_memory import ModuleUsage
 from gpudash.model.oom import Advice, GrowingHolder, InForce
+from gpudash.model.rank_files import RankFile
 from gpudash.model.result import Results
+from gpudash.model.run_diff import Change, KernelChange, SetupChange
 from gpudash.model.settings import Setting, SettingChange
 from gpudash.model.snapshot import (
     Allocation,
@@ -50,12 +55,15 @@ __all__ = [
     "Breakdown",
     "CallSite",
     "Category",
+    "Change",
     "Comparison",
     "Curve",
     "Device",
     "Event",
     "Fact",
     "Finding",
+    "Fleet",
+    "FleetRank",
     "Frame",
     "Gap",
     "GpuActivity",
@@ -67,6 +75,7 @@ __all__ = [
     "InForce",
     "Job",
     "Kernel",
+    "KernelChange",
     "LargestBatch",
     "LeakSuspect",
     "LineShare",
@@ -77,18 +86,23 @@ __all__ = [
     "ModuleMemory",
     "ModuleUsage",
     "OomReport",
+    "OtherGpu",
     "PageableCopy",
     "Part",
     "Pin",
     "Plan",
     "Pool",
     "Process",
+    "RankFile",
+    "RankFiles",
     "Recorder",
     "Results",
+    "RunDiff",
     "Setting",
     "SettingChange",
     "SettingEffect",
     "SettingsRanking",
+    "SetupChange",
     "ShapePoint",
     "Snapshot",
     "SnapshotSummary",

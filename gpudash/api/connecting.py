@@ -1,6 +1,6 @@
 """Turns a call's `source=` into a client, so that no call has to know where it runs."""
 
-from gpudash.api.paths import checked_path, is_pid
+from gpudash.api.paths import input_path, is_pid
 from gpudash.commands.client import Client
 from gpudash.model.errors import InvalidArgumentError, briefly
 from gpudash.recording import recording_file
@@ -10,7 +10,7 @@ from gpudash.sources.replay import ReplaySource
 
 
 def open_recording(path: object) -> ReplaySource:
-    return ReplaySource(recording_file.read(checked_path(path)))
+    return ReplaySource(recording_file.read(input_path(path)))
 
 
 def connect(source: object, *, hint: str = "") -> Client:

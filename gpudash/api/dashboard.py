@@ -6,17 +6,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpudash.api.paths import PathLike, checked_path, is_pid
+from gpudash.api.paths import PathLike, checked_path, is_pid, is_url
 from gpudash.commands.source import Source
 from gpudash.demo.source import DemoReplaySource, DemoWorkloadSource
-from gpudash.files import stores
+from gpudash.files import rank_names, stores
 from gpudash.files.inputs import InputFile
+from gpudash.files.rank_names import FoundFiles
 from gpudash.files.stores import Store
 from gpudash.model.errors import InvalidArgumentError, briefly
 from gpudash.notebook.source import KernelSource
 from gpudash.recording import recording_file
 from gpudash.remote.job_picker import JobPicker
 from gpudash.sampling import lifecycle
+from gpudash.sources.file_ranks import FileRanks
+from gpudash.sources.rank_picker import OpenedRank, RankPicker, RankSet
 from gpudash.sources.read_only import ReadOnly
 from gpudash.sources.replay import ReplaySource
 from gpudash.sources.static import StaticSource
@@ -26,9 +29,11 @@ from gpudash.widgets.snapshot_viewer import SnapshotViewer
 from gpudash.widgets.trace_viewer import TraceViewer, ViewedTrace
 
 if TYPE_CHECKING:
+    from gpudash.api.rank_files import RankFiles
     from gpudash.api.snapshot import Snapshot
     from gpudash.api.trace import Trace
 
+_FLEET_PANELS = ("overview", "memory", "steps", "streams")
 _kept_in_kernel: Store = {}
 """Snapshots and ended jobs. All dashboards share it, so that running a cell again loses none."""
 
@@ -52,7 +57,7 @@ def _dashboard(opened: Source, store: Store, panels: Sequence[str], *, read_only
     if read_only:
         opened = ReadOnly(opened, "This dashboard was opened")
     try:
-        return Dashboard(TraceViewer(SnapshotViewer(opened, store=store)), list(dict.fromkeys(panels)), dock=dock)
+        return Dashboard(TraceViewer(SnapshotViewer(opened, store=store)), panels, dock=dock)
     except BaseException:
         opened.close()
         raise
@@ -66,24 +71,58 @@ def show_served(folder: str, *, read_only: bool) -> Dashboard:
     return _dashboard(opened, store, PANELS, read_only=read_only, dock=False)
 
 
-def _show_snapshot_or_trace(source: Any, panels: tuple[str, ...], *, dock: bool) -> Dashboard:
+def _viewed_alone(source: Any) -> OpenedRank:
+    """Gives the source and the one panel for a `Snapshot` or a `Trace`, or for a file that holds one."""
     from gpudash.api import files, snapshot, trace  # noqa: PLC0415 - watching alone needs no numpy
 
     if isinstance(source, InputFile):
         source = files.load(source)
-    is_trace = isinstance(source, trace.Trace)
-    if set(panels) - {only := "streams" if is_trace else "memory"}:
-        raise InvalidArgumentError(f"A {type(source).__name__.lower()} has only the {only} panel.")
-    if is_trace:
+    if isinstance(source, trace.Trace):
         viewed = ViewedTrace(trace.page_data_of(source), source._captured)
-        return Dashboard(TraceViewer(StaticSource(source.name), viewed), [TRACE_PANEL], dock=dock)
+        return OpenedRank(TraceViewer(StaticSource(source.name), viewed), [TRACE_PANEL])
     contents = snapshot.contents_of(source)
-    return Dashboard(SnapshotViewer(StaticSource(contents.name), contents), [SNAPSHOT_PANEL], dock=dock)
+    return OpenedRank(SnapshotViewer(StaticSource(contents.name), contents), [SNAPSHOT_PANEL])
+
+
+def _show_snapshot_or_trace(source: object, panels: tuple[str, ...], *, dock: bool) -> Dashboard:
+    viewed = _viewed_alone(source)
+    [kind] = viewed.panels
+    if set(panels) - {only := "streams" if kind == TRACE_PANEL else "memory"}:
+        raise InvalidArgumentError(f"A {kind} has only the {only} panel.")
+    return Dashboard(viewed.source, viewed.panels, dock=dock)
+
+
+def _fleet_ranks(url: str, panels: Sequence[str]) -> RankSet:
+    from gpudash.remote.fleet.fleet_ranks import FleetRanks  # noqa: PLC0415 - requests is a large import
+
+    if set(panels) - set(_FLEET_PANELS):
+        raise InvalidArgumentError(f"A fleet has only these panels: {', '.join(_FLEET_PANELS)}.")
+    return FleetRanks(url, panels or _FLEET_PANELS)
+
+
+def _file_ranks(ranks: Any, panels: Sequence[str]) -> RankSet:
+    from gpudash.api import rank_files  # noqa: PLC0415
+
+    def open_file(path: Path) -> OpenedRank:
+        if _is_snapshot_or_trace(opened := InputFile(path)):
+            return _viewed_alone(opened)
+        return OpenedRank(TraceViewer(SnapshotViewer(ReplaySource(recording_file.read(opened)))), panels or PANELS)
+
+    loaded = rank_files.of_found(ranks) if isinstance(ranks, FoundFiles) else ranks
+    return FileRanks(rank_files.comparison_of(loaded), open_file)
+
+
+def _found(source: object) -> object:
+    """Looks for what a path stands for, and opens it if that is one file."""
+    if is_url(source) or not isinstance(source, str | os.PathLike):
+        return source
+    found = rank_names.find([checked_path(source)])
+    return found if len(found.paths) > 1 else InputFile(found.paths[0])
 
 
 def show(
     *panels: str,
-    source: "PathLike | int | Snapshot | Trace | None" = None,
+    source: "PathLike | int | Snapshot | Trace | RankFiles | None" = None,
     read_only: bool = False,
     jobs: bool = False,
     demo: bool = False,
@@ -94,7 +133,8 @@ def show(
     Args:
         panels: Any of "overview", "memory", "steps", "streams", "settings" and "system". By default, all.
         source: What to show in place of this process: a published process's pid, a `Snapshot`, a `Trace`, or the path
-            of either or of a recording.
+            of either or of a recording. For many ranks: a Prometheus server's address, or what `load_ranks()` takes
+            or gives.
         read_only: Whether to refuse every change.
         jobs: Whether to list this user's published processes.
         demo: Whether to add a button that runs a small training job here.
@@ -119,7 +159,11 @@ def show(
         raise InvalidArgumentError("demo= and jobs= start from this process, so they cannot be combined with a source.")
     if dock:
         Dock.check_installed()
-    given = InputFile(checked_path(source)) if isinstance(source, str | os.PathLike) else source
+    given, panels = _found(source), tuple(dict.fromkeys(panels))
+    if is_url(given):
+        return Dashboard(RankPicker(_fleet_ranks(given, panels)), (), dock=dock)
+    if isinstance(given, FoundFiles) or type(given).__name__ == "RankFiles":
+        return Dashboard(RankPicker(_file_ranks(given, panels)), (), dock=dock)
     if _is_snapshot_or_trace(given):
         return _show_snapshot_or_trace(given, panels, dock=dock)
     store = {} if isinstance(given, InputFile) else _kept_in_kernel

@@ -5,7 +5,7 @@ from typing import Any
 from gpudash.analysis.snapshot.contents import Contents
 from gpudash.analysis.snapshot.parse import parse
 from gpudash.api import snapshot, trace
-from gpudash.api.paths import PathLike, checked_path
+from gpudash.api.paths import PathLike, input_path
 from gpudash.api.snapshot import Snapshot
 from gpudash.api.trace import Trace
 from gpudash.files.inputs import InputFile
@@ -60,7 +60,7 @@ def load_snapshot(path: PathLike | dict[str, Any] | list[Any]) -> Snapshot:
             return Snapshot(Contents(parse(path), "snapshot"))
         except FileFormatError as error:
             raise FileFormatError(f"That is not a snapshot: {error}.") from None
-    file = checked_path(path)
+    file = input_path(path)
     return snapshot.from_packed(read(InputFile(file), "snapshot").packed, file.name)
 
 
@@ -77,5 +77,5 @@ def load_trace(path: PathLike) -> Trace:
         FileAccessError: The file is missing or cannot be read.
         FileFormatError: The file holds something else, is damaged or is too large.
     """
-    file = checked_path(path)
+    file = input_path(path)
     return trace.from_packed(read(InputFile(file), "trace").packed, file.name)

@@ -1,19 +1,26 @@
 """Measures the exact peak of a block of code, without resetting torch's counters."""
 
 import contextlib
+import math
+import numbers
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from gpudash.analysis.allocator import options, peaks
 from gpudash.analysis.allocator.peaks import Peaks
+from gpudash.analysis.snapshot import block_sites
+from gpudash.analysis.snapshot.contents import Contents
+from gpudash.analysis.snapshot.parse import parse
 from gpudash.backend import devices
 from gpudash.backend.python import garbage_collection
 from gpudash.backend.torch import measuring, memory, torch_access
 from gpudash.backend.torch.allocation_history import why_no_recording
 from gpudash.backend.torch.measuring import CountedSnapshot
-from gpudash.model.errors import UnavailableError
+from gpudash.model.errors import InvalidArgumentError, MemoryLimitError, UnavailableError, briefly
 from gpudash.model.gpu import Memory
 from gpudash.model.result import Result
+from gpudash.model.units import format_bytes
 
 _HISTORY_ENTRIES = 1_000_000
 _NOT_ENDED = "the block has not ended"
@@ -41,6 +48,10 @@ def _unknown(reason: str) -> _Figures:
     return _with_reason(_Figures(), reason)
 
 
+def _by_need(figures: _Figures) -> tuple[bool, int, int]:
+    return figures.peak_increase_bytes is None, figures.peak_increase_bytes or 0, abs(figures.change_bytes or 0)
+
+
 def _counters() -> dict[int, Memory]:
     return {index: memory.summarize(memory.stats_of(index)) for index in torch_access.used_devices()}
 
@@ -66,8 +77,8 @@ class Measurement:
     peak_requested_increase_bytes: int | None
     missing: dict[str, str]
 
-    def __init__(self, index: int | None) -> None:
-        self._index, self._recording = index, contextlib.ExitStack()
+    def __init__(self, index: int | None, limits: Mapping[str, float] | None = None) -> None:
+        self._index, self._limits, self._recording = index, limits or {}, contextlib.ExitStack()
         self._is_open = False
         self._show(_unknown(_NOT_ENDED))
 
@@ -89,29 +100,63 @@ class Measurement:
             self._before, self._is_open = _counters(), True
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error_type: object, *_: object) -> None:
         with self._recording, garbage_collection.paused():
             self._is_open = False
-            self._show(self._read())
+            after = {index: each for index, each in _counters().items() if self._index in (None, index)}
+            end = self._end_snapshot() if after else None
+            found = {index: self._of_device(index, each, self._replayed(index, end)) for index, each in after.items()}
+            unused = _unknown(torch_access.why_cuda_is_off() or "this process has not used that GPU")
+            self._show(max(found.values(), key=_by_need, default=unused))
+            broken = [] if error_type else [text for each in found.items() for text in self._broken_limits(*each, end)]
             self._start = _NOT_ENDED
+        if broken:
+            raise MemoryLimitError("\n".join(broken))
 
-    def _replayed(self, indices: list[int]) -> dict[int, Peaks | str]:
-        """Gives each GPU's peaks from the history, or why they cannot be had."""
+    def _end_snapshot(self) -> CountedSnapshot | str | None:
+        """Gives `None` if the block has allocated nothing, or the reason if no snapshot can be had."""
         if isinstance(start := memory.why_no_blocks() or self._start, str):
-            return dict.fromkeys(indices, start)
+            return start
         if measuring.allocation_counts() == start.counts:
-            return dict.fromkeys(indices, Peaks(0, 0))
-        if (end := measuring.counted_snapshot(with_history=True)) is None:
-            return dict.fromkeys(indices, _RACED)
+            return None
+        return measuring.counted_snapshot(with_history=True) or _RACED
+
+    def _entries(self, index: int, end: CountedSnapshot) -> Sequence[peaks.Raw] | None:
+        assert not isinstance(self._start, str)
+        count = end.counts[index] - self._start.counts.get(index, 0)
+        return peaks.since_last_allocations(end.snapshot["device_traces"][index], count)
+
+    def _replayed(self, index: int, end: CountedSnapshot | str | None) -> Peaks | str:
+        """Gives a GPU's peaks from the history, or why they cannot be had."""
+        if not isinstance(end, CountedSnapshot):
+            return end or Peaks(0, 0)
+        if (entries := self._entries(index, end)) is None:
+            return _HISTORY_TOO_SHORT
+        assert not isinstance(self._start, str)
         in_force = options.stated_in(end.snapshot["allocator_settings"], has_mapped=False, memory_fraction=1)
+        segments = [each for each in self._start.snapshot["segments"] if each["device"] == index]
+        return peaks.of_entries(segments, entries, in_force)
 
-        def of_device(index: int) -> Peaks | str:
-            count = end.counts[index] - start.counts.get(index, 0)
-            entries = peaks.since_last_allocations(end.snapshot["device_traces"][index], count)
-            segments = [each for each in start.snapshot["segments"] if each["device"] == index]
-            return _HISTORY_TOO_SHORT if entries is None else peaks.of_entries(segments, entries, in_force)
+    def _lines(self, index: int, end: CountedSnapshot | str | None, at: Literal["peak", "end"]) -> list[str]:
+        if not isinstance(end, CountedSnapshot):
+            return [f"The lines cannot be named, since {end}."] if end else []
+        if (entries := self._entries(index, end)) is None:
+            return [f"The lines cannot be named, since {_HISTORY_TOO_SHORT}."]
+        found = Contents(parse(end.snapshot, is_brief=True), "").devices.get(index)
+        return list(block_sites.lines_of(found, len(entries), at)) if found else []
 
-        return {index: of_device(index) for index in indices}
+    def _broken_limits(self, index: int, figures: _Figures, end: CountedSnapshot | str | None) -> Iterator[str]:
+        for name, limit in self._limits.items():
+            if (size := getattr(figures, name)) is None:
+                raise UnavailableError(f"max_{name} cannot be checked, since {figures.missing[name]}.")
+            if size > limit:
+                over = f"which is {format_bytes(size - limit)} over the limit of {format_bytes(limit)}"
+                if name == "peak_bytes":
+                    earlier = f"{format_bytes(figures.start_bytes or 0)} was allocated before the block."
+                    yield f"cuda:{index} peaked at {format_bytes(size)}, {over}. {earlier}"
+                else:
+                    yield f"The block left {format_bytes(size)} more allocated on cuda:{index}, {over}."
+                yield from (f"  {line}" for line in self._lines(index, end, "peak" if name == "peak_bytes" else "end"))
 
     def _of_device(self, index: int, after: Memory, replayed: Peaks | str) -> _Figures:
         if after.allocated_bytes is None:
@@ -126,17 +171,6 @@ class Measurement:
             figures = replace(figures, peak_bytes=record, peak_increase_bytes=record - start)
         return _with_reason(figures, replayed)
 
-    def _read(self) -> _Figures:
-        after = {index: each for index, each in _counters().items() if self._index in (None, index)}
-        if not after:
-            return _unknown(torch_access.why_cuda_is_off() or "this process has not used that GPU")
-        replayed = self._replayed(list(after))
-        found = (self._of_device(index, each, replayed[index]) for index, each in after.items())
-        return max(
-            found,
-            key=lambda each: (each.peak_increase_bytes is None, each.peak_increase_bytes, abs(each.change_bytes or 0)),
-        )
-
     def to_dict(self) -> dict[str, Any]:
         """Gives the figures in the types that JSON has."""
         return self._figures.to_dict()
@@ -148,23 +182,42 @@ class Measurement:
         return self._figures._repr_html_()
 
 
-def measure(device: object = None) -> Measurement:
+def _checked_limits(**limits: object) -> dict[str, float]:
+    checked = {}
+    for name, size in limits.items():
+        if isinstance(size, numbers.Real) and not isinstance(size, bool) and math.isfinite(size):
+            checked[name] = float(size)
+        elif size is not None:
+            raise InvalidArgumentError(f"max_{name} takes a number of bytes, such as 2 * 2**30, not {briefly(size)}.")
+    return checked
+
+
+def measure(
+    device: object = None, *, max_peak_bytes: float | None = None, max_change_bytes: float | None = None
+) -> Measurement:
     """Measures a block's exact peak and change in allocated memory, as in `with gpudash.measure() as m:`.
 
     It records allocations during the block, which slows them. It resets none of torch's counters, and needs no sampler.
 
     Args:
-        device: An index, "cuda:0" or a `torch.device`. By default, the GPU on which the block needed most.
+        device: An index, "cuda:0" or a `torch.device`. By default, the GPU on which the block needed most, and the
+            limits then hold for every GPU.
+        max_peak_bytes: A limit on `peak_bytes`, which includes what was allocated before the block.
+        max_change_bytes: A limit on `change_bytes`. With 0, the block must leave nothing behind.
 
     Returns:
         A context manager that has `peak_bytes` and `change_bytes` once the block has ended, even by an error.
 
     Raises:
         UnknownDeviceError: There is no such GPU.
+        InvalidArgumentError: A limit is not a number.
+        MemoryLimitError: At the block's end, if it broke a limit. It names the lines that held the memory.
+        UnavailableError: At the block's end, if a figure that has a limit cannot be had.
     """
+    limits = _checked_limits(peak_bytes=max_peak_bytes, change_bytes=max_change_bytes)
     if device is None:
-        return Measurement(None)
+        return Measurement(None, limits)
     found = devices.resolve_for_cuda(device)
     if found.index is None:
         raise UnavailableError(f"Nothing can be measured on this GPU: {found.missing['index']}.")
-    return Measurement(found.index)
+    return Measurement(found.index, limits)

@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
-from gpudash.analysis.snapshot import device_analysis, unparse, usage
+from gpudash.analysis.snapshot import growth, unparse, usage
 from gpudash.analysis.snapshot.contents import Contents
 from gpudash.analysis.snapshot.device_analysis import DeviceAnalysis
 from gpudash.analysis.snapshot.tables import Tables
@@ -296,30 +296,38 @@ class Snapshot:
                 f'Growth is between two places, such as at=("start", "peak"), not at={briefly(at)}.'
             )
         found = self._of(device)
-        return device_analysis.growth(
-            *(found.held(found.alive(each, each, _text(search))) for each in _moments(found, at))
-        )
+        before, after = (found.held(found.alive(each, each, _text(search))) for each in _moments(found, at))
+        return growth.between(before, after)
 
-    def diff(self, earlier: "Snapshot", device: object = None) -> Results[Growth]:
-        """Says what grew since an earlier snapshot.
+    def diff(
+        self, earlier: "Snapshot", device: object = None, *, at: Literal["peak", "end"] = "end"
+    ) -> Results[Growth]:
+        """Says what grew since an earlier snapshot. Lines that an edit has moved in between are matched.
 
         Args:
             earlier: The snapshot to compare with.
             device: An index or "cuda:0". By default, the GPU that reserved most.
+            at: Whether to compare their ends or their peaks.
 
         Returns:
             The `Growth` of each call site in bytes, largest first.
 
         Raises:
-            InvalidArgumentError: `earlier` is not a `Snapshot`.
+            InvalidArgumentError: `earlier` is not a `Snapshot`, or `at` is neither "end" nor "peak".
             UnknownDeviceError: Neither snapshot has anything of that GPU.
+            UnavailableError: One of them has no history, so its peak is not known.
         """
         contents = contents_of(earlier)
+        if not (isinstance(at, str) and at in ("end", "peak")):
+            raise InvalidArgumentError(f'Two snapshots are compared at="end" or at="peak", not at={briefly(at)}.')
         try:
             index = self._of(device).history.device
         except UnknownDeviceError:  # all that it had there may have been given back
             index = earlier._of(device).history.device
-        return device_analysis.growth(contents.held_at_end(index), self._contents.held_at_end(index))
+        for each in (earlier, self):
+            if index in each.devices:
+                _moment(each._of(index), at)
+        return growth.of_snapshots(contents, self._contents, (index, index), at)
 
     def leak_suspects(self, device: object = None) -> Results[LeakSuspect]:
         """Finds the call sites whose live bytes rise step after step.

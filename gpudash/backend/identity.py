@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import socket
 import sys
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from gpudash.model.job import Job
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
 _LOCAL_RANK_VARIABLES = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
 _LOCAL_COUNT_VARIABLES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")
+_THIS_MACHINE = ("", "localhost", "127.0.0.1", "::1")
 _COMMAND_CHARACTERS = 300
 
 _group_ranks: dict[int, int] = {}  # by pid; it outlasts destroy_process_group
@@ -65,6 +67,20 @@ def group() -> str:
     if port := os.environ.get("MASTER_PORT"):
         return f"{os.environ.get('MASTER_ADDR', '')}:{port}"
     return f"children of {os.getppid()}"
+
+
+def run_name() -> str:
+    """Gives a name that all ranks of this run have, on every machine, and that other runs do not."""
+    if name := os.environ.get("GPUDASH_RUN_NAME"):
+        return name
+    if job := os.environ.get("SLURM_JOB_ID"):
+        return f"{os.environ.get('SLURM_JOB_NAME', 'slurm')}-{job}"
+    if rank() is None:
+        return f"{socket.gethostname()}-{os.getpid()}"
+    if port := os.environ.get("MASTER_PORT"):
+        address = os.environ.get("MASTER_ADDR", "")
+        return f"{socket.gethostname() if address in _THIS_MACHINE else address}:{port}"
+    return f"{socket.gethostname()}-{os.getppid()}"
 
 
 def _command() -> str:

@@ -1,4 +1,4 @@
-"""`gpudash inspect`: prints a summary of a snapshot, a trace or a recording."""
+"""`gpudash inspect`: prints a summary of a snapshot, a trace or a recording, or those of many ranks."""
 
 import json
 from pathlib import Path
@@ -6,9 +6,12 @@ from pathlib import Path
 import click
 
 from gpudash.analysis.steps import summary
+from gpudash.cli.outputs import check_replaceable
+from gpudash.files import rank_names
 from gpudash.files.inputs import InputFile
 from gpudash.files.loader import ReaderProcess
-from gpudash.model.errors import InvalidArgumentError, file_error
+from gpudash.files.rank_names import FoundFiles
+from gpudash.model.errors import InvalidArgumentError
 from gpudash.model.result import to_plain
 from gpudash.model.units import GIB, printable
 from gpudash.recording import recording_file
@@ -17,8 +20,7 @@ _LEAST_GIB, _MOST_GIB = 0.01, 65_536
 
 
 def inspect(
-    file: Path,
-    *,
+    *files: Path,
     as_json: bool,
     html: Path | None,
     since: Path | None,
@@ -27,6 +29,28 @@ def inspect(
     gpu_gib: float | None = None,
 ) -> None:
     total_bytes, what_if = _gpu_bytes(gpu_gib), what_if or gpu_gib is not None
+    found = rank_names.find(files)
+    check_replaceable(html, inputs=[*found.paths, since], overwrite=overwrite)
+    if len(found.paths) > 1:
+        if since or what_if:
+            raise InvalidArgumentError(f"--since and --what-if take one snapshot, such as {found.paths[0]}.")
+        _print_ranks(found, as_json=as_json, html=html, overwrite=overwrite)
+        return
+    for note in found.notes:
+        click.echo(f"gpudash: {printable(note)}", err=True)
+    _inspect_one(found.paths[0], as_json, html, since, overwrite=overwrite, what_if=what_if, total_bytes=total_bytes)
+
+
+def _inspect_one(
+    file: Path,
+    as_json: bool,
+    html: Path | None,
+    since: Path | None,
+    *,
+    overwrite: bool,
+    what_if: bool,
+    total_bytes: int | None,
+) -> None:
     opened = InputFile(file)
     if recording_file.is_recording(opened):
         if html or since or what_if:
@@ -34,8 +58,6 @@ def inspect(
             raise InvalidArgumentError(f"{options} not for recordings. Open one with `gpudash serve`.")
         _print_recording(opened, as_json=as_json)
         return
-    if html and html.is_file():  # refused now, and not after the long part
-        _check_replaceable(html, inputs=[file, since], overwrite=overwrite)
     with ReaderProcess(opened, is_brief=True) as reader:
         # These take a sixth of the time, so they are done while the file is being read.
         from gpudash.api.files import load_snapshot  # noqa: PLC0415
@@ -72,11 +94,13 @@ def _gpu_bytes(gibibytes: float | None) -> int | None:
     return None if gibibytes is None else round(gibibytes * GIB)
 
 
-def _check_replaceable(html: Path, *, inputs: list[Path | None], overwrite: bool) -> None:
-    if any(each and each.exists() and html.samefile(each) for each in inputs):
-        raise InvalidArgumentError(f"{html} is the input itself. Choose another name.")
-    if not overwrite:
-        raise file_error("write", html, FileExistsError())
+def _print_ranks(found: FoundFiles, *, as_json: bool, html: Path | None, overwrite: bool) -> None:
+    from gpudash.api.rank_files import of_found  # noqa: PLC0415
+
+    ranks = of_found(found)
+    if html:
+        ranks.to_html(html, overwrite=overwrite)
+    click.echo(json.dumps({"kind": "ranks", **ranks.to_dict()}, indent=2) if as_json else repr(ranks))
 
 
 def _print_trace(packed: bytes, name: str, *, as_json: bool, html: Path | None, overwrite: bool) -> None:

@@ -1,6 +1,5 @@
 """`gpudash run`. It becomes the command, so arguments, signals, output and exit status are simply the command's."""
 
-import glob
 import json
 import os
 import re
@@ -15,8 +14,9 @@ from typing import NoReturn
 
 import click
 
-from gpudash.cli.watched import VARIABLE, Options, inherited_options, tagged
+from gpudash.cli.watched import VARIABLE, Options, inherited_options
 from gpudash.files.inputs import InputFile
+from gpudash.files.rank_names import recordings_of
 from gpudash.model.errors import ExistingFileError, FileAccessError, GpudashError, MissingFileError, file_error
 from gpudash.recording import file_locks
 from gpudash.recording.recording_file import is_recording
@@ -83,13 +83,10 @@ def _clear_the_way(path: Path, *, overwrite: bool) -> None:
     """Ranks never overwrite, or a restart would erase the record of the crash. So old files go here, or not at all."""
     if path.is_dir():
         raise ExistingFileError(f"{path} is a folder. Give the recording a file's name.")
-    pattern = Path(glob.escape(path.name))
-    tags = re.compile(rf"{re.escape(path.stem)}(\.rank\d+)?(\.pid\d+(-\d+)?)?{re.escape(path.suffix)}")
-    taken = [old for old in [path, *path.parent.glob(tagged(pattern, "*").name)] if tags.fullmatch(old.name)]
     if file_locks.is_claimed(path):
         raise ExistingFileError(f"{path} is being recorded to by another process. Choose another name.")
     # On a shared file system, ranks on other nodes may have started already.
-    taken = sorted(old for old in taken if os.path.lexists(old) and not file_locks.is_claimed(old))
+    taken = sorted(old for old in recordings_of(path) if not file_locks.is_claimed(old))
     if taken and not overwrite:
         raise ExistingFileError(f"{taken[0]} exists. Choose another name, or pass --overwrite.")
     if precious := next((old for old in taken if not _may_be_replaced(old)), None):

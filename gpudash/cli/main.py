@@ -11,7 +11,7 @@ from gpudash.model.errors import GpudashError
 from gpudash.model.units import printable
 from gpudash.model.version import __version__
 
-_INTERRUPTED = 130
+_REGRESSED, _INTERRUPTED = 3, 130
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -21,18 +21,22 @@ def commands() -> None:
 
 
 @commands.command()
-@click.argument("file", required=False, type=click.Path(path_type=Path))
+@click.argument("files", nargs=-1, type=click.Path(path_type=Path))
+@click.option("--prometheus", metavar="URL", help="Show the ranks that this Prometheus server scrapes.")
 @click.option("--port", type=click.IntRange(1, 65535), help="By default 8866, or the next that is free.")
 @click.option("--token", envvar="GPUDASH_TOKEN", help="The secret that opens the page. By default a random one.")
 @click.option("--base-url", default="/", help="The path at which browsers reach the page, behind a proxy.")
 @click.option("--prefix-stripped", is_flag=True, help="The proxy takes that path off before it passes a request on.")
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
 @click.option("--read-only", is_flag=True, help="Refuse every change, to this page's kernel and to any job.")
-def serve(file: Path | None, no_browser: bool, **options: Any) -> None:
-    """Serve the dashboard, or the recording, snapshot or trace FILE, on loopback."""
+def serve(files: tuple[Path, ...], no_browser: bool, **options: Any) -> None:
+    """Serve the dashboard, or recordings, snapshots or traces, on loopback.
+
+    FILES is one file, or those of many ranks: a folder, a pattern, or the name given to `gpudash run --record`.
+    """
     from gpudash.cli import server  # noqa: PLC0415
 
-    server.serve(file, open_browser=not no_browser, **options)
+    server.serve([each.expanduser() for each in files], open_browser=not no_browser, **options)
 
 
 # It has no short option, since click would find `-h` among the letters of Python's `-mbench`.
@@ -76,18 +80,36 @@ def export(file: Path, out: Path, overwrite: bool) -> None:
 
 
 @commands.command()
-@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with sizes in bytes and every row.")
 @click.option("--html", type=click.Path(path_type=Path), help="Write the explorer to this file, which works offline.")
 @click.option("--since", type=click.Path(path_type=Path), help="Also show what grew since this earlier snapshot.")
 @click.option("--overwrite", is_flag=True, help="Replace the HTML file if it exists.")
 @click.option("--what-if", is_flag=True, help="Rank the allocator's settings, by replaying a snapshot's history.")
 @click.option("--gpu-gib", type=float, help="With --what-if, predict for a GPU of this many GiB.")
-def inspect(file: Path, **options: Any) -> None:
-    """Summarize the allocator snapshot, profiler trace or recording FILE."""
+def inspect(files: tuple[Path, ...], **options: Any) -> None:
+    """Summarize an allocator snapshot, a profiler trace or a recording.
+
+    FILES is one file, or those of many ranks: a folder, a pattern, or the name given to `gpudash run --record`.
+    """
     from gpudash.cli import inspection  # noqa: PLC0415
 
-    inspection.inspect(file.expanduser(), **options)
+    inspection.inspect(*(each.expanduser() for each in files), **options)
+
+
+@commands.command()
+@click.argument("a", type=click.Path(path_type=Path))
+@click.argument("b", type=click.Path(path_type=Path))
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with sizes in bytes and every row.")
+@click.option("--html", type=click.Path(path_type=Path), help="Also write the comparison to this page.")
+@click.option("--overwrite", is_flag=True, help="Replace the HTML file if it exists.")
+@click.option("--fail-above", metavar="5%", help="Exit with status 3 if memory or time rose by more than this.")
+def diff(a: Path, b: Path, **options: Any) -> None:
+    """Say what changed from the recording, snapshot or trace A to B."""
+    from gpudash.cli import diff  # noqa: PLC0415
+
+    if regressions := diff.diff(a, b, **options):
+        _fail(f"The check failed. {' '.join(regressions)}", _REGRESSED)
 
 
 @commands.command()

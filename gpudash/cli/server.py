@@ -12,6 +12,7 @@ import sys
 import tempfile
 import threading
 import webbrowser
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -26,11 +27,14 @@ from traitlets import default
 from traitlets.config import Config
 from voila.app import Voila
 
+from gpudash.api import rank_files
 from gpudash.api.files import read
 from gpudash.cli import pages
+from gpudash.files import rank_names
 from gpudash.files.inputs import InputFile
 from gpudash.model.errors import InvalidArgumentError, UnavailableError
 from gpudash.recording import recording_file
+from gpudash.remote.fleet.prometheus import Prometheus
 from gpudash.sources import sockets
 
 _HOST = "127.0.0.1"
@@ -49,23 +53,40 @@ def _free_port(wanted: int | None) -> int:
     raise UnavailableError(f"Cannot listen on port {port}: {reason}. Choose another with --port.")
 
 
-def _code(folder: Path, file: Path | None, *, read_only: bool) -> str:
-    """What each page's kernel runs. A bad file fails here, and not on a page."""
-    if file is None:
-        (kept := folder / "kept").mkdir()
-        return f"from gpudash.api.dashboard import show_served\nshow_served({str(kept)!a}, read_only={read_only})"
+def _source_of_file(folder: Path, file: Path) -> str:
     opened = InputFile(file)
     if recording_file.is_recording(opened):
         recording_file.read(opened)
         if not file.is_file():  # a pipe can be read only once
             with (file := folder / "piped.gpudash").open("wb") as copy:
                 shutil.copyfileobj(opened.rewound(), copy)
-        source = ascii(str(file.resolve()))
-    else:
-        kind, packed = read(opened)  # once, with a progress bar, however often the page is loaded
-        (tables := folder / "tables").write_bytes(packed)
-        source = f"gpudash.api.files.from_packed({kind!a}, pathlib.Path({str(tables)!a}).read_bytes(), {file.name!a})"
-    imports = "import pathlib, gpudash, gpudash.api.files, gpudash.cli.pages"
+        return ascii(str(file.resolve()))
+    kind, packed = read(opened)
+    (tables := folder / "tables").write_bytes(packed)
+    return f"gpudash.api.files.from_packed({kind!a}, pathlib.Path({str(tables)!a}).read_bytes(), {file.name!a})"
+
+
+def _source_of_files(folder: Path, files: Sequence[Path]) -> str:
+    """Gives the code for `source=`. The files are read once, with a progress bar, however often the page is loaded."""
+    if len((found := rank_names.find(files)).paths) == 1:
+        return _source_of_file(folder, found.paths[0])
+    (summaries := folder / "ranks.json").write_bytes(rank_files.to_bytes(rank_files.of_found(found)))
+    return f"gpudash.api.rank_files.from_bytes(pathlib.Path({str(summaries)!a}).read_bytes())"
+
+
+def _code(folder: Path, files: Sequence[Path], prometheus: str | None, *, read_only: bool) -> str:
+    """What each page's kernel runs. A bad file or address fails here, and not on a page."""
+    if prometheus is not None:
+        if files:
+            raise InvalidArgumentError("Give either files or --prometheus, and not both.")
+        return f"import gpudash\ngpudash.show(source={Prometheus(prometheus).url!a})"
+    if not files:
+        (kept := folder / "kept").mkdir()
+        return f"from gpudash.api.dashboard import show_served\nshow_served({str(kept)!a}, read_only={read_only})"
+    if any(str(each).lower().startswith(("http:/", "https:/")) for each in files):
+        raise InvalidArgumentError("Give a Prometheus server's address as --prometheus URL.")
+    source = _source_of_files(folder, files)
+    imports = "import pathlib, gpudash, gpudash.api.files, gpudash.api.rank_files, gpudash.cli.pages"
     return f"{imports}\ngpudash.cli.pages.show_or_explain(lambda: gpudash.show(source={source}, read_only={read_only}))"
 
 
@@ -131,8 +152,9 @@ def _checked_base_url(given: str) -> str:
 
 
 def serve(
-    file: Path | None,
+    files: Sequence[Path],
     *,
+    prometheus: str | None,
     port: int | None,
     token: str | None,
     base_url: str,
@@ -153,7 +175,7 @@ def serve(
     logging.getLogger("tornado").setLevel(logging.ERROR)  # it warns of Jupyter's ping timeout on every page
     sockets.pass_on_folder()
     with tempfile.TemporaryDirectory(prefix="gpudash-") as folder:
-        code = _code(Path(folder), file and file.expanduser(), read_only=read_only)
+        code = _code(Path(folder), files, prometheus, read_only=read_only)
         server = _VoilaWithOurPages(config=_configuration(port, token, base_url, server_url))
         server.initialize([str(_write_notebook(Path(folder), code))])
         _stop_on_hangup()

@@ -5,10 +5,9 @@ from typing import Any
 
 from gpudash.api.snapshot import Snapshot
 from gpudash.api.what_if import SettingsRanking
+from gpudash.model.report import first_rows
 from gpudash.model.result import Results, to_plain
 from gpudash.model.units import printable
-
-_ROWS = 10
 
 Sections = dict[str, Results[Any]]
 
@@ -20,12 +19,11 @@ def _sections(snapshot: Snapshot, device: int, since: Snapshot | None) -> Sectio
         sections["call_sites_at_peak"] = snapshot.call_sites(device, at="peak")
         sections["categories_at_peak"] = snapshot.categories(device, at="peak")
         sections["leak_suspects"] = snapshot.leak_suspects(device)
-    return sections | ({"growth": snapshot.diff(since, device)} if since else {})
-
-
-def _first_rows(results: Results[Any]) -> Results[Any]:
-    more = f"… and {len(results) - _ROWS:,} more. " * (len(results) > _ROWS)
-    return Results(results[:_ROWS], (more + (results.note or "")).strip() or None)
+    if since:
+        sections["growth"] = snapshot.diff(since, device)
+        if summary.peak_at is not None and device in since.devices and since.summary(device).peak_at is not None:
+            sections["growth_from_peak_to_peak"] = snapshot.diff(since, device, at="peak")
+    return sections
 
 
 def rankings(snapshot: Snapshot, total_bytes: int | None) -> dict[int, SettingsRanking]:
@@ -41,7 +39,7 @@ def paragraphs(snapshot: Snapshot, since: Snapshot | None, ranked: dict[int, Set
     for device in snapshot.devices:
         yield f"cuda:{device} in {printable(snapshot.name)}\n{snapshot.summary(device)!r}"
         for name, rows in _sections(snapshot, device, since).items():
-            yield f"{name.replace('_', ' ').capitalize()}\n{_first_rows(rows)!r}"
+            yield f"{name.replace('_', ' ').capitalize()}\n{first_rows(rows)!r}"
         yield from map(repr, snapshot.ooms(device)[-1:])
         if device in ranked:
             yield f"What if\n{ranked[device]!r}"

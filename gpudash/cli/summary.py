@@ -21,7 +21,8 @@ def print_summary(parts: Mapping[str, Any], *, is_the_script: bool) -> None:
     subject = "" if rank is None else f"rank {rank}: "
     if lines := summary.lines_of(parts):
         _print(subject + lines[0], *lines[1:])
-        if rank is not None and (found := stragglers.find(last_breakdowns.exchange(rank, parts["time_breakdown"]))):
-            _print(f"rank {found[0]} {found[1]}.")
+        breakdowns = {} if rank is None else last_breakdowns.exchange(rank, parts["time_breakdown"])
+        for name, straggler in stragglers.find(breakdowns).items():
+            _print(f"rank {name} {straggler}.")
     elif is_the_script or rank is not None:
         _print(subject + (parts.get("steps_note") or NO_STEPS))

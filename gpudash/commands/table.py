@@ -302,6 +302,13 @@ class DismissJob(Command[None], tag="dismiss"):
     pid: int
 
 
+class OpenRank(Command[None], tag="open_rank"):
+    """Has a `RankPicker` show the rank with that key, or with `None` only the list."""
+
+    is_read_only = is_slow = True
+    key: str | None = None
+
+
 class GetSnapshotPage(Command[bytes | None], tag="scene"):
     """Has a `SnapshotViewer` send a snapshot's page data: by default the last one's, compared with its neighbour."""
 

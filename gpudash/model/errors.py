@@ -42,6 +42,10 @@ class UnknownJobError(GpudashError, LookupError):
     """No process of this user is published under that pid."""
 
 
+class MemoryLimitError(GpudashError, AssertionError):
+    """A block took more memory than `measure()` was told to allow."""
+
+
 class FileAccessError(GpudashError, OSError):
     """A file could not be read or written."""
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from gpudash.model.result import Result
 from gpudash.model.units import format_field
 
+_UUID_CHARACTERS = 12
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Device(Result):
@@ -135,6 +137,8 @@ class Stream(Result):
 
 def device_label(device: Device) -> str:
     """Names a GPU by CUDA's index, and also by nvidia-smi's where the two differ. `format.js` does the same."""
+    if device.index is None and device.nvml_index is None:
+        return device.key[:_UUID_CHARACTERS]
     physical = f"GPU {device.nvml_index}" + " slice" * bool(device.mig_parent_uuid)
     if device.index is None:
         return physical

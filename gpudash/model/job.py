@@ -7,6 +7,8 @@ from gpudash.model.result import Result
 from gpudash.model.settings import Value
 from gpudash.model.units import format_duration
 
+NOT_ANSWERING = "is not answering"
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Job(Result):

@@ -98,8 +98,13 @@ class Results(list[R]):
         """Gives `items` and `note`, in the types that JSON has."""
         return {"items": to_plain(self), "note": self.note}
 
+    def _in_printed_order(self) -> list[R]:
+        """Gives the order for a list that is too long to print whole."""
+        return self
+
     def _table(self, style: str) -> str:
-        printed = self[-_MOST_PRINTED_ROWS:] if self._prints_last else self[:_MOST_PRINTED_ROWS]
+        items = self._in_printed_order() if len(self) > _MOST_PRINTED_ROWS else self
+        printed = items[-_MOST_PRINTED_ROWS:] if self._prints_last else items[:_MOST_PRINTED_ROWS]
         rows = [item.shown_fields() for item in printed]
         return table([list(row.values()) for row in rows], list(rows[0]), style) if rows else ""
 

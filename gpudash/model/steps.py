@@ -21,6 +21,7 @@ NO_STEPS = (
     "No step has been timed yet. One ends at each optimizer.step(), and in a loop without an optimizer at "
     "gpudash.end_step()."
 )
+_GRACE_SECONDS = 10
 _NOTABLE_PAUSES = 1.1
 _PRINTED_LINES, _LEAST_PRINTED_SHARE = 5, 0.005
 
@@ -146,6 +147,11 @@ class StepStatus(Row):
     step_seconds: float
     with_pauses_seconds: float
     end_time: float
+
+
+def is_running(status: StepStatus, now: float) -> bool:
+    """Gives whether the last step ended so lately that the loop is still going."""
+    return now - status.end_time < _GRACE_SECONDS + 3 * status.step_seconds
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -25,6 +25,10 @@ def table(rows: Iterable[Sequence[str]], headers: Sequence[str] = (), style: str
     return _with_details(cells, headers, style, width) if any(headers) else _wrapped(cells, style, width)
 
 
+def paragraph(text: str) -> str:
+    return _wrap(printable(text), terminal_width())
+
+
 def _tabulate(cells: Sequence[Sequence[str]], headers: Sequence[str], style: str) -> str:
     from tabulate import tabulate  # noqa: PLC0415 - only printing pays for it
 

@@ -1,5 +1,6 @@
 """Values as people read them. The unit comes from the end of the field's name."""
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -31,6 +32,15 @@ def format_duration(seconds: float) -> str:
         if abs(seconds) * scale >= 0.9995:
             return f"{seconds * scale:.3g} {unit}" if abs(seconds) < 100 else f"{seconds:.0f} s"
     return f"{seconds * 1e6:.3g} µs"
+
+
+def format_time(unix_seconds: float) -> str:
+    """Writes a time of day with its zone, since whoever reads it may be far from this machine."""
+    return time.strftime("%H:%M:%S %Z", time.localtime(unix_seconds))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 _BY_SUFFIX: dict[str, Callable[[float], str]] = {

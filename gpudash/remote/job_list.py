@@ -1,20 +1,18 @@
 """This user's published processes, followed as they come and go."""
 
 import contextlib
-import statistics
-from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 import psutil
 
-from gpudash.analysis import ranks
+from gpudash.analysis import job_figures, ranks
+from gpudash.analysis.ranks import RankEvidence
 from gpudash.files import stores
 from gpudash.files.stores import Store
 from gpudash.model import clock
-from gpudash.model.gpu import Device, Memory, Telemetry, device_label
 from gpudash.model.job import Job
-from gpudash.model.settings import Setting
+from gpudash.model.settings import Value
+from gpudash.model.steps import is_running
 from gpudash.sources import saved_job, sockets
 from gpudash.sources.published import FIRST_FRAME_SECONDS, PublishedSource
 from gpudash.sources.saved_job import SavedJob
@@ -25,58 +23,31 @@ MOST_ENDED = 16
 _SAVED = "job"
 
 
-def _total(values: Iterable[Any]) -> int | None:
-    known = [value for value in values if value is not None]
-    return sum(known) if known else None
-
-
-def _memory(parts: dict[str, Any], gpu: Device) -> Memory:
-    """Gives a job's memory on one GPU. It counts only the OOMs that reached Python, where the job tells them apart."""
-    memory: Memory = parts.get(f"memory/{gpu.key}", Memory())
-    return replace(memory, oom_count=parts.get(f"ooms/{gpu.key}", memory.oom_count))
-
-
 def _is_stepping(source: JobSource) -> bool:
     status = source.history.part("steps")
-    is_recent = status and source.history.clock() - status.end_time < sockets.BRIEF_SECONDS + 3 * status.step_seconds
-    return bool(is_recent and source.is_answering and not source.ending)
+    return bool(status and is_running(status, source.history.clock()) and source.is_answering and not source.ending)
 
 
-def _measured(job: Job, source: JobSource) -> Job:
+def _evidence(job: Job, source: JobSource) -> RankEvidence[Job]:
     history = source.history
     parts = history.parts()
-    used = [gpu for gpu in parts.get("devices", []) if _memory(parts, gpu).peak_reserved_bytes]
-    memories = [_memory(parts, gpu) for gpu in used]
+    used = job_figures.used_gpus(parts)
     loads = [load for gpu in used for load in history.recent(f"{gpu.key}/utilization_percent", sockets.BRIEF_SECONDS)]
-    throttles = (parts.get(f"telemetry/{gpu.key}", Telemetry()).throttle_reasons or () for gpu in used)
-    figures: dict[str, Any] = {
-        name: _total(getattr(memory, name) for memory in memories)
-        for name in ("allocated_bytes", "reserved_bytes", "oom_count")
-    }
-    figures["utilization_percent"] = round(statistics.fmean(loads)) if loads else None
-    reason = "the driver or the allocator does not report it" if used else "it has not allocated on a GPU"
-    throttled = tuple(sorted({reason for reasons in throttles for reason in reasons}))
-    if is_gone := source.ending or not source.is_answering:
-        figures |= dict.fromkeys(("allocated_bytes", "reserved_bytes", "utilization_percent"))
-        reason = "it has ended" if source.ending else "it is not answering"
-    return replace(
+    why_absent = "it has ended" if source.ending else None if source.is_answering else "it is not answering"
+    is_stepping = _is_stepping(source)
+    measured = replace(
         job,
         pid=source.pid,
         ended=bool(source.ending),
         ending=source.failure,
         is_answering=source.is_answering,
-        step_seconds=parts["steps"].step_seconds if _is_stepping(source) else None,
-        costs=() if is_gone else parts.get("costs", ()),
-        gpu_labels=tuple(map(device_label, used)),
-        gpus=tuple(gpu.index if gpu.nvml_index is None else gpu.nvml_index for gpu in used),
-        throttle_reasons=() if is_gone else throttled,
-        missing={name: reason for name, value in figures.items() if value is None},
-        **figures,
+        step_seconds=parts["steps"].step_seconds if is_stepping else None,
+        costs=() if why_absent else parts.get("costs", ()),
+        **job_figures.of_parts(parts, loads, why_absent),
     )
-
-
-def _settings(source: JobSource) -> list[Setting]:
-    return [part for name, part in source.history.parts().items() if name.startswith("setting/")]
+    return RankEvidence(
+        measured, job_figures.setting_values(parts), parts.get("time_breakdown") if is_stepping else None
+    )
 
 
 def _has_snapshots(source: JobSource, keys: set[str]) -> bool:
@@ -176,13 +147,10 @@ class JobList:
 
     def jobs(self) -> list[Job]:
         found = [(each.job, each) for each in self.sources.values() if each.job]
-        settings = {each.pid: _settings(each) for _, each in found}
-        values = {
-            pid: {each.key: each.value for each in listed if each.value is not None} for pid, listed in settings.items()
-        }
-        defaults = {each.key: each.default for listed in settings.values() for each in listed}
-        times = {each.pid: each.history.part("time_breakdown") for _, each in found if _is_stepping(each)}
-        return ranks.compare([_measured(job, each) for job, each in found], values, defaults, times)
+        defaults: dict[str, Value] = {}
+        for _, each in found:
+            defaults |= job_figures.setting_defaults(each.history.parts())
+        return ranks.compare([_evidence(job, each) for job, each in found], defaults)
 
     def silent_pids(self) -> list[int]:
         """Lists the processes that are published and have not said who they are."""

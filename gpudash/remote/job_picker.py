@@ -9,7 +9,7 @@ from gpudash.commands.table import Command, DismissJob, ListJobs, NoteViewer, Op
 from gpudash.files.stores import Store
 from gpudash.model import clock
 from gpudash.model.errors import GpudashError, UnavailableError, UnknownJobError, briefly
-from gpudash.model.job import Job
+from gpudash.model.job import NOT_ANSWERING, Job
 from gpudash.model.updates import PARTS_ONLY, Cursor, Update
 from gpudash.remote.job_list import MOST_ENDED, JobList, JobSource
 from gpudash.sampling import lifecycle
@@ -20,7 +20,7 @@ _SCAN_SECONDS = 1.0
 
 def _unannounced(pid: int) -> Job:
     """Gives the row for a job that was already stopped when the list first reached it."""
-    return Job(pid=pid, command="(unknown)", is_answering=False, oddities=("is not answering",))
+    return Job(pid=pid, command="(unknown)", is_answering=False, oddities=(NOT_ANSWERING,))
 
 
 class JobPicker:

@@ -1,4 +1,4 @@
-"""A snapshot's explorer or a trace's timeline as one HTML file, which needs no kernel and no network."""
+"""A snapshot's explorer or a trace's timeline or a report as one HTML file, which needs no kernel and no network."""
 
 import base64
 import html
@@ -28,6 +28,28 @@ _PAGE = """<!doctype html>
 await showOffline("{kind}");
 </script>
 """
+_REPORT = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
+<link rel="icon" href="data:,">
+<title>{title} - gpudash</title>
+<style>
+:root {{ color-scheme: light dark }}
+body {{ max-width: 1000px; margin: 0 auto; padding: 8px 16px; font: 14px/1.5 system-ui, sans-serif }}
+h1 {{ font-size: 20px }} h4 {{ margin: 24px 0 4px }} p {{ margin: 6px 0; overflow-wrap: anywhere }}
+table {{ width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nums }}
+th, td {{ padding: 3px 0 3px 16px; border-bottom: 1px solid #8884; text-align: right }}
+:is(th, td):first-child {{ padding-left: 0; text-align: left; overflow-wrap: anywhere }}
+</style>
+<main><h1>{title}</h1>{body}</main>
+"""
+
+
+def report_page(title: str, body: str) -> bytes:
+    """`body` is HTML."""
+    return _REPORT.format(title=html.escape(title), body=body).encode(errors="replace")
 
 
 def _page(kind: str, name: str, packed_data: bytes) -> bytes:

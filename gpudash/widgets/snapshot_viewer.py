@@ -120,7 +120,7 @@ class SnapshotViewer(SourceWrapper):
 
         if (packed := self._store.get(kept.key)) is None:
             raise UnavailableError(f"{kept.name} has been removed.")
-        return Contents(Tables.unpack(packed), kept.name)
+        return Contents(Tables.unpack(packed), kept.name, is_taken=True)
 
     @staticmethod
     def _named(listed: list[_Kept], name: str) -> _Kept:

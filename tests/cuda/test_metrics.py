@@ -38,7 +38,7 @@ def test_a_mig_slice_exports_its_own_memory_and_leaves_power_to_its_card():
     advance(3)
     device, owners = gpudash.devices()[0], collections.defaultdict(list)
     for each in samples():
-        owners[each.name].append(each.labels["gpu_uuid"])
+        owners[each.name].append(each.labels.get("gpu_uuid"))
     assert owners["gpudash_gpu_power_watts"] == [device.mig_parent_uuid]
     assert owners["gpudash_gpu_memory_used_bytes"] == [device.uuid]
 

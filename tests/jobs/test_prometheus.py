@@ -6,15 +6,17 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 import urllib.request
 from urllib.parse import urlencode
 
 import pytest
 
 import gpudash
-from tests.browser.servers import Server, free_port
+from tests.browser.servers import free_port
+from tests.fleets import start_prometheus
 from tests.jobs.running import SCRIPT, Running
-from tests.support import ROOT, cannot_run, connections, eventually
+from tests.support import ROOT, connections, eventually
 
 MANUAL = (ROOT / "docs/prometheus.md").read_text()
 GIB = 1 << 30
@@ -32,18 +34,15 @@ def two_free_ports():
 
 
 def test_prometheus_scrapes_two_ranks(tmp_path):
-    if not (shutil.which("prometheus") and shutil.which("promtool")):
-        cannot_run("Prometheus is not installed")
     port = two_free_ports()
     configuration = re.search(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)[1].replace("15s", "1s")
+    shutil.copy(ROOT / "monitoring/alerts.yml", tmp_path)
     for offset in (0, 1):
         configuration = configuration.replace(f"127.0.0.1:{9470 + offset}", f"127.0.0.1:{port + offset}")
-    (tmp_path / "prometheus.yml").write_text(configuration)
-    prometheus = [shutil.which("prometheus"), "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
 
     with (
         Running(tmp_path, "--metrics-port", port, "torchrun", "--standalone", "--nproc-per-node=2", SCRIPT) as job,
-        Server([*prometheus, "--web.listen-address=127.0.0.1:{port}"], tmp_path, {}) as server,
+        start_prometheus(tmp_path, configuration) as server,
     ):
 
         def query(expression):
@@ -77,6 +76,24 @@ def test_prometheus_scrapes_two_ranks(tmp_path):
         assert len(documented) >= 5
         for expression in documented:  # a subquery's step follows the scrape interval, which is 1 s here
             eventually(lambda expression=expression: query(expression.replace(":15s]", ":1s]")))
+
+        first, second = eventually(
+            lambda: all(each.step_seconds for each in (found := gpudash.fleet(server.url))) and found
+        )
+        for rank, local in zip((first, second), gpudash.jobs(), strict=True):
+            assert (rank.pid, rank.gpu_labels, rank.oom_count) == (local.pid, local.gpu_labels, local.oom_count)
+            assert (rank.run, rank.host, rank.command) == (first.run, socket.gethostname(), "job.py")
+            assert rank.reserved_bytes == pytest.approx(local.reserved_bytes, abs=GIB / 2)
+        assert "ran out of memory" in second.oddities
+        for panel in json.loads((ROOT / "monitoring/grafana.json").read_text())["panels"]:
+            for target in panel["targets"]:
+                eventually(lambda target=target: query(target["expr"].replace("$run", first.run)))
+
+        job.execute("gpudash.stop()", rank=1)
+        stopped_at = time.time()
+        silent = eventually(lambda: [each for each in gpudash.fleet(server.url) if not each.is_answering])
+        assert [(each.rank, each.reserved_bytes) for each in silent] == [(1, None)]
+        assert stopped_at - 30 < silent[0].last_report_time <= stopped_at
 
 
 def test_a_taken_port_is_an_error_for_a_call_and_one_line_for_a_job(tmp_path):

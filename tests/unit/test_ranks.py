@@ -1,6 +1,6 @@
 import pytest
 
-from gpudash.analysis.ranks import compare
+from gpudash.analysis.ranks import RankEvidence, compare
 from gpudash.model.job import Job
 
 GIB = 1 << 30
@@ -9,8 +9,8 @@ GIB = 1 << 30
 def oddities(*ranks, group="run", benchmark=None):
     usual = {"command": "train.py", "group": group, "reserved_bytes": 10 * GIB, "utilization_percent": 95}
     jobs = [Job(pid=100 - rank, rank=rank, **usual | fields) for rank, fields in enumerate(ranks)]
-    settings = {job.pid: {"cudnn.benchmark": job.rank == benchmark} for job in jobs}
-    return [job.oddities for job in compare(jobs, settings, {"cudnn.benchmark": False})]
+    evidence = [RankEvidence(job, {"cudnn.benchmark": job.rank == benchmark}) for job in jobs]
+    return [job.oddities for job in compare(evidence, {"cudnn.benchmark": False})]
 
 
 def test_small_differences_and_unknown_figures_flag_nobody():

@@ -117,7 +117,7 @@ def test_the_straggler_is_the_one_that_the_others_wait_for(usual, odd, phase):
         found = stragglers.find(
             {rank: breakdown_of(*(odd if rank == 2 else usual), seed=seed + rank) for rank in range(4)}
         )
-        assert (found and (found[0], found[1].phase)) == (phase and (2, phase))
+        assert {rank: each.phase for rank, each in found.items()} == ({2: phase} if phase else {})
 
 
 @pytest.mark.parametrize(

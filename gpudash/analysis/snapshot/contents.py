@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 
@@ -10,15 +11,16 @@ from gpudash.analysis.snapshot.device_history import DeviceHistory
 from gpudash.analysis.snapshot.sites import Sites
 from gpudash.analysis.snapshot.tables import Action, Tables
 from gpudash.model.errors import UnavailableError
+from gpudash.model.snapshot import Frame
 
 _ATTEMPTS = 3
 
 
 class Contents:
-    """A snapshot's tables, with the analysis of each device in it."""
+    """A snapshot's tables, with the analysis of each device in it. `is_taken` says that it is not from a file."""
 
-    def __init__(self, tables: Tables, name: str) -> None:
-        self.tables, self.name = tables, name
+    def __init__(self, tables: Tables, name: str, *, is_taken: bool = False) -> None:
+        self.tables, self.name, self.is_taken = tables, name, is_taken
 
     @functools.cached_property
     def sites(self) -> Sites:
@@ -46,11 +48,30 @@ class Contents:
             if analysis.history.contradiction
         ]
 
-    def held_at_end(self, device: int) -> Held:
+    def held(self, device: int, at: Literal["peak", "end"]) -> Held:
         if device not in self.devices:
             return {}
         history = self.devices[device].history
-        return self.devices[device].held(history.allocations.alive_at(history.last_moment))
+        moment = history.peak_moment if at == "peak" else history.last_moment
+        return self.devices[device].held(history.allocations.alive_at(moment))
+
+    def peak_bytes(self, device: int) -> int | None:
+        found = self.devices.get(device)
+        return None if not found or found.history.why_no_history else int(found.history.requested.max())
+
+    @functools.cached_property
+    def sizes(self) -> dict[Frame, set[int]]:
+        """Every frame of any allocation, with the sizes that were allocated at it if it is a call site."""
+        found: dict[Frame, set[int]] = {}
+        for each in self.devices.values():
+            allocations = each.history.allocations
+            for stack in np.unique(allocations.stack).tolist():
+                found |= {frame: set() for frame in each.stack(stack) if frame not in found}
+            pairs = np.unique(np.column_stack([self.sites.of_stack[allocations.stack], allocations.size]), axis=0)
+            for site, size in pairs.tolist():
+                for frame in filter(None, self.sites.all[site][1:]):
+                    found[frame].add(size)
+        return found
 
 
 def taken_by(take: Callable[[], bytes | None], name: str) -> Contents:
@@ -61,7 +82,7 @@ def taken_by(take: Callable[[], bytes | None], name: str) -> Contents:
     for _ in range(_ATTEMPTS):
         packed = take()
         try:
-            contents = Contents(Tables.unpack(packed or b""), name)
+            contents = Contents(Tables.unpack(packed or b""), name, is_taken=True)
         except Exception as error:
             raise UnavailableError(f"The process sent a snapshot that cannot be read ({error}).") from None
         if not contents.warnings:

@@ -21,7 +21,6 @@ from gpudash.model.snapshot import (
     Category,
     Event,
     Frame,
-    Growth,
     LeakSuspect,
     Pool,
     SnapshotSummary,
@@ -40,7 +39,7 @@ def _share(part: int, whole: int) -> float:
     return part / whole if whole else 0.0
 
 
-def _site_fields(site: Site) -> dict[str, Any]:
+def site_fields(site: Site) -> dict[str, Any]:
     name, filename, line = site.frame or (None, None, None)
     return {"site": site.label, "filename": filename, "line": line, "function": name}
 
@@ -57,19 +56,6 @@ def _figures(layout: Layout, rows: Ints) -> dict[str, Any]:
         "idle_private_bytes": int(layout.idle_private[rows].sum()),
         "fragmentation_share": _share(int(layout.stranded[rows].sum()), reserved),
     }
-
-
-def growth(before: Held, after: Held) -> Results[Growth]:
-    rows = []
-    # A label can differ between two snapshots, if only one has a file's namesake.
-    renamed = {site[1:]: site for site in after if site.frame}
-    before = {renamed.get(site[1:], site): held for site, held in before.items()}
-    for site in after | before:
-        (old, old_count), (new, new_count) = before.get(site, (0, 0)), after.get(site, (0, 0))
-        if (old, old_count) != (new, new_count):
-            change: dict[str, Any] = {"change_bytes": new - old, "change_in_allocations": new_count - old_count}
-            rows.append(Growth(**_site_fields(site), before_bytes=old, after_bytes=new, **change))
-    return Results(sorted(rows, key=lambda row: -row.change_bytes), None if rows else "Nothing grew or shrank.")
 
 
 class DeviceAnalysis:
@@ -200,7 +186,7 @@ class DeviceAnalysis:
     def call_sites(self, chosen: Mask) -> Results[CallSite]:
         whole = int(self.history.allocations.size[chosen].sum())
         found = (
-            CallSite(**_site_fields(site), requested_bytes=size, allocations=count, share=_share(size, whole))
+            CallSite(**site_fields(site), requested_bytes=size, allocations=count, share=_share(size, whole))
             for site, (size, count) in self.held(chosen).items()
         )
         return Results(sorted(found, key=lambda row: -row.requested_bytes), self._why_bare(chosen))
@@ -254,7 +240,7 @@ class DeviceAnalysis:
             return Results(note=f"Leaks cannot be told: that takes at least {leaks.FEWEST_STEPS + 1} steps of history.")
         candidates = history.allocations[history.uses != categories.Use.PARAMETERS]  # building a model is no leak
         found = [
-            LeakSuspect(**_site_fields(self.sites.all[site]), growth_bytes=size, per_step_bytes=per_step, steps=count)
+            LeakSuspect(**site_fields(self.sites.all[site]), growth_bytes=size, per_step_bytes=per_step, steps=count)
             for site, size, per_step, count in leaks.rises(candidates, self.sites.of_stack[candidates.stack], loops)
         ]
         over = ", and then ".join(f"{len(steps.edges) - 1:,} steps, {steps.basis}" for steps in loops)

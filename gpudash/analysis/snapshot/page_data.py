@@ -8,6 +8,7 @@ from gpudash.analysis import packing
 from gpudash.analysis.snapshot import bands, categories, device_analysis, usage
 from gpudash.analysis.snapshot.contents import Contents
 from gpudash.analysis.snapshot.device_analysis import DeviceAnalysis
+from gpudash.analysis.snapshot.growth import of_snapshots
 from gpudash.analysis.snapshot.layout import pool_name
 from gpudash.analysis.snapshot.tables import NO_STACK
 from gpudash.model.result import Results
@@ -94,11 +95,11 @@ def pack(
         is_used[found.history.allocations.stack] = is_used[[each.stack for each in found.history.events]] = True
     stack_ids = np.cumsum(is_used) - 1
 
-    def growth(index: int) -> Results[Growth] | None:
+    def grown(index: int) -> Results[Growth] | None:
         if other is None:
             return None
         earlier, later = (contents, other) if other_is_later else (other, contents)
-        return device_analysis.growth(earlier.held_at_end(index), later.held_at_end(index))
+        return of_snapshots(earlier, later, (index, index))
 
     return packing.pack(
         {
@@ -106,7 +107,7 @@ def pack(
             "other": other and other.name,
             "otherIsLater": other_is_later,
             "warnings": contents.warnings,
-            "devices": [_device(found, stack_ids, growth(index)) for index, found in contents.devices.items()],
+            "devices": [_device(found, stack_ids, grown(index)) for index, found in contents.devices.items()],
             "mainDevice": contents.main_device if contents.devices else None,
             "pools": list(map(pool_name, contents.tables.pools)),
             "uses": categories.NAMES,

@@ -12,17 +12,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from gpudash.analysis.steps import blocks
+from gpudash.analysis.steps.blocks import Blocks
 from gpudash.model.steps import SettingEffect, StepBatch
 from gpudash.model.units import format_bytes, format_duration
 
-FEWEST_STEPS = 16
-_BLOCKS = 8
-_SIDE_MICROSECONDS, _SIDE_STEPS, _MOST_STEPS = 30_000_000, 3 * FEWEST_STEPS, 10_000
-_WARM_UP_STEPS, _WARM_UP_RATIO = 2, 1.3
-_BURST_RATIO = 1.5
-_T_OF_THE_DIFFERENCE = 3.0  # Student's, for 99% with two sides of eight blocks
+_SIDE_MICROSECONDS, _SIDE_STEPS, _MOST_STEPS = 30_000_000, 3 * blocks.FEWEST_STEPS, 10_000
 _T_OF_THE_JUMP, _T_OF_AN_EARLY_JUMP = 2.5, 3.5  # an outcome that is not final is looked at again and again
-_LEAST_CHANGE, _STRIKING_CHANGE = 0.02, 0.1
+_STRIKING_CHANGE = 0.1
 
 
 class Side(NamedTuple):
@@ -75,44 +72,13 @@ def side_of(batches: Sequence[StepBatch], start: float, end: float, *, is_before
     )
 
 
-def _without_warm_up(microseconds: Sequence[int]) -> list[int]:
-    later = microseconds[_WARM_UP_STEPS:]
-    limit = _WARM_UP_RATIO * statistics.median(later) if later else 0
-    return list(itertools.dropwhile(lambda each: each > limit, later))
-
-
-def _blocks(steps: Sequence[int]) -> list[Sequence[int]]:
-    """Cuts steps into blocks, or gives none if there are too few.
-
-    Some loops go in bursts: the host runs ahead of the GPU or the loader, and one long step then pays for the short
-    ones. Those are cut only after a long step.
-    """
-    if len(steps) < FEWEST_STEPS:
-        return []
-    limit = _BURST_RATIO * statistics.fmean(steps)
-    long = [place for place, each in enumerate(steps) if each > limit]
-    goes_in_bursts = 2 * sum(steps[place] for place in long) > sum(steps)
-    cuts = [place + 1 for place in long] if goes_in_bursts else range(len(steps) + 1)
-    if len(cuts) <= _BLOCKS:
-        return []
-    edges = [cuts[(len(cuts) - 1) * each // _BLOCKS] for each in range(_BLOCKS + 1)]
-    return [steps[first:end] for first, end in itertools.pairwise(edges)]
-
-
-def _mean_seconds(blocks: Sequence[Sequence[int]]) -> float:
-    return sum(map(sum, blocks)) / sum(map(len, blocks)) / 1e6
-
-
-def _error(
-    before: Sequence[Sequence[int]], after: Sequence[Sequence[int]], change: float, least_jump: float
-) -> float | None:
+def _error(before: Blocks, after: Blocks, change: float, least_jump: float) -> float | None:
     """Gives the error of a change, both as logarithms, or `None` if the change could be chance."""
-    old, new = ([math.log(statistics.fmean(block)) for block in side] for side in (before, after))
-    error = _T_OF_THE_DIFFERENCE * math.sqrt((statistics.variance(old) + statistics.variance(new)) / _BLOCKS)
+    old, new, error = blocks.log_means(before), blocks.log_means(after), blocks.error_of_ratio(before, after)
     moves = [later - earlier for side in (old, new) for earlier, later in itertools.pairwise(side)]
     usual_move = math.sqrt(statistics.fmean(each**2 for each in moves))
     jump = math.copysign(1, change) * (new[0] - old[-1])
-    return error if abs(change) > max(error, _LEAST_CHANGE) and jump > least_jump * usual_move else None
+    return error if abs(change) > max(error, blocks.LEAST_CHANGE) and jump > least_jump * usual_move else None
 
 
 def _memory_words(before: Side, after: Side) -> str:
@@ -124,7 +90,7 @@ def _memory_words(before: Side, after: Side) -> str:
 
 def judge(effect: SettingEffect, before: Side, after: Side, *, is_final: bool) -> SettingEffect:
     """Gives an effect with its figures. `is_final` says that no more steps will be added after the change."""
-    old, new = (_blocks(_without_warm_up(side.microseconds)) for side in (before, after))
+    old, new = (blocks.cut(side.microseconds) for side in (before, after))
     if len(before.parameter_counts | after.parameter_counts) > 1:
         return replace(effect, text="not measured, since the steps around it trained different models")
     if not old:
@@ -136,7 +102,7 @@ def judge(effect: SettingEffect, before: Side, after: Side, *, is_final: bool) -
             if is_final
             else "not measured yet, since too few steps have run after it",
         )
-    old_mean, new_mean = _mean_seconds(old), _mean_seconds(new)
+    old_mean, new_mean = blocks.mean_seconds(old), blocks.mean_seconds(new)
     change = math.log(new_mean / old_mean)
     error = _error(old, new, change, _T_OF_THE_JUMP if is_final else _T_OF_AN_EARLY_JUMP)
     if error is None:

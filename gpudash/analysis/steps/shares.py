@@ -11,9 +11,16 @@ from gpudash.analysis.steps.window import FEWEST_SAMPLES, Window
 from gpudash.model.steps import PHASES, Activity, LineShare, StepBatch, TimeBreakdown, TimeShare
 
 _LEAST_ANSWERED_SHARE = 0.1
+_Z_FOR_95 = 1.96
 _MOST_LINES = 12
 _MOST_REGIONS = 20
 _NO_STREAMS = "no GPU's streams were sampled"
+
+
+def margin_of(share: float, sample_count: int) -> float:
+    """Gives half of Agresti and Coull's interval for a share of so many samples."""
+    middle = (share * sample_count + 2) / (sample_count + 4)
+    return _Z_FOR_95 * math.sqrt(middle * (1 - middle) / (sample_count + 4))
 
 
 class _Tally:
@@ -53,11 +60,10 @@ class _Tally:
         self._sample_count, self._all_squares = len(places), sum(self._squares.values())
 
     def _margin(self, members: Sequence[Spent], share: float) -> float:
-        """Gives Agresti and Coull's interval for a plain count, or that of the weighted samples if it is wider."""
-        middle = (share * self._sample_count + 2) / (self._sample_count + 4)
+        """Gives the margin of a plain count, or that of the weighted samples if it is wider."""
         inside = sum(self._squares[each.activity] for each in members)
         weighted = inside * (1 - share) ** 2 + (self._all_squares - inside) * share**2
-        return 1.96 * math.sqrt(max(middle * (1 - middle) / (self._sample_count + 4), weighted))
+        return max(margin_of(share, self._sample_count), _Z_FOR_95 * math.sqrt(weighted))
 
     def _figures(self, members: Sequence[Spent]) -> dict[str, Any]:
         share, idle = min(1.0, sum(each.share for each in members)), sum(each.idle for each in members)

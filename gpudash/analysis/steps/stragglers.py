@@ -1,4 +1,4 @@
-"""Finds the rank that the others wait for.
+"""Finds the ranks that the others wait for.
 
 Ranks move in step, so their step times are equal and tell nothing. The straggler is the one that spends the time on
 work of its own, where the others spend it waiting: in a collective, in the backward pass, or for a busy GPU.
@@ -8,14 +8,16 @@ import statistics
 from collections.abc import Callable, Hashable, Mapping
 from typing import NamedTuple, TypeVar
 
+from gpudash.analysis.odd_ones import odd_ones
 from gpudash.analysis.steps.window import FEWEST_SAMPLES
 from gpudash.model.steps import PHASES, TimeBreakdown
 
 K = TypeVar("K", bound=Hashable)
 
+IS_THE_STRAGGLER = "is the straggler"
 _OWN_WORK = tuple(name for name in PHASES if name not in ("communication", "backward"))
 _LEAST_GAP = 0.1
-_LOCKSTEP_RATIO = 1.25
+_LOCKSTEP_RATIO = 1.125
 
 
 class Straggler(NamedTuple):
@@ -27,7 +29,7 @@ class Straggler(NamedTuple):
 
     def __str__(self) -> str:
         return (
-            f"is the straggler: the others wait while it spends {self.share:.0%} of its time in the {self.phase} "
+            f"{IS_THE_STRAGGLER}: the others wait while it spends {self.share:.0%} of its time in the {self.phase} "
             f"phase, where they spend {self.usual_share:.0%}"
         )
 
@@ -44,33 +46,44 @@ def _is_comparable(breakdown: TimeBreakdown) -> bool:
     )
 
 
-def find(ranks: Mapping[K, TimeBreakdown]) -> tuple[K, Straggler] | None:
-    known = {key: each for key, each in ranks.items() if _is_comparable(each)}
-    paces = [each.seconds / each.step_count for each in known.values()]
-    if len(known) < 2 or max(paces) > _LOCKSTEP_RATIO * min(paces):
-        return None
-
-    def usual(key: K, figure: Callable[[TimeBreakdown], float]) -> float:
-        return statistics.median(figure(each) for other, each in known.items() if other != key)
-
-    def gap(key: K, figure: Callable[[TimeBreakdown], float]) -> float:
-        return figure(known[key]) - usual(key, figure)
-
-    def own_work(each: TimeBreakdown) -> float:
-        return sum(_own_time(each, phase) for phase in _OWN_WORK)
-
-    def not_communicating(each: TimeBreakdown) -> float:
-        return 1 - each.phases["communication"].share
-
-    for figure, phases in ((own_work, _OWN_WORK), (not_communicating, (*_OWN_WORK, "backward"))):
-        key = max(known, key=lambda key: figure(known[key]))
-        margin = max(each.margin for each in known[key].phases.values())
-        if gap(key, figure) >= _LEAST_GAP + margin:
-            shares = {name: (known[key].phases[name].share, usual(key, _share_in(name))) for name in phases}
-            phase = max(shares, key=lambda name: shares[name][0] - shares[name][1])
-            return key, Straggler(phase, *shares[phase])
-    return None
+def in_step(ranks: Mapping[K, TimeBreakdown]) -> set[K]:
+    """Gives the ranks whose steps, with their pauses, take as long as those of most ranks."""
+    paces = {key: each.seconds / each.step_count for key, each in ranks.items() if each.step_count}
+    usual = statistics.median(paces.values() or [0])
+    found = {key for key, pace in paces.items() if max(pace, usual) <= _LOCKSTEP_RATIO * min(pace, usual)}
+    return found if len(found) > max(1, len(paces) / 2) else set()
 
 
-def _share_in(phase: str) -> Callable[[TimeBreakdown], float]:
-    return lambda breakdown: breakdown.phases[phase].share
+def _own_work(breakdown: TimeBreakdown) -> float:
+    return sum(_own_time(breakdown, phase) for phase in _OWN_WORK)
+
+
+def _not_communicating(breakdown: TimeBreakdown) -> float:
+    return 1 - breakdown.phases["communication"].share
+
+
+def _ahead_in(ranks: Mapping[K, TimeBreakdown], figure: Callable[[TimeBreakdown], float]) -> set[K]:
+    values = {key: figure(each) for key, each in ranks.items()}
+
+    def is_far(key: K, usual: float) -> bool:
+        return values[key] - usual >= _LEAST_GAP + max(each.margin for each in ranks[key].phases.values())
+
+    return set(odd_ones(values, max(values, key=values.__getitem__), is_far)[0])
+
+
+def find(ranks: Mapping[K, TimeBreakdown]) -> dict[K, Straggler]:
+    """Gives each straggler. There can be several, as when one machine reads its data slowly."""
+    comparable = {key: each for key, each in ranks.items() if _is_comparable(each)}
+    together = in_step(comparable)
+    known = {key: each for key, each in comparable.items() if key in together}
+    for figure, phases in ((_own_work, _OWN_WORK), (_not_communicating, (*_OWN_WORK, "backward"))) if known else ():
+        if found := _ahead_in(known, figure):
+            others = [each for key, each in known.items() if key not in found]
+            usual = {name: statistics.median(each.phases[name].share for each in others) for name in phases}
+            return {key: _in_worst_phase(each, usual) for key, each in known.items() if key in found}
+    return {}
+
+
+def _in_worst_phase(breakdown: TimeBreakdown, usual: Mapping[str, float]) -> Straggler:
+    phase = max(usual, key=lambda name: breakdown.phases[name].share - usual[name])
+    return Straggler(phase, breakdown.phases[phase].share, usual[phase])

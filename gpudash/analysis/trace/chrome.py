@@ -39,10 +39,11 @@ class ChromeEvent(msgspec.Struct, gc=False):
 
 
 class ChromeTrace(msgspec.Struct):
-    """A trace file's events and its list of GPUs."""
+    """A trace file's events, its list of GPUs and its rank."""
 
     events: list[ChromeEvent | None] = msgspec.field(name="traceEvents")
     device_properties: Any = msgspec.field(default=None, name="deviceProperties")
+    distributed: Any = msgspec.field(default=None, name="distributedInfo")
     mended_places: int = msgspec.field(default=0, name="gpudash mended")
 
 

@@ -123,6 +123,11 @@ def _gpu_names(properties: object) -> dict[str, str]:
     }
 
 
+def _rank(distributed: object) -> int | None:
+    rank = distributed.get("rank") if isinstance(distributed, dict) else None
+    return rank if type(rank) is int and 0 <= rank < 1 << 31 else None
+
+
 def _by_category(trace: ChromeTrace) -> dict[str | None, list[ChromeEvent]]:
     """Sorts out the events that have a duration. All the GPU's categories share one list, and so do the host's."""
     if len(trace.events) > MAX_EVENTS:
@@ -219,4 +224,5 @@ def parse(trace: ChromeTrace) -> TraceTables:
         duration=int(end[~lost].max(initial=0)),
         why_empty=next((reason for category, reason in _WHY_NO_KERNELS.items() if lists[category]), None),
         warning=_warning(int(lost.sum()), trace.mended_places),
+        rank=_rank(trace.distributed),
     )

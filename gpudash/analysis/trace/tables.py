@@ -68,6 +68,7 @@ class TraceTables:
     why_empty: str | None = None
     """Why there would be no kernels, if the file or a live capture tells."""
     warning: str | None = None
+    rank: int | None = None
 
     def pack(self) -> bytes:
         return packing.pack(self)

@@ -226,8 +226,9 @@ class TraceAnalysis:
                     busy_share=busy / spans[index],
                 )
 
-    def kernels(self, device: int | None) -> Iterator[Kernel]:
+    def kernels(self, device: int | None, since: int = 0) -> Iterator[Kernel]:
         rows = self._of_kind(self._rows_of(device), Kind.KERNEL, Kind.COLLECTIVE)
+        rows = rows[self._gpu.start[rows] >= since]
         groups = _groups(self._gpu, rows, self._gpu.name[rows])
         whole = max(1, sum(group.total for group in groups))
         namesakes: Counter[str] = Counter()

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpudash.analysis.steps import effects
+from gpudash.analysis.steps import blocks, effects
 from gpudash.analysis.steps.effects import Side
 from gpudash.histories.store import HistoryStore
 from gpudash.model.pacer import Pacer
@@ -69,7 +69,7 @@ class EffectCollector:
 
     def _judge(self, change: _OpenChange, end: float, *, is_final: bool) -> None:
         after = effects.side_of(self._history.step_batches(), change.effect.time, end, is_before=False)
-        is_final |= after.is_complete or len(change.before.microseconds) < effects.FEWEST_STEPS
+        is_final |= after.is_complete or len(change.before.microseconds) < blocks.FEWEST_STEPS
         change.effect = effects.judge(change.blank, change.before, after, is_final=is_final)
         if is_final:
             self._finished.append(change.effect)

@@ -12,6 +12,7 @@ import { unpackColumns } from "./core/packing.js";
 import { explorer } from "./memory/snapshot/explorer.js";
 import { SnapshotData } from "./memory/snapshot/snapshot_data.js";
 import { snapshots } from "./memory/snapshot/snapshots.js";
+import { ranks } from "./ranks/ranks.js";
 import { scoped } from "./core/scoped.js";
 import { SourceLink } from "./core/source_link.js";
 import { Store } from "./core/store.js";
@@ -49,12 +50,15 @@ function watchVisibility(element, report) {
 
 /**
  * All that is about one source. It is made anew when another is opened.
- * @param {Context} context
+ * @param {Context} given
  * @returns {Panel}
  */
-function sourcePanels(context) {
-  const { assets, options, view } = context;
+function sourcePanels(given) {
+  const { assets, store, view } = given;
+  const options = store.parts.get("opened_rank") ?? given.options; // each rank has the panels that suit it
+  const context = { ...given, options };
   view.reset();
+  if (!options.panels.length) return { element: make("div"), draw() {} };
   const showsGpus = options.panels.some(needsDevice);
   const alone = ALONE[options.panels[0]];
   const builders = alone ? [alone] : [oomBanner, demo, ...(showsGpus ? [cards] : []), tabs];
@@ -82,7 +86,7 @@ function mount(host, link, shared) {
   page.isSeen = false;
   const view = new View(store, page.redraw);
   const contextOf = (/** @type {string | null} */ id) => ({ ...shared, view, link: new SourceLink(link, store, id) });
-  const frame = (ALONE[options.panels[0]] ? [notices] : [header, jobs]).map((build) => build(contextOf(null)));
+  const frame = (ALONE[options.panels[0]] ? [notices] : [header, jobs, ranks]).map((build) => build(contextOf(null)));
   const source = scoped(
     () => store.sourceId,
     () => sourcePanels(contextOf(store.sourceId)),

@@ -24,7 +24,7 @@ const WORDS = {
  */
 function stateOf({ parts, kernel, updates, isDeaf, isServed }) {
   const origin = parts.get("origin");
-  const showsTheKernel = !isServed && origin?.process && !parts.get("jobs")?.opened;
+  const showsTheKernel = !isServed && origin?.process && !parts.get("jobs")?.opened && !parts.has("ranks");
   if (origin?.state === "ended" || (kernel === "gone" && showsTheKernel)) return "ended";
   if (kernel !== "connected") return "lost";
   if (updates === "overdue" || parts.get("is_silent")) return "no signal";

@@ -4,6 +4,7 @@
 
 const MIB = 2 ** 20;
 const GIB = 2 ** 30;
+const UUID_CHARACTERS = 12;
 export const UNKNOWN = "–";
 
 /**
@@ -45,7 +46,7 @@ const BY_SUFFIX = new Map([
  */
 export function formatField(result, field) {
   const value = result?.[field] ?? null;
-  if (value === null) return UNKNOWN;
+  if (value === null || result?.missing?.[field]) return UNKNOWN;
   if (Array.isArray(value)) return value.join(", ") || "none";
   const format = BY_SUFFIX.get(field.slice(field.lastIndexOf("_") + 1));
   return format && typeof value === "number" ? format(value) : String(value);
@@ -62,7 +63,8 @@ export const sentence = (clause) =>
  * As `model.gpu.device_label` names it.
  * @param {Result} device
  */
-export function deviceLabel({ index, index_provisional, nvml_index, mig_parent_uuid }) {
+export function deviceLabel({ index, index_provisional, nvml_index, mig_parent_uuid, key }) {
+  if (index === null && nvml_index === null) return key.slice(0, UUID_CHARACTERS);
   const physical = `GPU ${nvml_index}${mig_parent_uuid ? " slice" : ""}`;
   if (index === null) return physical;
   const label = `cuda:${index}${index_provisional ? "?" : ""}`;

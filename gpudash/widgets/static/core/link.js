@@ -69,7 +69,8 @@ export class Link {
 
   /** Whether the source has nothing more to say: a file, or a sampler that was stopped. */
   get #isFinished() {
-    return !this.#store.hasGap && !this.#store.parts.get("origin")?.process && !this.#store.parts.has("jobs");
+    const origin = this.#store.parts.get("origin");
+    return !this.#store.hasGap && !origin?.process && origin?.state !== "live" && !this.#store.parts.has("jobs");
   }
 
   get connection() {

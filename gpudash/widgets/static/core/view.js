@@ -80,9 +80,10 @@ export class View {
     return (this.#frozen ?? this.#store).now;
   }
 
-  /** A file opens whole, and anything that moves shows its last minute. */
+  /** A file opens whole, and anything that moves shows its last minute, or of scraped figures their last 15. */
   get window() {
     const origin = this.#store.parts.get("origin");
+    if (this.#store.parts.has("sampling_note")) return this.chosenWindow ?? 900;
     return this.chosenWindow ?? (origin?.state === "replay" && !origin.process ? Infinity : 60);
   }
 

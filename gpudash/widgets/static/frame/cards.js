@@ -33,7 +33,7 @@ function troubles(device, telemetry, ooms) {
   return [
     ooms && `out of memory ×${ooms}`,
     telemetry?.throttle_reasons?.length && `slowed: ${formatField(telemetry, "throttle_reasons")}`,
-    device.index === null && "hidden from CUDA",
+    device.index === null && device.nvml_index !== null && "hidden from CUDA",
     unread,
   ].filter(Boolean);
 }

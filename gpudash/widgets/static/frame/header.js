@@ -5,6 +5,7 @@ import { button, download, make, setChildren, setText } from "../core/dom.js";
 import { costTags } from "./costs.js";
 import { notices } from "./notices.js";
 import { scrubber } from "./scrubber.js";
+import { isTab } from "./tabs.js";
 
 /** @import {Context} from "../core/types" */
 
@@ -62,6 +63,8 @@ export function header(context) {
       description.classList.toggle("gd-long", origin?.description?.length > LONGEST_INLINE_CHARACTERS);
       if (document.activeElement !== windows) windows.value = String(view.window);
       setText(pause, !hasProcess && !view.isPaused ? null : view.isPaused ? "Resume" : "Pause");
+      const panels = store.parts.get("opened_rank")?.panels;
+      controls.hidden = Boolean(panels) && !panels.some(isTab);
       unzoom.hidden = !view.zoom;
       const running = isAnswering ? (store.parts.get("costs") ?? []) : [];
       setChildren(costs, costTags(running, assets));

@@ -21,6 +21,9 @@ const PANELS = {
   system: { label: "System", build: system, needsDevice: false },
 };
 
+/** @param {string} panel */
+export const isTab = (panel) => panel in PANELS;
+
 /**
  * What is no tab, such as a snapshot opened by itself, has charts too.
  * @param {string} panel

@@ -39,7 +39,8 @@ export function memoryGraph(context) {
   };
   const toCapacity = make("input", { type: "checkbox", checked: "", change });
   const scale = make("label", {}, toCapacity, "Scale to capacity");
-  const caption = make("div", { class: "gd-caption" }, make("span", {}, CAPTION), scale);
+  const sampling = context.store.parts.get("sampling_note") ?? CAPTION;
+  const caption = make("div", { class: "gd-caption" }, make("span", {}, sampling), scale);
   const tables = make("div", { class: "gd-columns" }, levels.element, pools.element, counters.element);
   return {
     element: make(

@@ -28,7 +28,8 @@ export function overview(context) {
   const chart = new Chart(context, "overview");
   const sensors = new Table("Now");
   const processes = new Table("Processes", ["Command", "PID", "User", "Memory"]);
-  const caption = make("p", { class: "gd-caption" }, "Sampled every 1 to 3 s. Drag to zoom; double-click to return.");
+  const sampling = context.store.parts.get("sampling_note") ?? "Sampled every 1 to 3 s.";
+  const caption = make("p", { class: "gd-caption" }, `${sampling} Drag to zoom; double-click to return.`);
   const findings = make("div", { class: "gd-findings", role: "group", "aria-label": "Findings" });
   const verdict = stepVerdict(context);
   const tables = make("div", { class: "gd-columns" }, processes.element, sensors.element);

@@ -63,6 +63,7 @@ export function phases({ assets }) {
             ...["phase", "share", "gpu_idle_share"].map((field) => [line, field]),
           ]),
       );
+      lines.element.hidden = !breakdown.lines.length;
       const marked = all.filter(([, each]) => each.is_region);
       regions.element.hidden = !marked.length;
       regions.draw(marked.map(([name, each]) => [name, [each, "share"], [each, "gpu_idle_share"]]));

@@ -26,7 +26,12 @@ export function steps(context) {
   effects.element.classList.add("gd-last-is-prose");
   slow.element.classList.add("gd-last-is-prose");
   const empty = make("p", { class: "gd-empty" });
-  const graph = make("div", {}, chart.element, make("p", { class: "gd-notes" }, CAPTION));
+  const graph = make(
+    "div",
+    {},
+    chart.element,
+    make("p", { class: "gd-notes" }, store.parts.get("sampling_note") ?? CAPTION),
+  );
   const columns = make("div", { class: "gd-columns gd-wide" }, time.element, shape.element);
   const body = make("div", { class: "gd-stacked" }, graph, effects.element, columns, slow.element);
   return {

@@ -1,0 +1,67 @@
+"""How long a fleet of 1,024 ranks takes to open, against one of 16, in a real Prometheus. Name a file for a picture."""
+
+import os
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+import gpudash
+from tests.browser.servers import TOKEN, Tab, launch_chromium, start_serve
+from tests.fleets import Proxy, Rank, filled_prometheus, lines_of
+
+FAULTS = {3: {"reserved_gib": 74}, 6: {"until": -400}, **{rank: {"data_share": 0.4} for rank in range(600, 608)}}
+
+
+def seconds_of(call):
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def page_seconds(folder, url, count):
+    """Gives the time from the dashboard's first paint to its heat map, and from a click to that rank's chart."""
+    with (
+        start_serve(folder, dict(os.environ), "--prometheus", url) as server,
+        sync_playwright() as playwright,
+        launch_chromium(playwright) as browser,
+    ):
+        tab = Tab(browser.new_context(), height=800)
+        cells = tab.page.locator(".gd-heat button")
+        load = seconds_of(
+            lambda: (tab.page.goto(f"{server.url}/?token={TOKEN}"), tab.page.wait_for_selector(".gd-bar"))
+        )
+        heat_map = seconds_of(cells.nth(count - 1).wait_for)
+        if len(sys.argv) > 1:
+            tab.page.locator(".gpudash").screenshot(path=sys.argv[1])
+        return (
+            load,
+            heat_map,
+            seconds_of(lambda: (cells.nth(3).click(), tab.trace("overview", "Utilization", "trace.x[0]"))),
+        )
+
+
+def measure(count):
+    """Each rank sees eight GPUs. Its info metrics go back an hour, and the rest five minutes, as far as is read."""
+    usual = {"gpus": 8, "since": -3600, "until": 420}
+    ranks = [Rank(rank, **usual | {"reserved_gib": 52 + rank * 7 % 5} | FAULTS.get(rank, {})) for rank in range(count)]
+    with tempfile.TemporaryDirectory() as name:
+        (folder := Path(name, "page")).mkdir()
+        lines = lines_of(ranks, int(time.time()), interval=30, in_full_since=-300 + 120)
+        with filled_prometheus(Path(name), lines) as server, Proxy(server.url) as proxy:
+            seconds = statistics.median(seconds_of(lambda: gpudash.fleet(server.url)) for _ in range(5))
+            assert sum(each.is_answering for each in gpudash.fleet(proxy.url)) == count - 1
+            load, heat_map, rank = page_seconds(folder, server.url, count)
+    print(
+        f"{count:,} ranks: fleet() {seconds:.2f} s (budget 3) with {len(proxy.queries)} queries; the served page "
+        f"starts in {load:.1f} s and has its heat map {heat_map:.1f} s later; a rank opens in {rank:.1f} s"
+    )
+    return seconds
+
+
+if __name__ == "__main__":
+    few, many = measure(16), measure(1024)
+    print(f"64 times the ranks take {many / few:.0f} times as long")

@@ -1,0 +1,1 @@
+"""Compares whole runs: the files of one run's ranks, and two runs."""

@@ -1,0 +1,113 @@
+"""Compares two recordings: their memory, their steps and their set-up."""
+
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from gpudash.analysis import job_figures
+from gpudash.analysis.runs.changes import change, differences, new_ooms
+from gpudash.analysis.runs.recorded import RecordedRun
+from gpudash.analysis.steps import blocks, shares
+from gpudash.model.run_diff import Change, RunChanges
+from gpudash.model.settings import Value
+from gpudash.model.steps import PHASES, StepBatch, TimeBreakdown
+from gpudash.model.units import counted
+
+_NO_GPU, _NO_STEPS = "that run did not allocate on a GPU", "that run has no steps"
+_LEAST_PHASE_SHARE = 0.01
+_NOTABLE_PAUSES = 1.05
+_SAMPLED_PEAK = (
+    "The process had peaked higher before a recording began, so that peak is only sampled and can be too low. Call "
+    "torch.cuda.reset_peak_memory_stats() before you record."
+)
+
+
+class SteppedRun(NamedTuple):
+    """A recording with the latest steps of its main loop."""
+
+    run: RecordedRun
+    batches: Sequence[StepBatch]
+
+    def ordinary_steps(self) -> list[int]:
+        """Gives the microseconds of each step that had no pause."""
+        return [
+            each for batch in self.batches for place, each in enumerate(batch.microseconds) if place not in batch.pauses
+        ]
+
+    def steady_bytes(self) -> int | None:
+        sizes = [each for batch in self.batches for each in batch.allocated_bytes if each is not None]
+        return statistics.median_low(sizes[len(sizes) // 2 :]) if sizes else None
+
+    def breakdown(self) -> TimeBreakdown | None:
+        return shares.break_down(self.batches, math.inf) if self.batches else None
+
+    def versions(self) -> dict[str, Value | None]:
+        gpus = sorted({str(gpu.name) for gpu in job_figures.used_gpus(self.run.parts)})
+        return {**self.run.parts.get("software", {}), "gpu": ", ".join(gpus) or None}
+
+
+def _memory(old: SteppedRun, new: SteppedRun) -> Iterator[Change]:
+    yield change(
+        "peak allocated", "bytes", old.run.peak_bytes, new.run.peak_bytes, why_unknown=_NO_GPU, is_checked=True
+    )
+    if None in (steady := (old.steady_bytes(), new.steady_bytes())):
+        # This depends on where in its cycle each sample fell, so it is not checked.
+        yield change("usual allocated", "bytes", old.run.usual_bytes, new.run.usual_bytes, why_unknown=_NO_GPU)
+    else:
+        yield change("steady allocated", "bytes", *steady, is_checked=True)
+    yield change(
+        "peak reserved", "bytes", old.run.peak_reserved_bytes, new.run.peak_reserved_bytes, why_unknown=_NO_GPU
+    )
+
+
+def _step_time(old: Sequence[int], new: Sequence[int]) -> Change:
+    before, after = blocks.cut(old), blocks.cut(new)
+    if before and after:
+        means = blocks.mean_seconds(before), blocks.mean_seconds(after)
+        margin = max(blocks.LEAST_CHANGE, means[1] / means[0] * math.expm1(blocks.error_of_ratio(before, after)))
+        return change("step time", "seconds", *means, margin_share=margin, is_checked=True)
+    old_mean, new_mean = (statistics.fmean(each) / 1e6 if each else None for each in (old, new))
+    found = change("step time", "seconds", old_mean, new_mean, why_unknown=_NO_STEPS, is_checked=True)
+    too_few = {
+        "outcome": f"it takes {blocks.FEWEST_STEPS} steps after the warm-up in each run to tell a change from noise"
+    }
+    return replace(found, outcome=None, missing=found.missing or too_few)
+
+
+def _pace(breakdown: TimeBreakdown) -> float:
+    return breakdown.seconds / breakdown.step_count
+
+
+def _phases(old: TimeBreakdown, new: TimeBreakdown) -> Iterator[Change]:
+    """Gives the time that each phase takes of a step. Shares would all move when one phase does."""
+    for name in PHASES if old.phases and new.phases else ():
+        if max(old.phases[name].share, new.phases[name].share) >= _LEAST_PHASE_SHARE:
+            before, after = (each.phases[name].share * _pace(each) for each in (old, new))
+            margin = math.hypot(*(each.phases[name].margin * _pace(each) for each in (old, new)))
+            found = change(name, "seconds", before, after, margin_share=margin / before if before else None)
+            yield found if abs(after - before) > margin else replace(found, outcome="no measurable change")
+
+
+def compare(old: SteppedRun, new: SteppedRun) -> RunChanges:
+    figures, notes = list(_memory(old, new)), []
+    before, after, steps = old.breakdown(), new.breakdown(), (old.ordinary_steps(), new.ordinary_steps())
+    if before or after:
+        figures.append(_step_time(*steps))
+    if before and after:
+        notes.append(f"Times are from {counted(before.step_count, 'step')} and {after.step_count:,}.")
+        if any(_pace(each) > _NOTABLE_PAUSES * (each.step_seconds or 0) for each in (before, after)):
+            figures.append(change("step time with pauses", "seconds", _pace(before), _pace(after)))
+    failures = new_ooms(len(old.run.oom_times), len(new.run.oom_times))
+    if new.run.ending and not old.run.ending:
+        failures.append(f"The second run ended with {new.run.ending.rstrip('.')}.")
+    return RunChanges(
+        kind="recording",
+        figures=figures,
+        failures=failures,
+        phases=list(_phases(before, after)) if before and after else [],
+        settings=differences(*(job_figures.setting_values(each.run.parts) for each in (old, new))),
+        versions=differences(old.versions(), new.versions()),
+        notes=[*notes, _SAMPLED_PEAK] if old.run.is_peak_sampled or new.run.is_peak_sampled else notes,
+    )

@@ -1,0 +1,216 @@
+"""Compares two runs from their files."""
+
+import math
+from typing import Any
+
+from gpudash.analysis.runs import recording_diff, snapshot_diff, trace_diff
+from gpudash.analysis.runs.recording_diff import SteppedRun
+from gpudash.analysis.snapshot.contents import Contents
+from gpudash.analysis.trace.trace_analysis import TraceAnalysis
+from gpudash.api import rank_files, snapshot, trace
+from gpudash.api.paths import PathLike, checked_path, write_file
+from gpudash.api.snapshot import Snapshot
+from gpudash.api.trace import Trace
+from gpudash.files import rank_names
+from gpudash.model import report
+from gpudash.model.errors import InvalidArgumentError, briefly
+from gpudash.model.result import Results, to_plain
+from gpudash.model.run_diff import Change, RunChanges
+from gpudash.model.snapshot import Growth
+from gpudash.recording.recording_file import Recording
+from gpudash.sources import run_files
+from gpudash.sources.run_files import RunFile
+from gpudash.widgets import offline
+
+_KINDS = {Recording: "recording", Contents: "snapshot", TraceAnalysis: "trace"}
+_LEAST_TOLD_SHARE = 0.01
+_ROWS_IN_A_TERMINAL, _ROWS_ON_A_PAGE = 10, 60
+
+
+def _in_words(figure: Change) -> str:
+    shown = figure.shown_fields()
+    size = "" if figure.change_share is None else f"{abs(figure.change_share):.1%} "
+    name = figure.name[0].upper() + figure.name[1:]
+    return f"{name} is {size}{figure.outcome}: it went from {shown['before']} to {shown['after']}."
+
+
+def _size_of(figure: Change) -> float:
+    return math.inf if figure.change_share is None else abs(figure.change_share)
+
+
+def _largest_first(growth: Results[Growth]) -> Results[Growth]:
+    return Results(sorted(growth, key=lambda each: -abs(each.change_bytes)), growth.note)
+
+
+class RunDiff:
+    """What changed from one run to another. A list that does not apply to its `kind` is empty.
+
+    Attributes:
+        kind: "recording", "snapshot" or "trace".
+        before: The name of the first run's file.
+        after: That of the second.
+        figures: A `Change` for each of the main figures, such as the peak and the step time.
+        phases: For recordings, a `Change` in the seconds that each phase takes of a step.
+        settings: Each setting that differs.
+        versions: Each version that differs, and the GPU's model if it does.
+        call_sites_at_peak: For snapshots, the `Growth` of each call site from the one peak to the other.
+        call_sites_at_end: The same from the one end to the other.
+        kernels: For traces, each kernel whose time changed, the largest change first.
+        notes: What the figures are of, and how far to trust them.
+    """
+
+    def __init__(self, before: str, after: str, changes: RunChanges, notes: list[str]) -> None:
+        self.kind, self.before, self.after = changes.kind, before, after
+        self.figures, self.phases = Results(changes.figures), Results(changes.phases)
+        self.settings, self.versions = Results(changes.settings), Results(changes.versions)
+        self.call_sites_at_peak, self.call_sites_at_end = (
+            Results[Growth]() if each is None else each
+            for each in (changes.call_sites_at_peak, changes.call_sites_at_end)
+        )
+        self.kernels, self.notes = Results(changes.kernels), [*notes, *changes.notes]
+        self._failures = list(changes.failures)
+
+    @property
+    def verdict(self) -> str:
+        """A sentence for each main figure that changed by 1% or more, and for a new OOM or crash."""
+        checked = [each for each in self.figures if each.is_checked and each.outcome]
+        moved = [
+            each for each in checked if each.outcome in ("higher", "lower") and _size_of(each) >= _LEAST_TOLD_SHARE
+        ]
+        same = f"No measurable change in {', '.join(each.name for each in checked)}."
+        return " ".join([*self._failures, *map(_in_words, moved)]) or (same if checked else "Nothing can be compared.")
+
+    def regressions(self, above: float = 0.05) -> list[str]:
+        """Lists what got worse, for a check in a test or in CI.
+
+        Args:
+            above: The share by which a checked figure may rise, so 0.05 allows 5%. A rise within noise never counts.
+
+        Returns:
+            A sentence for each figure that rose by more, for each that could not be checked although the first run has
+            it, and for a new OOM or crash. It is empty if the second run passes.
+
+        Raises:
+            InvalidArgumentError: `above` is not a number from 0 up.
+        """
+        if isinstance(above, bool) or not isinstance(above, int | float) or not 0 <= above < math.inf:
+            raise InvalidArgumentError(f"above takes a share from 0 up, such as 0.05, not {briefly(above)}.")
+        checked = [each for each in self.figures if each.is_checked and each.before is not None]
+        found = [_in_words(each) for each in checked if each.outcome == "higher" and _size_of(each) > above]
+        found += [
+            f"The {each.name} cannot be checked: {next(iter(each.missing.values()))}."
+            for each in checked
+            if each.after is None or (each.outcome is None and (each.change_share or 0) > above)
+        ]
+        return [*self._failures, *found, *([] if checked else ["The first run has no figure to check against."])]
+
+    def _tables(self, most_rows: int) -> dict[str, Results[Any]]:
+        long: dict[str, Results[Any]] = {
+            "Call sites at the peak": _largest_first(self.call_sites_at_peak),
+            "Call sites at the end": _largest_first(self.call_sites_at_end),
+            "Kernels": self.kernels,
+        }
+        return {
+            "": self.figures,
+            "Time in a step, by phase": self.phases,
+            "Settings that differ": self.settings,
+            "Versions that differ": self.versions,
+            **{title: report.first_rows(rows, most_rows) for title, rows in long.items()},
+            "Notes": Results(note=" ".join(self.notes) or None),
+        }
+
+    def _sentences(self) -> list[str]:
+        return [f"From {self.before} to {self.after}:", self.verdict]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Gives the verdict and every attribute, in the types that JSON has."""
+        fields = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return {"verdict": self.verdict, **to_plain(fields)}
+
+    def to_html(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Writes the verdict and the tables as one page that works offline.
+
+        Args:
+            path: The file to write.
+            overwrite: Whether to replace a file that exists.
+
+        Raises:
+            ExistingFileError: The file exists, and `overwrite` is false.
+            FileAccessError: The file cannot be written.
+        """
+        body = report.as_html(self._sentences(), self._tables(_ROWS_ON_A_PAGE))
+        write_file(path, offline.report_page(f"Two {self.kind}s", body), overwrite=overwrite)
+
+    def __repr__(self) -> str:
+        return report.as_text(self._sentences(), self._tables(_ROWS_IN_A_TERMINAL))
+
+    def _repr_html_(self) -> str:
+        return report.as_html(self._sentences(), self._tables(_ROWS_IN_A_TERMINAL))
+
+
+def _worst_rank(given: object, found: rank_names.FoundFiles, notes: list[str]) -> str:
+    """Gives the path of the rank that stands for its run: one that failed, or else the fullest or the busiest."""
+    files = rank_files.of_found(found)
+    if unread := next((each for each in files if not each.kind), None):
+        run_files.read(checked_path(unread.path))  # a run must not pass a check on the strength of its other ranks
+    if len(kinds := sorted({f"{each.kind}s" for each in files})) > 1:
+        raise InvalidArgumentError(f"{given} has {' and '.join(kinds)}. Use a pattern that picks one kind.")
+    worst = max(
+        files, key=lambda each: (each.has_failed, each.peak_bytes or each.end_bytes or 0, each.compute_seconds or 0)
+    )
+    why = "failed" if worst.has_failed else "computed longest" if worst.kind == "trace" else "took the most memory"
+    notes.append(f"Of the {len(files):,} files of {given}, this is the one that {why}.")
+    return worst.path
+
+
+def _read(given: object, notes: list[str]) -> tuple[str, RunFile]:
+    if isinstance(given, Snapshot):
+        return given.name, snapshot.contents_of(given)
+    if isinstance(given, Trace):
+        return given.name, trace.page_data_of(given).analysis
+    found = rank_names.find([checked_path(given)])
+    notes += found.notes
+    if len(found.paths) == 1:
+        return str(found.paths[0]), run_files.read(found.paths[0])
+    worst = _worst_rank(given, found, notes)
+    path = next(each for each in found.paths if str(each.absolute()) == worst)
+    return str(path), run_files.read(path)
+
+
+def _changes(old: RunFile, new: RunFile, notes: list[str]) -> RunChanges | None:
+    match old, new:
+        case Recording() as first, Recording() as second:
+            notes += [f"{each.name} is incomplete, because {each.flaw}." for each in (first, second) if each.flaw]
+            runs = (SteppedRun(run_files.recorded_run(each), run_files.main_loop(each)) for each in (first, second))
+            return recording_diff.compare(*runs)
+        case Contents() as earlier, Contents() as later:
+            return snapshot_diff.compare(earlier, later)
+        case TraceAnalysis() as one, TraceAnalysis() as other:
+            return trace_diff.compare(one, other)
+    return None
+
+
+def diff_runs(a: PathLike | Snapshot | Trace, b: PathLike | Snapshot | Trace) -> RunDiff:
+    """Says what changed from one run to another. It imports no torch.
+
+    Args:
+        a: The first run: the path of a recording, a snapshot or a trace, or a `Snapshot` or a `Trace`. Of a path that
+            stands for many ranks' files, the rank that failed, or else the fullest or the busiest, is taken.
+        b: The second run, of the same kind.
+
+    Returns:
+        A `RunDiff`, with a `verdict`, the figures of both runs, and `regressions()` for a check.
+
+    Raises:
+        InvalidArgumentError: The two are not of one kind.
+        UnavailableError: A snapshot is empty, or a trace has no kernels.
+        FileAccessError: A file is missing or cannot be read.
+        FileFormatError: A file holds something else, is damaged or is too large.
+    """
+    notes: list[str] = []
+    (before, old), (after, new) = _read(a, notes), _read(b, notes)
+    if not (changes := _changes(old, new, notes)):
+        raise InvalidArgumentError(
+            f"{before} is a {_KINDS[type(old)]} and {after} is a {_KINDS[type(new)]}. Compare two of one kind."
+        )
+    return RunDiff(before, after, changes, notes)

@@ -1,0 +1,1 @@
+"""Reads the ranks of many machines from Prometheus."""
