@@ -33,7 +33,7 @@ ON_ONE_STACK := tests/unit/test_damaged_files.py tests/unit/test_cli.py tests/cu
 	tests/jobs/test_attach.py tests/jobs/test_prometheus.py tests/jobs/test_run.py tests/jobs/test_endings.py \
 	tests/jobs/test_steps.py tests/cuda/test_time_breakdown.py tests/cuda/test_largest_batch.py \
 	tests/cuda/test_oom_advice.py tests/cuda/test_selftest.py tests/jobs/test_odd_scripts.py \
-	tests/unit/test_step_effects.py tests/cuda/test_trackers.py tests/jobs/test_rank_files.py
+	tests/unit/test_step_effects.py tests/jobs/test_fleet.py
 
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/python $(PYTEST) $(or $(ARGS),$(WITHOUT_JUPYTERLAB) $(addprefix --ignore=,$(ON_ONE_STACK)) \

@@ -1,5 +1,6 @@
 """Small snapshots of our own, and the real ones in ../shared/recordings."""
 
+import itertools
 import json
 import pickle
 
@@ -91,3 +92,19 @@ def opened(raw):
 def saved(path, raw):
     path.write_bytes(pickle.dumps(raw))
     return path
+
+
+def program(sites, *, file="/home/user/train.py", main_line=90, oom_second=None):
+    """`sites` are a line of `step`, the MiB that it allocates, and whether that is kept. All are alive at the peak."""
+    places = list(itertools.accumulate((mib for _, mib, _ in sites), initial=0))
+    stacks = [
+        [{"filename": file, "name": "step", "line": line}, {"filename": file, "name": "<module>", "line": main_line}]
+        for line, *_ in sites
+    ]
+    blocks = [(at, mib, stack, is_kept) for at, (_, mib, is_kept), stack in zip(places, sites, stacks, strict=False)]
+    trace = [entry("alloc", at, mib, stack) for at, mib, stack, _ in blocks]
+    trace = timed(trace + [each for at, mib, _, is_kept in blocks if not is_kept for each in freed(at, mib)])
+    if oom_second:
+        trace.append({"action": "oom", "size": MIB, "stream": 0, "time_us": START_US + oom_second * 10**6})
+    whole = segment(0, *((mib, stack) if is_kept else -mib for _, mib, stack, is_kept in blocks))
+    return {"segments": [whole], "device_traces": [trace]}

@@ -45,3 +45,16 @@ def crowded(count):
 def written(path, events):
     path.write_text(json.dumps({"deviceProperties": [{"id": 0, "name": "Test GPU"}], "traceEvents": events}))
     return path
+
+
+def steps_of(count, *, gemm=300, collective=0, first_gemm=None, name="ampere_sgemm_128x64_nn"):
+    """Each step has a matrix product, an addition of 100 µs and perhaps a collective, one after another."""
+    events, start = [], 0
+    for number in range(count):
+        product = first_gemm if first_gemm and not number else gemm
+        works = [(name, product), (ADD, 100), ("ncclDevKernel_AllReduce_Sum_f32", collective)]
+        events.append(host("user_annotation", f"ProfilerStep#{number}", start, product + 100 + collective))
+        for kernel, length in works:
+            events += [gpu(kernel, start, length)] if length else []
+            start += length
+    return events

@@ -152,8 +152,9 @@ class Measurement:
             if size > limit:
                 over = f"which is {format_bytes(size - limit)} over the limit of {format_bytes(limit)}"
                 if name == "peak_bytes":
-                    earlier = f"{format_bytes(figures.start_bytes or 0)} was allocated before the block."
-                    yield f"cuda:{index} peaked at {format_bytes(size)}, {over}. {earlier}"
+                    yield f"cuda:{index} peaked at {format_bytes(size)}, {over}."
+                    if figures.start_bytes:
+                        yield f"  {format_bytes(figures.start_bytes):>10} from before the block"
                 else:
                     yield f"The block left {format_bytes(size)} more allocated on cuda:{index}, {over}."
                 yield from (f"  {line}" for line in self._lines(index, end, "peak" if name == "peak_bytes" else "end"))

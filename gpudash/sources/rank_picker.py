@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 from gpudash.commands.source import AddedPart, Source
@@ -40,13 +39,12 @@ class RankPicker:
         self._overview = OpenedRank(ranks.overview, ())
         self._shown: tuple[str | None, OpenedRank] = (None, self._overview)
         self._opening = threading.Lock()
-        self._listing_part = AddedPart("ranks")
+        self._listing_part, self._opened_part = AddedPart("ranks"), AddedPart("opened_rank")
 
     def update_since(self, cursor: Cursor | None) -> Update:
         (key, opened), listing = self._shown, self._ranks.listing()
         update = self._listing_part.added_to(opened.source.update_since(cursor), cursor, listing)
-        # This goes with every update, so that a page hears from its kernel even while Prometheus has nothing new.
-        return replace(update, parts={**update.parts, "opened_rank": {"key": key, "panels": opened.panels}})
+        return self._opened_part.added_to(update, cursor, {"key": key, "panels": opened.panels})
 
     def run(self, command: Command[Any]) -> Any:
         if isinstance(command, OpenRank):

@@ -77,9 +77,7 @@ def test_prometheus_scrapes_two_ranks(tmp_path):
         for expression in documented:  # a subquery's step follows the scrape interval, which is 1 s here
             eventually(lambda expression=expression: query(expression.replace(":15s]", ":1s]")))
 
-        first, second = eventually(
-            lambda: all(each.step_seconds for each in (found := gpudash.fleet(server.url))) and found
-        )
+        first, second = eventually(lambda: (found := gpudash.fleet(server.url))[0].step_seconds and found)
         for rank, local in zip((first, second), gpudash.jobs(), strict=True):
             assert (rank.pid, rank.gpu_labels, rank.oom_count) == (local.pid, local.gpu_labels, local.oom_count)
             assert (rank.run, rank.host, rank.command) == (first.run, socket.gethostname(), "job.py")

@@ -46,6 +46,7 @@ def test_the_straggler_is_named_live_and_at_the_end_and_steps_reach_viewers_and_
     printed = job.log.read_text()
     assert printed.count("gpudash: rank 1 is the straggler") == 1
     assert gpudash.time_breakdown(source=tmp_path / "run.rank0.gpudash").limit == "communication"
+    assert gpudash.load_ranks(tmp_path / "run.gpudash").findings[-1].startswith("Rank 1 is the straggler")
 
     recording = tmp_path / "run.rank1.gpudash"
     recorded, verdict = gpudash.steps(source=recording), gpudash.time_breakdown(source=recording).verdict

@@ -1,7 +1,8 @@
 import pytest
 
-from gpudash.analysis.ranks import RankEvidence, compare
+from gpudash.analysis.ranks import RankEvidence, compare, compare_run
 from gpudash.model.job import Job
+from gpudash.model.steps import TimeBreakdown
 
 GIB = 1 << 30
 
@@ -45,3 +46,20 @@ def test_of_two_ranks_the_one_that_left_the_default_is_flagged(rank):
 
 def test_a_rank_that_is_not_answering_is_flagged_and_not_those_that_wait_for_it():
     assert oddities({"utilization_percent": 0}, {"is_answering": False}, {}) == [(), ("is not answering",), ()]
+
+
+def test_a_few_odd_ranks_are_all_named_but_of_many_only_the_farthest():
+    def flagged(*ranks):
+        return [rank for rank, found in enumerate(oddities(*ranks)) if found]
+
+    assert flagged(*[{}] * 6, *[{"reserved_bytes": 20 * GIB}] * 2) == [6, 7]
+    assert flagged(*[{}] * 6, *[{"throttle_reasons": ("heat",)}] * 2) == [6, 7]
+    assert flagged(*[{}] * 5, *({"reserved_bytes": size * GIB} for size in (20, 22, 21))) == [6]
+
+
+def test_a_rank_with_slower_steps_is_named_unless_it_keeps_in_step_through_the_others_pauses():
+    slower = [{"step_seconds": 0.1}, {"step_seconds": 0.3}]
+    assert oddities(*slower) == [(), ("takes 300 ms a step where the others take 100 ms",)]
+    pace = TimeBreakdown(limit=None, verdict="", seconds=60, step_count=200)
+    jobs = [Job(pid=rank, rank=rank, command="", **fields) for rank, fields in enumerate(slower)]
+    assert not any(job.oddities for job in compare_run([RankEvidence(job, breakdown=pace) for job in jobs]))

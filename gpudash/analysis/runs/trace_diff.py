@@ -65,7 +65,7 @@ def compare(old: TraceAnalysis, new: TraceAnalysis) -> RunChanges:
             name=name,
             before_seconds=before.seconds.get(name, 0.0),
             after_seconds=after.seconds.get(name, 0.0),
-            change_seconds=after.seconds.get(name, 0.0) - before.seconds.get(name, 0.0),
+            change_seconds=round(after.seconds.get(name, 0.0) - before.seconds.get(name, 0.0), 9),
             before_runs=before.runs.get(name, 0.0),
             after_runs=after.runs.get(name, 0.0),
         )

@@ -14,8 +14,9 @@ from gpudash.model.snapshot import Frame
 Sizes = Mapping[Frame, set[int]]
 """Every frame of a snapshot, with the sizes that were allocated at it if it is a call site."""
 
-# One line that moved is believed only if it allocates what it did. Two that moved together are believed anyway.
-_MATCH, _SAME_SIZES, _SHIFT_CHANGE = 1.0, 1.0, 1.25
+# A lone line that moved far is believed only if it allocates what it did. Two that moved together are believed anyway.
+_MATCH, _SAME_SIZES = 1.0, 1.0
+_EDIT, _EDITED_LINE, _LONG_EDIT = 0.6, 0.1, 1.25
 _MOST_PAIRS = 1_000_000
 
 
@@ -31,6 +32,11 @@ def _score(alignment: _Alignment) -> float:
     return alignment.score
 
 
+def _cost_of_shift(alignment: _Alignment, shift: int) -> float:
+    earlier = alignment.pair[1].line - alignment.pair[0].line if alignment.pair else 0
+    return min(_EDIT + _EDITED_LINE * abs(shift - earlier), _LONG_EDIT)
+
+
 def _align(old: list[Frame], new: list[Frame], old_sizes: Sizes, new_sizes: Sizes) -> dict[Frame, Frame]:
     nothing = _Alignment(0)
     by_shift, best_before = {0: nothing}, [nothing] * (len(new) + 1)
@@ -41,7 +47,7 @@ def _align(old: list[Frame], new: list[Frame], old_sizes: Sizes, new_sizes: Size
             if before.name == after.name:
                 shift, best = after.line - before.line, best_before[place]
                 gain = _MATCH + (0 if old_sizes[before].isdisjoint(new_sizes[after]) else _SAME_SIZES)
-                found = _Alignment(best.score + gain - _SHIFT_CHANGE, (before, after), best)
+                found = _Alignment(best.score + gain - _cost_of_shift(best, shift), (before, after), best)
                 if (same := by_shift.get(shift)) and same.score + gain >= found.score:
                     found = _Alignment(same.score + gain, (before, after), same)
                 by_shift[shift] = found

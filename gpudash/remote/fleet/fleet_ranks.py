@@ -10,11 +10,11 @@ from gpudash.histories.store import HistoryStore, steady_clock
 from gpudash.model.errors import ReadOnlyError, UnknownJobError
 from gpudash.model.rank_listing import RankListing
 from gpudash.model.units import format_time
-from gpudash.model.updates import Cursor, Notice, Origin, Update
+from gpudash.model.updates import Cursor, Origin, Update
 from gpudash.remote.fleet import listing, reading
 from gpudash.remote.fleet.prometheus import Prometheus
 from gpudash.remote.fleet.rank_source import FleetRankSource
-from gpudash.remote.fleet.refreshing import Refresher
+from gpudash.remote.fleet.refreshing import Refresher, report_on
 from gpudash.remote.fleet.sightings import RankId, Sighting, Sightings
 from gpudash.sources.rank_picker import OpenedRank
 
@@ -66,8 +66,7 @@ class FleetRanks:
     def update_since(self, cursor: Cursor | None) -> Update:
         failure, found = self._failure(), self._reading
         text = failure or (found.fleet.note if found and found.fleet.warnings else None)
-        self._history.put("is_silent", bool(failure))
-        self._history.put("source_notice", Notice(level="warning", text=text) if text else None)
+        report_on(self._history, text, is_silent=bool(failure))
         return self._history.update_since(cursor)
 
     def run(self, _command: Command[Any]) -> Any:

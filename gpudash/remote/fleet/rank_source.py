@@ -8,12 +8,12 @@ from gpudash.commands.table import Command
 from gpudash.histories.store import HistoryStore
 from gpudash.model.errors import ReadOnlyError
 from gpudash.model.fleet import silence_of
-from gpudash.model.updates import TIERS, Cursor, Mark, Notice, Origin, Update
+from gpudash.model.updates import TIERS, Cursor, Mark, Origin, Update
 from gpudash.remote import metric_names as names
 from gpudash.remote.fleet import rank_parts
 from gpudash.remote.fleet.prometheus import Labels, Prometheus, SeriesRows, equal_to, one_of
 from gpudash.remote.fleet.reading import host_of
-from gpudash.remote.fleet.refreshing import Refresher
+from gpudash.remote.fleet.refreshing import Refresher, report_on
 from gpudash.remote.fleet.sightings import ON_TARGET, TARGET_LABELS, RankId, Sighting
 
 _SAMPLING = "From Prometheus, so there is one value for each scrape, and what happened between two is not shown."
@@ -113,8 +113,7 @@ class FleetRankSource:
         silence = None if seen.is_current else f"This rank {silence_of(seen.time)}. These are its last figures."
         warnings = (f"Prometheus warns, so the charts may be incomplete: {text}." for text in self._warnings)
         text = " ".join(filter(None, [failure, silence, *warnings]))
-        self._history.put("is_silent", bool(failure or silence))
-        self._history.put("source_notice", Notice(level="warning", text=text) if text else None)
+        report_on(self._history, text, is_silent=bool(failure or silence))
         return self._history.update_since(cursor)
 
     def run(self, _command: Command[Any]) -> Any:

@@ -2,10 +2,20 @@
 
 from collections.abc import Callable
 
+from gpudash.histories.store import HistoryStore
 from gpudash.model import clock, failures, threads
+from gpudash.model.updates import Notice
 
 SHORTEST_SECONDS, _LONGEST_SECONDS = 5, 60
 _SHARE_OF_THE_TIME = 0.1
+
+
+def report_on(history: HistoryStore, warning: str | None, *, is_silent: bool) -> None:
+    """Tells a history's readers how current it is. Call it for every update."""
+    history.put("is_silent", is_silent)
+    history.put("source_notice", Notice(level="warning", text=warning) if warning else None)
+    # With a new revision in each update, a page notices one that was lost, and hears from its kernel between readings.
+    history.put("asked_at", clock.now())
 
 
 class Refresher:

@@ -119,7 +119,10 @@ export function ranks({ store, link, view }) {
       const { key } = store.parts.get("opened_rank");
       const run = listing.runs.find(({ ranks }) => ranks.some((rank) => rank.key === key));
       const count = (run ? [run] : listing.runs).reduce((sum, { ranks }) => sum + ranks.length, 0);
-      setText(title, [`Ranks (${count.toLocaleString("en")})`, run && oddOnes(run)].filter(Boolean).join(", "));
+      setText(
+        title,
+        [count ? `Ranks (${count.toLocaleString("en")})` : "Ranks", run && oddOnes(run)].filter(Boolean).join(", "),
+      );
       const opened = run?.ranks.find((rank) => rank.key === key && !rank.is_silent && rank.oddities.length);
       setText(trouble, opened && !list.open ? `▲ ${opened.label} ${opened.oddities.join("; ")}` : null);
       if (list.open) drawBody(listing);
