@@ -87,7 +87,7 @@ def test_prometheus_scrapes_two_ranks(tmp_path):
             for target in panel["targets"]:
                 eventually(lambda target=target: query(target["expr"].replace("$run", first.run)))
 
-        job.execute("gpudash.stop()", rank=1)
+        job.execute("import gpudash; gpudash.stop()", rank=1)
         stopped_at = time.time()
         silent = eventually(lambda: [each for each in gpudash.fleet(server.url) if not each.is_answering])
         assert [(each.rank, each.reserved_bytes) for each in silent] == [(1, None)]
