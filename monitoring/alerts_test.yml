@@ -10,6 +10,16 @@ tests:
         values: 1x90
       - series: 'gpudash_rank_info{job="t",instance="n:1",rank="1",run="gpt",host="n"}'
         values: 1x90
+      - series: 'gpudash_rank_info{job="t",instance="n:2",rank="2",run="gpt",host="n"}'
+        values: 1x9
+      - series: 'gpudash_allocator_peak_allocated_bytes{job="t",instance="n:2",rank="2"}'
+        values: 76x9 # once, long ago
+      - series: 'gpudash_allocator_reserved_bytes{job="t",instance="n:2",rank="2"}'
+        values: 20x9
+      - series: 'gpudash_gpu_memory_used_bytes{job="t",instance="n:2",rank="2"}'
+        values: 22x9
+      - series: 'gpudash_gpu_memory_capacity_bytes{job="t",instance="n:2",rank="2"}'
+        values: 80x9
       - series: 'gpudash_allocator_peak_allocated_bytes{job="t",instance="n:0",rank="0"}'
         values: 40x9 # its cache fills the GPU, but its tensors do not
       - series: 'gpudash_allocator_reserved_bytes{job="t",instance="n:0",rank="0"}'
@@ -42,6 +52,8 @@ tests:
         values: 1x90
       - series: 'gpudash_rank_info{job="t",instance="n:1",rank="1",run="gpt",host="n"}'
         values: 1x90
+      - series: 'gpudash_rank_info{job="t",instance="n:0",rank="0",run="gpt",host="n",pid="2"}'
+        values: 1x20 # left from before a restart
       - series: 'gpudash_allocator_retries_total{job="t",instance="n:0",rank="0"}'
         values: 0x10 1x10 # once
       - series: 'gpudash_allocator_retries_total{job="t",instance="n:1",rank="1"}'
@@ -62,6 +74,14 @@ tests:
         values: 1x90
       - series: 'gpudash_rank_info{job="t",instance="n:1",rank="1",run="gpt",host="n"}'
         values: 1x90
+      - series: 'gpudash_rank_info{job="t",instance="n:2",rank="2",run="gpt",host="n",pid="1"}'
+        values: 1x39 stale
+      - series: 'gpudash_rank_info{job="t",instance="n:2",rank="2",run="gpt",host="n",pid="2"}'
+        values: _x40 1x19 stale
+      - series: 'gpudash_rank_info{job="t",instance="n:2",rank="2",run="gpt",host="n",pid="3"}'
+        values: _x60 1x30
+      - series: 'gpudash_step_floor_bytes{job="t",instance="n:2",rank="2"}'
+        values: 1e9x39 2e9x19 4e9x30 # three runs, one after another
       - series: 'gpudash_step_floor_bytes{job="t",instance="n:0",rank="0"}'
         values: 1e9 5e9x40 6e9x50 # it rises after its first step, and once more
       - series: 'gpudash_step_floor_bytes{job="t",instance="n:1",rank="1"}'
@@ -93,6 +113,18 @@ tests:
         values: 0.45x20
       - series: 'gpudash_step_phase_gpu_idle_ratio{job="t",instance="n:2",rank="2",phase="data"}'
         values: 0.6x20 # of another run
+      - series: 'gpudash_rank_info{job="t",instance="n:3",rank="3",run="gpt",host="n"}'
+        values: 1x20
+      - series: 'gpudash_step_phase_gpu_idle_ratio{job="t",instance="n:3",rank="3",phase="data"}'
+        values: 0.6x20
+      - series: 'gpudash_steps_total{job="t",instance="n:3",rank="3"}'
+        values: 7x20 # it runs no more steps
+      - series: 'gpudash_steps_total{job="t",instance="n:0",rank="0"}'
+        values: 0+100x20
+      - series: 'gpudash_steps_total{job="t",instance="n:1",rank="1"}'
+        values: 0+100x20
+      - series: 'gpudash_steps_total{job="t",instance="n:2",rank="2"}'
+        values: 0+100x20
     alert_rule_test:
       - eval_time: 10m
         alertname: GpudashStraggler
@@ -109,6 +141,8 @@ tests:
         values: 1x90
       - series: 'gpudash_rank_info{job="t",instance="n:1",rank="1",run="gpt",host="n"}'
         values: 1x5 stale
+      - series: 'gpudash_rank_info{job="t",instance="n:7",rank="7",run="gpt",host="n",world_size="8"}'
+        values: 1x5 stale # of an earlier and larger run
       - series: 'gpudash_rank_info{job="t",instance="n:2",rank="2",run="ended",host="n"}'
         values: 1x5 stale # its whole run has ended
       - series: 'gpudash_rank_info{job="t",instance="n:3",rank="3",run="gpt",host="n"}'
@@ -123,4 +157,4 @@ tests:
           - exp_labels: { run: gpt, host: n, rank: "1", severity: critical }
             exp_annotations:
               summary: Rank 1 of gpt, on n, has stopped reporting.
-              description: It has died or hangs, or cannot be reached. If it records, `gpudash inspect` says how it ended.
+              description: It has died or cannot be reached. If it records, `gpudash inspect` says how it ended.

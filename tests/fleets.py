@@ -30,6 +30,9 @@ class Rank:
     utilization: float = 0.95
     data_share: float = 0.05
     step_seconds: float = 0.5
+    step_age: float = 0.2
+    world_size: int = 12
+    instance: str | None = None
     oom_at: float | None = None
     since: float = -600
     until: float = 1800
@@ -62,9 +65,14 @@ class Rank:
             yield metric_names.DEVICE_INFO, gpu | {"cuda_index": str(index), "nvml_index": str(index)}, 1
 
     def _of_steps(self, moment, now):
-        figures = {"count": (moment - self.since) // self.step_seconds, "end_time": now + moment, "sample_count": 600}
+        figures = {
+            "count": (moment - self.since) // self.step_seconds,
+            "end_time": now + moment - 40,
+            "sample_count": 600,
+        }
         figures |= {"step_seconds": self.step_seconds, "seconds": 60, "step_count": 60 / self.step_seconds}
         yield from ((spec.full_name, {}, figures[spec.field]) for spec in (*metric_names.STEPS, *metric_names.WINDOW))
+        yield metric_names.STEP_AGE, {}, self.step_age  # its clock is 40 s behind
         yield metric_names.FLOOR.full_name, {}, 10 * GIB
         shares = {"data": self.data_share, "forward": 0.3, "backward": 0.65 - self.data_share, "optimizer": 0.05}
         for phase in PHASES:
@@ -77,12 +85,14 @@ class Rank:
             yield from self._of_gpu(index, moment) if in_full else ()
         if self.pid:
             about = {"run": self.run, "host": self.machine, "pid": str(self.pid + self.rank), "script": "train.py"}
+            about["world_size"] = str(self.world_size)
             yield metric_names.RANK_INFO, about, 1
             yield from self._of_steps(moment, now) if in_full else ()
 
     def lines(self, now, interval, in_full_since):
         target = {"job": "training" if self.pid else self.run, "rank": str(self.rank)}
-        target["instance"] = f"{self.machine}:{9470 + self.rank % self.gpus}"
+        target |= {"node": self.machine} if self.instance else {}
+        target["instance"] = self.instance or f"{self.machine}:{9470 + self.rank % self.gpus}"
         for moment in range(int(self.since), int(self.until) + 1, interval):
             for name, labels, value in self.series(moment, now, in_full=moment >= in_full_since):
                 yield line(name, target | labels, value, now + moment)
@@ -174,7 +184,7 @@ class _Forwarder(http.server.BaseHTTPRequestHandler):
 def troubled_fleet(folder, prefix=""):
     """Gives the server, and the time that it was filled at."""
     now = int(time.time())
-    faults = {3: {"reserved_gib": 70, "oom_at": -240}, 5: {"data_share": 0.45}, 6: {"until": -360}}
+    faults = {3: {"reserved_gib": 70, "oom_at": -240}, 5: {"data_share": 0.45}, 6: {"until": -360, "oom_at": -420}}
     ranks = [Rank(rank, **faults.get(rank, {})) for rank in range(12)]
     ranks += [Rank(rank, run="healthy", host="calm", reserved_gib=20 + rank) for rank in range(2)]
     ranks += [Rank(rank, run='<b>"ended"\\</b>', host="calm", pid=100, since=-4200, until=-1200) for rank in range(2)]

@@ -2,6 +2,7 @@
 
 import random
 
+from gpudash.analysis.steps import shares
 from gpudash.histories.store import HistoryStore
 from gpudash.model.gpu import Device, Memory
 from gpudash.model.settings import Setting
@@ -28,7 +29,19 @@ def _batch(luck, start, first_index, *, data_seconds, steady_mib, noise):
     )
 
 
-def recorded(path, *, peak_mib=1000, batches=30, rank=None, seed=0, marks=(), benchmark=False, torch="2.6", **steps):
+def recorded(
+    path,
+    *,
+    peak_mib=1000,
+    batches=30,
+    rank=None,
+    seed=0,
+    marks=(),
+    is_killed=False,
+    benchmark=False,
+    torch="2.6",
+    **steps,
+):
     """`marks` are pairs of a kind and seconds from the start. With no `batches` it has memory and no steps."""
     now, luck, encoder = START, random.Random(seed), RecordingEncoder()
     steps = {"data_seconds": 0.02, "steady_mib": 400, "noise": 0.05} | steps
@@ -48,5 +61,8 @@ def recorded(path, *, peak_mib=1000, batches=30, rank=None, seed=0, marks=(), be
         if batches:
             history.add_steps(batch)
         pieces.append(encoder.next_bytes(history))
-    path.write_bytes(b"".join([*pieces, encoder.compressor.end(now)]))
+    if batches:
+        history.put("time_breakdown", shares.break_down(history.step_batches(), 60))
+    pieces += [encoder.next_bytes(history), b"" if is_killed else encoder.compressor.end(now)]
+    path.write_bytes(b"".join(pieces))
     return path

@@ -1,13 +1,16 @@
 """Compares two runs from their files."""
 
 import math
-from typing import Any
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, cast
 
 from gpudash.analysis.runs import recording_diff, snapshot_diff, trace_diff
 from gpudash.analysis.runs.recording_diff import SteppedRun
 from gpudash.analysis.snapshot.contents import Contents
 from gpudash.analysis.trace.trace_analysis import TraceAnalysis
-from gpudash.api import rank_files, snapshot, trace
+from gpudash.api import snapshot, trace
 from gpudash.api.paths import PathLike, checked_path, write_file
 from gpudash.api.snapshot import Snapshot
 from gpudash.api.trace import Trace
@@ -17,6 +20,7 @@ from gpudash.model.errors import InvalidArgumentError, briefly
 from gpudash.model.result import Results, to_plain
 from gpudash.model.run_diff import Change, RunChanges
 from gpudash.model.snapshot import Growth
+from gpudash.model.units import counted
 from gpudash.recording.recording_file import Recording
 from gpudash.sources import run_files
 from gpudash.sources.run_files import RunFile
@@ -36,6 +40,10 @@ def _in_words(figure: Change) -> str:
 
 def _size_of(figure: Change) -> float:
     return math.inf if figure.change_share is None else abs(figure.change_share)
+
+
+def _may_have_risen(figure: Change) -> bool:
+    return figure.outcome == "higher" or (figure.outcome is None and (figure.change_share or 0) > 0)
 
 
 def _largest_first(growth: Results[Growth]) -> Results[Growth]:
@@ -78,7 +86,10 @@ class RunDiff:
             each for each in checked if each.outcome in ("higher", "lower") and _size_of(each) >= _LEAST_TOLD_SHARE
         ]
         same = f"No measurable change in {', '.join(each.name for each in checked)}."
-        return " ".join([*self._failures, *map(_in_words, moved)]) or (same if checked else "Nothing can be compared.")
+        unknown = [
+            f"The {each.name} cannot be judged." for each in self.figures if each.is_checked and not each.outcome
+        ]
+        return " ".join([*self._failures, *(map(_in_words, moved) if moved or not checked else [same]), *unknown])
 
     def regressions(self, above: float = 0.05) -> list[str]:
         """Lists what got worse, for a check in a test or in CI.
@@ -100,7 +111,7 @@ class RunDiff:
         found += [
             f"The {each.name} cannot be checked: {next(iter(each.missing.values()))}."
             for each in checked
-            if each.after is None or (each.outcome is None and (each.change_share or 0) > above)
+            if each.after is None or (not each.outcome and _may_have_risen(each) and _size_of(each) > above)
         ]
         return [*self._failures, *found, *([] if checked else ["The first run has no figure to check against."])]
 
@@ -116,7 +127,6 @@ class RunDiff:
             "Settings that differ": self.settings,
             "Versions that differ": self.versions,
             **{title: report.first_rows(rows, most_rows) for title, rows in long.items()},
-            "Notes": Results(note=" ".join(self.notes) or None),
         }
 
     def _sentences(self) -> list[str]:
@@ -138,79 +148,90 @@ class RunDiff:
             ExistingFileError: The file exists, and `overwrite` is false.
             FileAccessError: The file cannot be written.
         """
-        body = report.as_html(self._sentences(), self._tables(_ROWS_ON_A_PAGE))
+        body = report.as_html(self._sentences(), self._tables(_ROWS_ON_A_PAGE), self.notes)
         write_file(path, offline.report_page(f"Two {self.kind}s", body), overwrite=overwrite)
 
     def __repr__(self) -> str:
-        return report.as_text(self._sentences(), self._tables(_ROWS_IN_A_TERMINAL))
+        return report.as_text(self._sentences(), self._tables(_ROWS_IN_A_TERMINAL), self.notes)
 
     def _repr_html_(self) -> str:
-        return report.as_html(self._sentences(), self._tables(_ROWS_IN_A_TERMINAL))
+        return report.as_html(self._sentences(), self._tables(_ROWS_IN_A_TERMINAL), self.notes)
 
 
-def _worst_rank(given: object, found: rank_names.FoundFiles, notes: list[str]) -> str:
-    """Gives the path of the rank that stands for its run: one that failed, or else the fullest or the busiest."""
-    files = rank_files.of_found(found)
-    if unread := next((each for each in files if not each.kind), None):
-        run_files.read(checked_path(unread.path))  # a run must not pass a check on the strength of its other ranks
-    if len(kinds := sorted({f"{each.kind}s" for each in files})) > 1:
-        raise InvalidArgumentError(f"{given} has {' and '.join(kinds)}. Use a pattern that picks one kind.")
-    worst = max(
-        files, key=lambda each: (each.has_failed, each.peak_bytes or each.end_bytes or 0, each.compute_seconds or 0)
-    )
-    why = "failed" if worst.has_failed else "computed longest" if worst.kind == "trace" else "took the most memory"
-    notes.append(f"Of the {len(files):,} files of {given}, this is the one that {why}.")
-    return worst.path
-
-
-def _read(given: object, notes: list[str]) -> tuple[str, RunFile]:
+def _read(given: Path | Snapshot | Trace) -> tuple[str, RunFile]:
     if isinstance(given, Snapshot):
         return given.name, snapshot.contents_of(given)
     if isinstance(given, Trace):
         return given.name, trace.page_data_of(given).analysis
-    found = rank_names.find([checked_path(given)])
-    notes += found.notes
-    if len(found.paths) == 1:
-        return str(found.paths[0]), run_files.read(found.paths[0])
-    worst = _worst_rank(given, found, notes)
-    path = next(each for each in found.paths if str(each.absolute()) == worst)
-    return str(path), run_files.read(path)
+    return str(given), run_files.read(given)
 
 
-def _changes(old: RunFile, new: RunFile, notes: list[str]) -> RunChanges | None:
+def _of_pair(a: Path | Snapshot | Trace, b: Path | Snapshot | Trace) -> RunDiff:
+    (before, old), (after, new) = _read(a), _read(b)
     match old, new:
         case Recording() as first, Recording() as second:
-            notes += [f"{each.name} is incomplete, because {each.flaw}." for each in (first, second) if each.flaw]
+            flaws = [f"{each.name} is incomplete, because {each.flaw}." for each in (first, second) if each.flaw]
             runs = (SteppedRun(run_files.recorded_run(each), run_files.main_loop(each)) for each in (first, second))
-            return recording_diff.compare(*runs)
+            return RunDiff(before, after, recording_diff.compare(*runs), flaws)
         case Contents() as earlier, Contents() as later:
-            return snapshot_diff.compare(earlier, later)
+            return RunDiff(before, after, snapshot_diff.compare(earlier, later), [])
         case TraceAnalysis() as one, TraceAnalysis() as other:
-            return trace_diff.compare(one, other)
-    return None
+            return RunDiff(before, after, trace_diff.compare(one, other), [])
+    raise InvalidArgumentError(
+        f"{before} is a {_KINDS[type(old)]} and {after} is a {_KINDS[type(new)]}. Compare two of one kind."
+    )
+
+
+def _by_rank(given: object, paths: Sequence[Path | Snapshot | Trace]) -> dict[int, Path]:
+    files = [each for each in paths if isinstance(each, Path)]
+    ranks = [rank_names.rank_in_name(each) for each in files]
+    if None in ranks:
+        ranks = [run_files.summary_of(each).file.rank for each in files]
+    by_rank = {rank: path for rank, path in zip(ranks, files, strict=True) if rank is not None}
+    if len(by_rank) < len(paths):
+        raise InvalidArgumentError(
+            f"Many files are compared rank by rank, but {getattr(given, 'name', given)} does not have one file for "
+            "each rank. Name two files, or use patterns that pick one for each rank."
+        )
+    return by_rank
+
+
+def _badness(diff: RunDiff) -> tuple[int, float]:
+    """Orders comparisons so that if any fails a check, the last one does."""
+    rises = (_size_of(each) for each in diff.figures if each.is_checked and _may_have_risen(each))
+    return len(diff.regressions(sys.float_info.max)), max(rises, default=0)
+
+
+def _of_ranks(old: dict[int, Path], new: dict[int, Path]) -> RunDiff:
+    if not (shared := sorted(old.keys() & new.keys())):
+        raise InvalidArgumentError("The two runs have no rank in common. Name two files to compare those.")
+    worst = max((_of_pair(old[rank], new[rank]) for rank in shared), key=_badness)
+    worst.notes.insert(0, f"Of the {counted(len(shared), 'rank')} that were compared, none did worse than this one.")
+    if absent := sorted(old.keys() - new.keys()):
+        more = f", or of {len(absent) - 1:,} more" if absent[1:] else ""
+        worst._failures.append(f"The second run has no file of rank {absent[0]}{more}.")
+    return worst
 
 
 def diff_runs(a: PathLike | Snapshot | Trace, b: PathLike | Snapshot | Trace) -> RunDiff:
     """Says what changed from one run to another. It imports no torch.
 
     Args:
-        a: The first run: the path of a recording, a snapshot or a trace, or a `Snapshot` or a `Trace`. Of a path that
-            stands for many ranks' files, the rank that failed, or else the fullest or the busiest, is taken.
+        a: The first run: the path of a recording, a snapshot or a trace, or a `Snapshot` or a `Trace`. Paths that
+            stand for many ranks' files are compared rank by rank, and the rank that did worst is given.
         b: The second run, of the same kind.
 
     Returns:
         A `RunDiff`, with a `verdict`, the figures of both runs, and `regressions()` for a check.
 
     Raises:
-        InvalidArgumentError: The two are not of one kind.
+        InvalidArgumentError: The two are not of one kind, or many files do not pair up by rank.
         UnavailableError: A snapshot is empty, or a trace has no kernels.
         FileAccessError: A file is missing or cannot be read.
         FileFormatError: A file holds something else, is damaged or is too large.
     """
-    notes: list[str] = []
-    (before, old), (after, new) = _read(a, notes), _read(b, notes)
-    if not (changes := _changes(old, new, notes)):
-        raise InvalidArgumentError(
-            f"{before} is a {_KINDS[type(old)]} and {after} is a {_KINDS[type(new)]}. Compare two of one kind."
-        )
-    return RunDiff(before, after, changes, notes)
+    found = [None if isinstance(each, Snapshot | Trace) else rank_names.find([checked_path(each)]) for each in (a, b)]
+    old, new = (cast("list[Any]", files.paths if files else [each]) for each, files in zip((a, b), found, strict=True))
+    diff = _of_pair(*old, *new) if len(old) == len(new) == 1 else _of_ranks(_by_rank(a, old), _by_rank(b, new))
+    diff.notes += [note for files in found if files for note in files.notes]
+    return diff

@@ -53,6 +53,10 @@ def local_rank_count() -> int:
     return _first_number(_LOCAL_COUNT_VARIABLES) or _group_sizes.get(os.getpid()) or _first_number(("WORLD_SIZE",)) or 1
 
 
+def world_size() -> int | None:
+    return _group_sizes.get(os.getpid()) or _first_number(("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_NTASKS"))
+
+
 def script() -> str | None:
     """Gives the script's file name, without its folder and arguments, which can hold secrets."""
     name = Path(sys.argv[0]).name if sys.argv else ""

@@ -8,6 +8,7 @@ import click
 
 from gpudash.api.run_diff import diff_runs
 from gpudash.cli.outputs import check_replaceable
+from gpudash.files import rank_names
 from gpudash.model.errors import InvalidArgumentError, briefly
 
 
@@ -21,11 +22,11 @@ def _share(text: str) -> float:
 def diff(a: Path, b: Path, *, as_json: bool, html: Path | None, overwrite: bool, fail_above: str | None) -> list[str]:
     """Prints the comparison, and gives the regressions if a check was asked for."""
     above = None if fail_above is None else _share(fail_above)
-    check_replaceable(html, inputs=[a, b], overwrite=overwrite)
+    if html:
+        check_replaceable(html, inputs=rank_names.find([a.expanduser(), b.expanduser()]).paths, overwrite=overwrite)
     found = diff_runs(a, b)
     regressions = None if above is None else found.regressions(above)
     if html:
-        check_replaceable(html, inputs=[Path(found.before), Path(found.after)], overwrite=overwrite)
         found.to_html(html, overwrite=overwrite)
     click.echo(json.dumps(found.to_dict() | {"regressions": regressions}, indent=2) if as_json else repr(found))
     return regressions or []

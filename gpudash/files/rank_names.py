@@ -15,7 +15,7 @@ _DEEPEST_FOLDER = 3
 _SUFFIXES = (".gpudash", ".pickle", ".pkl", ".json", ".gz")
 _OUR_CONTENTS = re.compile(rb'gpudash|device_traces|total_size|traceEvents|schemaVersion|"ph"')
 # torchtitan numbers its snapshots in the second way, and dumps each iteration into a folder of its own.
-_RANK = re.compile(r"(?<!local)(?<!local[-_])rank[-_=]?(\d{1,9})|^(\d{1,9})_step_\d", re.IGNORECASE)
+_RANK = re.compile(r"(?<!local)(?<!local[-_])(?<!lora[-_])rank[-_=]?(\d{1,9})|^(\d{1,9})_step_\d", re.IGNORECASE)
 _ITERATION = re.compile(r"(iteration|step)_\d+")
 
 
@@ -27,7 +27,8 @@ class FoundFiles(NamedTuple):
 
 
 def rank_in_name(path: Path) -> int | None:
-    found = _RANK.search(path.name) or _RANK.search(path.parent.name)
+    """Takes the last, since a name can begin with another kind of rank, as LoRA's is."""
+    *_, found = _RANK.fullmatch(path.parent.name), *_RANK.finditer(path.name)
     return int(found[1] or found[2]) if found else None
 
 

@@ -25,6 +25,7 @@ class FleetRank(Job):
         total_bytes: The memory of its GPUs.
         is_answering: False if it has stopped reporting. It then has no present figures.
         last_report_time: When it was last scraped with success, in Unix seconds.
+        last_step_time: When its last step ended. A rank that hangs goes on reporting, and only this tells.
     """
 
     pid: int | None  # type: ignore[assignment]
@@ -32,6 +33,7 @@ class FleetRank(Job):
     host: str
     instance: str
     last_report_time: float
+    last_step_time: float | None = None
     total_bytes: int | None = None
 
     def shown_fields(self) -> dict[str, str]:

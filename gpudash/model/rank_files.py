@@ -29,6 +29,7 @@ class RankFile(Result):
         end_bytes: What a snapshot's live allocations requested.
         first_oom_time: In Unix seconds, by its own machine's clock.
         ending: How a recorded process ended, if it failed.
+        cut_off_time: When a recording stops without having been closed, as when its process is killed.
         communication_seconds: The time in which a trace had a collective running, waiting included.
         oddities: How this rank stands out from the others.
     """
@@ -42,16 +43,12 @@ class RankFile(Result):
     oom_count: int | None = None
     first_oom_time: float | None = None
     ending: str | None = None
+    cut_off_time: float | None = None
     step_seconds: float | None = None
     busy_share: float | None = None
     compute_seconds: float | None = None
     communication_seconds: float | None = None
     oddities: tuple[str, ...] = ()
-
-    @property
-    def has_failed(self) -> bool:
-        """Whether it ran out of memory or crashed."""
-        return bool(self.oom_count or self.ending)
 
     @property
     def label(self) -> str:

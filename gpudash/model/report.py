@@ -8,6 +8,8 @@ from gpudash.model.result import Results
 from gpudash.model.text_tables import paragraph
 from gpudash.model.units import printable
 
+Tables = Mapping[str, Results[Any]]
+
 _PRINTED_ROWS = 10
 
 
@@ -16,14 +18,17 @@ def first_rows(results: Results[Any], count: int = _PRINTED_ROWS) -> Results[Any
     return Results(results[:count], " ".join(filter(None, [more, results.note])) or None)
 
 
-def as_text(sentences: Sequence[str], tables: Mapping[str, Results[Any]]) -> str:
-    shown = (f"{printable(title)}\n{rows!r}".lstrip("\n") for title, rows in tables.items() if rows or rows.note)
-    return "\n\n".join(["\n".join(map(paragraph, sentences)), *shown])
+def _filled(tables: Tables) -> Tables:
+    return {title: rows for title, rows in tables.items() if rows or rows.note}
 
 
-def as_html(sentences: Sequence[str], tables: Mapping[str, Results[Any]]) -> str:
-    said = (f"<p>{html.escape(each)}</p>" for each in sentences)
-    shown = (
-        f"<h4>{html.escape(title)}</h4>{rows._repr_html_()}" for title, rows in tables.items() if rows or rows.note
-    )
-    return "".join([*said, *shown])
+def as_text(sentences: Sequence[str], tables: Tables, notes: Sequence[str] = ()) -> str:
+    first, last = ("\n".join(map(paragraph, each)) for each in (sentences, notes))
+    shown = (f"{printable(title)}\n{rows!r}".lstrip("\n") for title, rows in _filled(tables).items())
+    return "\n\n".join(filter(None, [first, *shown, last]))
+
+
+def as_html(sentences: Sequence[str], tables: Tables, notes: Sequence[str] = ()) -> str:
+    first, last = ("".join(f"<p>{html.escape(text)}</p>" for text in each) for each in (sentences, notes))
+    shown = (f"<h4>{html.escape(title)}</h4>{rows._repr_html_()}" for title, rows in _filled(tables).items())
+    return "".join([first, *shown, last])

@@ -64,6 +64,8 @@ WINDOW = (
     MetricSpec("step_window_samples", "sample_count", "How many samples of the stack were taken during them."),
 )
 FLOOR = MetricSpec("step_floor_bytes", "floor_bytes", "The least allocated at the end of the latest steps.")
+STEP_AGE = "gpudash_step_last_end_age_seconds"
+"""Unlike the timestamp, it does not depend on two machines' clocks agreeing."""
 RAISED_OOMS = "gpudash_allocator_raised_ooms_total"
 THROTTLED = "gpudash_gpu_throttled"
 GPU_INFO = "gpudash_gpu_info"

@@ -53,10 +53,9 @@ def _info(gpus: list[Device], rank: str) -> Iterator[Metric]:
     )
     labels = [*_LABELS, "cuda_index", "nvml_index", "card_uuid"]
     yield _ones(metric_names.DEVICE_INFO, "The GPU's indices, and a MIG slice's card.", labels, places)
-    about = [rank, identity.run_name(), socket.gethostname(), str(os.getpid()), identity.script() or ""]
-    yield _ones(
-        metric_names.RANK_INFO, "The rank's run and process.", ["rank", "run", "host", "pid", "script"], [about]
-    )
+    about = {"rank": rank, "run": identity.run_name(), "world_size": str(identity.world_size() or "")}
+    about |= {"host": socket.gethostname(), "pid": str(os.getpid()), "script": identity.script() or ""}
+    yield _ones(metric_names.RANK_INFO, "The rank's run and process.", list(about), [list(about.values())])
 
 
 class Collector(Registered):
@@ -89,6 +88,10 @@ class Collector(Registered):
         yield from (_family(spec, ["rank", "phase"], phases) for spec in metric_names.PHASES)
         yield from (_family(spec, ["rank"], [([rank], parts.get("time_breakdown"))]) for spec in metric_names.WINDOW)
         yield _family(metric_names.FLOOR, ["rank"], [([rank], each) for each in self._history.step_batches()[-1:]])
+        age = GaugeMetricFamily(metric_names.STEP_AGE, "How long ago the last step ended.", labels=["rank"])
+        if status := parts.get("steps"):
+            age.add_metric([rank], round(self._history.clock() - status.end_time, 3))
+        yield age
 
         raised = CounterMetricFamily(metric_names.RAISED_OOMS, "OOMs that reached Python.", labels=_LABELS)
         for gpu in gpus:

@@ -42,7 +42,7 @@ def read(path: Path, *, is_quiet: bool = False) -> RunFile:
 
 def recorded_run(recording: Recording) -> RecordedRun:
     update = history_at(recording, recording.end).update_since(None)
-    return recorded.summarize(update, recording.start, next(frames_of(recording)).parts)
+    return recorded.summarize(update, recording.start, next(frames_of(recording)).parts, is_whole=not recording.flaw)
 
 
 def _batches_backwards(recording: Recording) -> Iterator[StepBatch]:
@@ -65,7 +65,7 @@ def main_loop(recording: Recording) -> list[StepBatch]:
     return [batch for batch in reversed(batches) if batch.loop == longest]
 
 
-def _summary_of(path: Path) -> RankSummary:
+def summary_of(path: Path) -> RankSummary:
     file = RankFile(path=str(path), kind=None, rank=rank_names.rank_in_name(path))
 
     def known_as(kind: str, stated_rank: object = None) -> RankFile:
@@ -88,7 +88,7 @@ def compare_ranks(paths: Sequence[Path], notes: Sequence[str]) -> RankComparison
     summaries = []
     with progress_bar(counted(len(paths), "file")) as on_progress:
         for path in paths:
-            summaries.append(_summary_of(path))
+            summaries.append(summary_of(path))
             on_progress(len(summaries) / len(paths))
     if not any(each.file.kind for each in summaries):
         read(paths[0])

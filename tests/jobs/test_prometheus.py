@@ -77,7 +77,11 @@ def test_prometheus_scrapes_two_ranks(tmp_path):
         for expression in documented:  # a subquery's step follows the scrape interval, which is 1 s here
             eventually(lambda expression=expression: query(expression.replace(":15s]", ":1s]")))
 
-        first, second = eventually(lambda: (found := gpudash.fleet(server.url))[0].step_seconds and found)
+        def fleet_if(*answering):  # on a busy machine a scrape can time out, which makes its rank silent for a moment
+            found = gpudash.fleet(server.url)
+            return tuple(each.is_answering for each in found) == answering and found[0].step_seconds and found
+
+        first, second = eventually(lambda: fleet_if(True, True))
         for rank, local in zip((first, second), gpudash.jobs(), strict=True):
             assert (rank.pid, rank.gpu_labels, rank.oom_count) == (local.pid, local.gpu_labels, local.oom_count)
             assert (rank.run, rank.host, rank.command) == (first.run, socket.gethostname(), "job.py")
@@ -89,9 +93,9 @@ def test_prometheus_scrapes_two_ranks(tmp_path):
 
         job.execute("import gpudash; gpudash.stop()", rank=1)
         stopped_at = time.time()
-        silent = eventually(lambda: [each for each in gpudash.fleet(server.url) if not each.is_answering])
-        assert [(each.rank, each.reserved_bytes) for each in silent] == [(1, None)]
-        assert stopped_at - 30 < silent[0].last_report_time <= stopped_at
+        silent = eventually(lambda: fleet_if(True, False))[1]
+        assert (silent.reserved_bytes, silent.oom_count) == (None, 1)
+        assert stopped_at - 30 < silent.last_report_time <= stopped_at
 
 
 def test_a_taken_port_is_an_error_for_a_call_and_one_line_for_a_job(tmp_path):

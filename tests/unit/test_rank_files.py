@@ -38,6 +38,8 @@ def found(folder, name):
         ("rank-2.json.gz", 2),
         ("rank_1.1754338790131393427.pt.trace.json", 1),
         ("rank4/trace.json", 4),
+        ("lora_rank16_rank3.pickle", 3),
+        ("lora-rank8/snapshot.pickle", None),
         ("local_rank1_rank9.pickle", 9),
         ("node3_4711.1754338790131393427.pt.trace.json", None),
     ],
@@ -89,6 +91,15 @@ def test_recordings_say_which_failed_first_and_which_peaked(tmp_path):
     assert rank_files.from_bytes(rank_files.to_bytes(ranks)).to_dict() == ranks.to_dict()
     printed = CliRunner().invoke(commands, ["inspect", "--json", *(each.path for each in ranks)]).output
     assert json.loads(printed) == {"kind": "ranks", **ranks.to_dict()}
+
+
+def test_a_killed_rank_is_named(tmp_path):
+    for rank in range(3):
+        recorded(tmp_path / f"run.rank{rank}.gpudash", rank=rank, batches=10 if rank == 2 else 30, is_killed=rank == 2)
+    ranks = gpudash.load_ranks(tmp_path)
+    assert [each.oddities for each in ranks] == [(), (), ("was killed, or is still running",)]
+    assert ranks.findings[0].startswith("Rank 2's recording stops at")
+    assert ranks[0].step_seconds == pytest.approx(0.12, rel=0.02)
 
 
 def test_healthy_ranks_get_no_blame(tmp_path):

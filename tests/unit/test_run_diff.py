@@ -53,6 +53,7 @@ def test_noise_alone_seldom_fails_a_check_and_a_real_tenth_does(tmp_path):
     [
         ({"peak_mib": 10, "marks": [("oom", 3)]}, "ran out of memory"),
         ({"peak_mib": 10, "marks": [("crash", 3)]}, "ended with"),
+        ({"is_killed": True}, "was killed"),
         ({"batches": 0}, "step time cannot be checked: that run has no steps"),
         ({"batches": 1, "data_seconds": 0.2}, "it takes 16 steps"),
     ],
@@ -62,15 +63,30 @@ def test_a_run_that_failed_or_cannot_be_judged_does_not_pass(tmp_path, after, wo
     assert words in reason
 
 
-def test_of_many_ranks_the_fullest_stands_for_its_run(tmp_path):
-    for name, peaks in {"old": (1000, 900), "new": (900, 1200)}.items():
-        for rank, peak in enumerate(peaks):
-            recorded(tmp_path / f"{name}.rank{rank}.gpudash", rank=rank, peak_mib=peak)
+def test_many_ranks_are_compared_rank_by_rank(tmp_path):
+    for name, steady_mib in {"old": 400, "new": 800}.items():
+        recorded(tmp_path / f"{name}.rank0.gpudash", peak_mib=2000)
+        recorded(tmp_path / f"{name}.rank1.gpudash", steady_mib=steady_mib)
     paths = tmp_path / "old.gpudash", tmp_path / "new.gpudash"
-    assert gpudash.diff_runs(*paths).verdict == "Peak allocated is 20.0% higher: it went from 1000.0 MiB to 1.17 GiB."
+    diff = gpudash.diff_runs(*paths)
+    assert diff.regressions() == ["Steady allocated is 100.0% higher: it went from 400.0 MiB to 800.0 MiB."]
+    assert diff.after.endswith("new.rank1.gpudash")
     (tmp_path / "new.rank1.gpudash").write_bytes(b"")
     with pytest.raises(gpudash.FileFormatError, match=r"new\.rank1"):
         gpudash.diff_runs(*paths)
+    (tmp_path / "new.rank1.gpudash").unlink()
+    assert gpudash.diff_runs(*paths).regressions() == ["The second run has no file of rank 1."]
+
+
+@pytest.mark.parametrize("has_history", [False, True])
+@pytest.mark.parametrize(("early", "late"), [({20: 40}, {80: 40}), ({20: 450, 21: 20}, {60: 500, 61: 300})])
+def test_two_stages_of_an_unedited_program_are_not_taken_for_an_edit(has_history, early, late):
+    def dump(sizes):
+        raw = program([(5, 10, True), *((line, mib, True) for line, mib in sizes.items())])
+        return opened(raw if has_history else {"segments": raw["segments"]})
+
+    changes = {each.line: each.change_bytes // MIB for each in dump(late).diff(dump(early))}
+    assert changes == late | {line: -mib for line, mib in early.items()}
 
 
 def test_a_peak_that_rose_tenfold_shows_although_the_ends_are_alike():
@@ -120,7 +136,7 @@ def test_traces_are_compared_by_kernel_for_one_steady_step(tmp_path):
     assert [(each.name, each.change_seconds, each.after_runs) for each in diff.kernels] == [
         ("ampere_sgemm_128x64_nn", pytest.approx(200e-6), 1)
     ]
-    assert diff.regressions()[0] == "Time is 50.0% higher: it went from 400 µs to 600 µs."
+    assert diff.regressions()[0] == "Elapsed time is 50.0% higher: it went from 400 µs to 600 µs."
     with pytest.raises(gpudash.InvalidArgumentError, match=r"a\.json is a trace and .* is a snapshot"):
         gpudash.diff_runs(before, saved(tmp_path / "c", program(SITES)))
 

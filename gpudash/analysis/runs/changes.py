@@ -5,6 +5,7 @@ from typing import Literal
 
 from gpudash.model.run_diff import Change, SetupChange, Unit
 from gpudash.model.settings import Value
+from gpudash.model.units import counted
 
 
 def change(
@@ -42,6 +43,10 @@ def differences(before: Mapping[str, Value | None], after: Mapping[str, Value | 
         for name, old, new in pairs
         if None not in (old, new) and old != new
     ]
+
+
+def basis_of(before: int, after: int) -> str:
+    return f"Times are for one step, from {counted(before, 'step')} of the first run and {after:,} of the second."
 
 
 def new_ooms(before: int, after: int) -> list[str]:

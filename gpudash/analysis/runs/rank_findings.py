@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gpudash.analysis import ranks
-from gpudash.analysis.odd_ones import odd_ones
+from gpudash.analysis.odd_ones import most_odd, odd_ones
 from gpudash.analysis.ranks import Oddity, RankEvidence
 from gpudash.analysis.runs.rank_summaries import RankSummary
 from gpudash.analysis.snapshot import growth
@@ -55,6 +55,17 @@ def _oom_finding(files: Sequence[RankFile]) -> Iterator[str]:
         yield f"{first}. {counted(len(failed) - 1, 'other')} followed, the next {gap} later by their own clocks."
 
 
+def _cut_off_finding(cut_off: Sequence[RankFile], count: int) -> Iterator[str]:
+    if first := min(cut_off, key=lambda each: each.cut_off_time or 0, default=None):
+        when = f"stops at {format_time(first.cut_off_time or 0)}"
+        others = (
+            f" It is the first of {len(cut_off):,} among the {count:,} that stop in that way."
+            if len(cut_off) > 1
+            else ""
+        )
+        yield f"{first.label}'s recording {when} without an end, so it was killed or is still running.{others}"
+
+
 def _waited_for_in_traces(members: Sequence[RankSummary]) -> Iterator[Oddity]:
     """A collective runs until the last rank has joined it, so that rank spends the least time in collectives."""
     shares = {
@@ -90,11 +101,13 @@ def _compare_kind(members: Sequence[RankSummary]) -> tuple[list[RankFile], list[
     for place, each in enumerate(members):
         oddities[place] += ["ran out of memory"] if each.file.oom_count else []
         oddities[place] += [f"ended with {each.file.ending}"] if each.file.ending else []
-    found = list(_oddities(members))
+    found, cut_off = list(_oddities(members)), [place for place, each in enumerate(members) if each.file.cut_off_time]
+    if len(cut_off) <= most_odd(len(members)):  # a launcher kills all the other ranks when one fails
+        found += [(place, "was killed, or is still running") for place in cut_off]
     for place, text in found:
         oddities[place].append(text)
     files = [replace(each.file, oddities=tuple(oddities[place])) for place, each in enumerate(members)]
-    findings = list(_oom_finding(files))
+    findings = [*_oom_finding(files), *_cut_off_finding([files[place] for place in cut_off], len(files))]
     if pair := _highest_and_usual(members):
         findings.append(_peak_finding(*pair))
     waited_for = [f"{files[place].label} {text}." for place, text in found if text.startswith(IS_THE_STRAGGLER)]
@@ -116,7 +129,7 @@ def _why_no_straggler(members: Sequence[RankSummary]) -> str:
 def _absent_ranks(files: Sequence[RankFile]) -> Iterator[str]:
     """A rank that was killed may have written nothing."""
     present = sorted({each.rank for each in files if each.rank is not None})
-    gaps = [(low + 1, high - 1) for low, high in itertools.pairwise(present) if high - low > 1]
+    gaps = [(low + 1, high - 1) for low, high in itertools.pairwise([-1, *present]) if high - low > 1]
     if 0 < len(gaps) <= _MOST_NAMED:
         named = ", ".join(str(low) if low == high else f"{low} to {high}" for low, high in gaps)
         yield f"There is no file of rank {named}."

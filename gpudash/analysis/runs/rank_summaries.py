@@ -44,6 +44,7 @@ def of_recording(file: RankFile, run: RecordedRun) -> RankSummary:
         oom_count=len(run.oom_times),
         first_oom_time=min(run.oom_times, default=None),
         ending=run.ending,
+        cut_off_time=run.cut_off_time,
         step_seconds=breakdown and breakdown.step_seconds,
     )
     return RankSummary(

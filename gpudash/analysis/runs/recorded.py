@@ -20,6 +20,7 @@ class RecordedRun:
             could not catch a spike between two samples.
         usual_bytes: The median of what was allocated in the recording's second half.
         ending: How the process ended, if it failed.
+        cut_off_time: When the recording stops, if it was not closed or is damaged.
         parts: The present values at its end.
     """
 
@@ -29,6 +30,7 @@ class RecordedRun:
     usual_bytes: int | None
     oom_times: list[float]
     ending: str | None
+    cut_off_time: float | None
     parts: Mapping[str, Any]
 
 
@@ -40,7 +42,7 @@ def _column(update: Update, series: str, column: str, since: float) -> list[floa
     return [value for time, value in rows if time >= since and value is not None]
 
 
-def summarize(update: Update, start: float, first_parts: Mapping[str, Any]) -> RecordedRun:
+def summarize(update: Update, start: float, first_parts: Mapping[str, Any], *, is_whole: bool) -> RecordedRun:
     """A recording begins with what the sampler had seen before it. That is left out, as is an earlier peak."""
 
     def counted_peak(gpu: Device, level: str) -> int:
@@ -62,5 +64,6 @@ def summarize(update: Update, start: float, first_parts: Mapping[str, Any]) -> R
         usual_bytes=round(statistics.median(later)) if later else None,
         oom_times=[mark.time for mark in marks if mark.kind == "oom"],
         ending=next((mark.text for mark in marks if mark.kind == "crash"), None),
+        cut_off_time=None if is_whole else update.now,
         parts=update.parts,
     )

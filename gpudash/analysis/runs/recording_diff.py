@@ -7,13 +7,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpudash.analysis import job_figures
-from gpudash.analysis.runs.changes import change, differences, new_ooms
+from gpudash.analysis.runs.changes import basis_of, change, differences, new_ooms
 from gpudash.analysis.runs.recorded import RecordedRun
 from gpudash.analysis.steps import blocks, shares
 from gpudash.model.run_diff import Change, RunChanges
 from gpudash.model.settings import Value
 from gpudash.model.steps import PHASES, StepBatch, TimeBreakdown
-from gpudash.model.units import counted
 
 _NO_GPU, _NO_STEPS = "that run did not allocate on a GPU", "that run has no steps"
 _LEAST_PHASE_SHARE = 0.01
@@ -70,9 +69,8 @@ def _step_time(old: Sequence[int], new: Sequence[int]) -> Change:
         return change("step time", "seconds", *means, margin_share=margin, is_checked=True)
     old_mean, new_mean = (statistics.fmean(each) / 1e6 if each else None for each in (old, new))
     found = change("step time", "seconds", old_mean, new_mean, why_unknown=_NO_STEPS, is_checked=True)
-    too_few = {
-        "outcome": f"it takes {blocks.FEWEST_STEPS} steps after the warm-up in each run to tell a change from noise"
-    }
+    needed = f"{blocks.FEWEST_STEPS} steps after the warm-up in each run, or nine bursts of them,"
+    too_few = {"outcome": f"it takes {needed} to tell a change from noise"}
     return replace(found, outcome=None, missing=found.missing or too_few)
 
 
@@ -96,12 +94,14 @@ def compare(old: SteppedRun, new: SteppedRun) -> RunChanges:
     if before or after:
         figures.append(_step_time(*steps))
     if before and after:
-        notes.append(f"Times are from {counted(before.step_count, 'step')} and {after.step_count:,}.")
+        notes.append(basis_of(before.step_count, after.step_count))
         if any(_pace(each) > _NOTABLE_PAUSES * (each.step_seconds or 0) for each in (before, after)):
             figures.append(change("step time with pauses", "seconds", _pace(before), _pace(after)))
     failures = new_ooms(len(old.run.oom_times), len(new.run.oom_times))
     if new.run.ending and not old.run.ending:
         failures.append(f"The second run ended with {new.run.ending.rstrip('.')}.")
+    if new.run.cut_off_time and not old.run.cut_off_time:
+        failures.append("The second recording has no end, so its run was killed or is still going.")
     return RunChanges(
         kind="recording",
         figures=figures,

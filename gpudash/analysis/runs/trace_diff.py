@@ -3,17 +3,16 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from gpudash.analysis.runs.changes import change, differences
+from gpudash.analysis.runs.changes import basis_of, change, differences
 from gpudash.analysis.trace import steps
 from gpudash.analysis.trace.naming import short_name
 from gpudash.analysis.trace.trace_analysis import TraceAnalysis
 from gpudash.model.errors import UnavailableError
 from gpudash.model.run_diff import KernelChange, RunChanges
-from gpudash.model.units import counted
 
 _FIGURES = (
-    ("time", "span_seconds", True),
-    ("GPU busy", "busy_seconds", True),
+    ("elapsed time", "span_seconds", True),
+    ("busy time", "busy_seconds", True),
     ("computing", "compute_seconds", False),
     ("copying", "copy_seconds", False),
     ("in collectives", "communication_seconds", False),
@@ -55,7 +54,7 @@ def _totals(trace: TraceAnalysis, steady: steps.SteadySteps | None) -> _Totals:
 def compare(old: TraceAnalysis, new: TraceAnalysis) -> RunChanges:
     old_steps, new_steps = steps.steady(old.tables), steps.steady(new.tables)
     if old_steps and new_steps:
-        basis = f"Times are for one step, from {counted(old_steps.steps, 'step')} and {new_steps.steps:,}."
+        basis = basis_of(old_steps.steps, new_steps.steps)
     else:
         old_steps = new_steps = None
         basis = "Times are for the whole of each trace, since they do not both mark steps."

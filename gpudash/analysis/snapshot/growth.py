@@ -53,12 +53,28 @@ def _peak_remark(earlier: Contents, later: Contents, old_device: int, new_device
     return f"That is at their ends. The peak went from {format_bytes(old)} to {format_bytes(new)}."
 
 
+def _live_blocks(contents: Contents, device: int) -> set[tuple[int, int, tuple[Frame, ...]]]:
+    found = contents.devices[device]
+    live = found.history.allocations[found.history.allocations.alive_at(found.history.last_moment)]
+    stacks = map(found.stack, live.stack.tolist())
+    return {block for block in zip(live.address.tolist(), live.size.tolist(), stacks, strict=True) if block[2]}
+
+
+def _moved_lines(earlier: Contents, later: Contents, devices: tuple[int, int]) -> Mapping[Frame, Frame]:
+    if earlier.is_taken and later.is_taken:  # they are of one running program
+        return {}
+    # Without a history, only the lines with live memory are known. And two dumps that share a block are probably of
+    # one process, at two stages of its work.
+    is_doubtful = None in (earlier.peak_bytes(devices[0]), later.peak_bytes(devices[1]))
+    is_doubtful = is_doubtful or bool(_live_blocks(earlier, devices[0]) & _live_blocks(later, devices[1]))
+    return moved_lines.find(earlier.sizes, later.sizes, is_doubtful=is_doubtful)
+
+
 def of_snapshots(
     earlier: Contents, later: Contents, devices: tuple[int, int], at: Literal["peak", "end"] = "end"
 ) -> Results[Growth]:
     """Compares a GPU of one snapshot with a GPU of another."""
-    # Two snapshots that were taken here are of one program, whose lines cannot have moved.
-    moved = {} if earlier.is_taken and later.is_taken else moved_lines.find(earlier.sizes, later.sizes)
+    moved = _moved_lines(earlier, later, devices)
     found = between(earlier.held(devices[0], at), later.held(devices[1], at), moved)
     has_moved = any(old.line != new.line for old, new in moved.items())
     remarks = [found.note, _peak_remark(earlier, later, *devices) if at == "end" else None, has_moved and _MOVED]

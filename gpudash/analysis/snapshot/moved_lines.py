@@ -4,7 +4,7 @@ An edit shifts every line below it by the same amount. So the lines that two sna
 order, with as few changes of shift as will match the most lines.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ Sizes = Mapping[Frame, set[int]]
 # A lone line that moved far is believed only if it allocates what it did. Two that moved together are believed anyway.
 _MATCH, _SAME_SIZES = 1.0, 1.0
 _EDIT, _EDITED_LINE, _LONG_EDIT = 0.6, 0.1, 1.25
-_MOST_PAIRS = 1_000_000
+_MOST_PAIRS = 100_000  # of lines in one file, which takes about a second
 
 
 class _Alignment(NamedTuple):
@@ -93,8 +93,17 @@ def _paired_files(old: Mapping[str, object], new: Mapping[str, object]) -> dict[
     return pairs
 
 
-def find(old_sizes: Sizes, new_sizes: Sizes) -> dict[Frame, Frame]:
-    """Gives each earlier frame whose line or folder has changed, with what it has become."""
+def _confirmed(pairs: dict[Frame, Frame], old_sizes: Sizes, new_sizes: Sizes) -> dict[Frame, Frame]:
+    """Keeps the shifts that two lines agree on, each of which allocates what it did."""
+    votes = Counter(new.line - old.line for old, new in pairs.items() if old_sizes[old] & new_sizes[new])
+    return {old: new for old, new in pairs.items() if old.line == new.line or votes[new.line - old.line] >= 2}
+
+
+def find(old_sizes: Sizes, new_sizes: Sizes, *, is_doubtful: bool) -> dict[Frame, Frame]:
+    """Gives each earlier frame whose line or folder has changed, with what it has become.
+
+    `is_doubtful` says that a line can be absent from one side without any edit, so that a move needs more evidence.
+    """
     old, new = _by_file(old_sizes), _by_file(new_sizes)
     found: dict[Frame, Frame] = {}
     for old_path, new_path in _paired_files(old, new).items():
@@ -103,5 +112,6 @@ def find(old_sizes: Sizes, new_sizes: Sizes) -> dict[Frame, Frame]:
         pairs = {each: same for each in before if (same := in_place.get((each.name, each.line)))}
         if len(pairs) < max(len(before), len(after)) and len(before) * len(after) <= _MOST_PAIRS:
             pairs = _align(before, after, old_sizes, new_sizes)
+            pairs = _confirmed(pairs, old_sizes, new_sizes) if is_doubtful else pairs
         found |= {frame: moved for frame, moved in pairs.items() if frame != moved}
     return found

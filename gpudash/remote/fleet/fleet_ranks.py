@@ -7,7 +7,7 @@ from typing import Any
 from gpudash.commands.source import Source
 from gpudash.commands.table import Command
 from gpudash.histories.store import HistoryStore, steady_clock
-from gpudash.model.errors import ReadOnlyError, UnknownJobError
+from gpudash.model.errors import ReadOnlyError, UnavailableError, UnknownJobError
 from gpudash.model.rank_listing import RankListing
 from gpudash.model.units import format_time
 from gpudash.model.updates import Cursor, Origin, Update
@@ -15,7 +15,7 @@ from gpudash.remote.fleet import listing, reading
 from gpudash.remote.fleet.prometheus import Prometheus
 from gpudash.remote.fleet.rank_source import FleetRankSource
 from gpudash.remote.fleet.refreshing import Refresher, report_on
-from gpudash.remote.fleet.sightings import RankId, Sighting, Sightings
+from gpudash.remote.fleet.sightings import RankId, Sighting, Sightings, sharing_an_address
 from gpudash.sources.rank_picker import OpenedRank
 
 
@@ -54,6 +54,8 @@ class FleetRanks:
         seen = self._seen
         if not (rank := next((each for each in seen if listing.key_of(each) == key), None)):
             raise UnknownJobError("That rank is no longer on the list.")
+        if rank in sharing_an_address(seen):
+            raise UnavailableError(reading.SHARED_ADDRESS)
         last = seen[rank]
 
         def sighting() -> Sighting:
@@ -65,7 +67,7 @@ class FleetRanks:
 
     def update_since(self, cursor: Cursor | None) -> Update:
         failure, found = self._failure(), self._reading
-        text = failure or (found.fleet.note if found and found.fleet.warnings else None)
+        text = failure or (found.fleet.note if found and (found.fleet or found.fleet.warnings) else None)
         report_on(self._history, text, is_silent=bool(failure))
         return self._history.update_since(cursor)
 

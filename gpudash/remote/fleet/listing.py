@@ -24,6 +24,8 @@ def _summary(ranks: Sequence[FleetRank]) -> str:
     words = [f"{counted(len(ranks), 'rank')} on {counted(len({rank.host for rank in ranks}), 'host')}"]
     if times := [rank.step_seconds for rank in ranks if rank.step_seconds is not None]:
         words.append(f"{format_duration(statistics.median(times))} a step")
+    elif ends := [rank.last_step_time for rank in ranks if rank.last_step_time]:
+        words.append(f"no step since {format_time(max(ends))}")
     if shares := [rank.reserved_bytes / rank.total_bytes for rank in ranks if rank.reserved_bytes and rank.total_bytes]:
         words.append(f"the fullest at {max(shares):.0%}")
     if not any(rank.is_answering for rank in ranks):

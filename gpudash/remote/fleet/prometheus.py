@@ -1,6 +1,7 @@
 """A client of Prometheus's HTTP API. Nothing that it raises or gives has a credential in it."""
 
 import base64
+import contextlib
 import json
 import os
 import re
@@ -61,18 +62,15 @@ def one_of(label: str, values: Iterable[str]) -> str:
 
 def checked_url(url: object) -> str:
     """Gives the server's address with its path prefix. The errors do not repeat a bad one, which may hold a secret."""
-    try:
-        parts = urlsplit(url.strip() if isinstance(url, str) else "")
-        if "@" in parts.netloc:
-            raise InvalidArgumentError(
-                f"Leave the user and the password out of Prometheus's address, and set {USER} and {PASSWORD}."
-            )
+    text = url.strip() if isinstance(url, str) else ""
+    if "@" in text:
+        raise InvalidArgumentError(
+            f"Leave the user and the password out of Prometheus's address, and set {USER} and {PASSWORD}."
+        )
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(text)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
             return f"{parts.scheme}://{parts.netloc}{_PAGES.sub('', parts.path, count=1)}"
-    except InvalidArgumentError:
-        raise
-    except ValueError:
-        pass
     raise InvalidArgumentError("That is not a Prometheus server's address, such as http://localhost:9090.")
 
 
@@ -91,6 +89,8 @@ def _credentials() -> tuple[str | None, list[str]]:
 
 def _cause_of(error: BaseException) -> str:
     """requests wraps the system's own few words in three layers of its own."""
+    if isinstance(error, ValueError):  # its text has the whole address, with any password
+        return "its address, or that of the proxy in the environment, is malformed"
     while inner := error.__cause__ or error.__context__:
         error = inner
     if isinstance(error, TimeoutError):

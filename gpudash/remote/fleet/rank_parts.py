@@ -109,13 +109,14 @@ def _breakdown(window: Fields, phases: Mapping[str, Fields]) -> TimeBreakdown | 
     return TimeBreakdown(limit=None, verdict=_NO_VERDICT, phases=shares, **window)
 
 
-def parts_of(values: Iterable[MetricValue]) -> dict[str, Any]:
-    """Gives the parts of a history that one rank's metrics stand for."""
+def parts_of(values: Iterable[MetricValue], report_time: float) -> dict[str, Any]:
+    """Gives the parts of a history that one rank's metrics stand for, as of its report at that time."""
     by_table: defaultdict[object, defaultdict[str, Fields]] = defaultdict(lambda: defaultdict(dict))
     streams: defaultdict[str, defaultdict[str, Fields]] = defaultdict(lambda: defaultdict(dict))
     about: defaultdict[str, dict[str, str]] = defaultdict(dict)
     throttles: defaultdict[str, list[str]] = defaultdict(list)
     parts: dict[str, Any] = {}
+    last_end: Fields = {}
     for labels, value in values:
         name, uuid = labels.get("__name__", ""), labels.get("gpu_uuid", "")
         if name in _SPECS:
@@ -127,6 +128,8 @@ def parts_of(values: Iterable[MetricValue]) -> dict[str, Any]:
             about[uuid] |= labels
         elif name == names.THROTTLED:
             throttles[uuid].append(labels.get("reason", "unknown"))
+        elif name == names.STEP_AGE:
+            last_end["end_time"] = report_time - value
         elif name == names.RAISED_OOMS:
             parts[f"ooms/{uuid}"] = round(value)
     allocator, sensors, steps, phases, window = (
@@ -140,4 +143,4 @@ def parts_of(values: Iterable[MetricValue]) -> dict[str, Any]:
         parts[f"memory/{gpu.key}"] = _with_reasons(Memory, allocator[gpu.key])
         parts[f"telemetry/{gpu.key}"] = _with_reasons(Telemetry, readings)
         parts[f"streams/{gpu.key}"] = {"items": [_stream(*each) for each in streams[gpu.key].items()], "note": None}
-    return parts | {"steps": _step_status(steps[""]), "time_breakdown": _breakdown(window[""], phases)}
+    return parts | {"steps": _step_status(steps[""] | last_end), "time_breakdown": _breakdown(window[""], phases)}

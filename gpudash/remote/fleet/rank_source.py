@@ -97,7 +97,7 @@ class FleetRankSource:
         charted = f"{{{one_of('__name__', [*_CHARTED, names.RAISED_OOMS])},{target}}} {if_this_process}"
         latest = server.at(end, f'{{__name__=~"gpudash_.+",{target}}}')
         answers = [(server.over(*each, charted), each[2]) for each in ranges(self._read_up_to, end)]
-        parts = rank_parts.parts_of(rank_parts.values_of(latest))
+        parts = rank_parts.parts_of(rank_parts.values_of(latest), end)
         keys = [gpu.key for gpu in parts["devices"]]
         loop_key = max(keys, key=lambda key: parts[f"memory/{key}"].reserved_bytes or 0, default="")
         for answer, step in [*answers, (latest, TIERS[0].bucket_seconds)]:

@@ -1,5 +1,6 @@
 """Reads a whole fleet at one moment, with a number of queries that does not depend on its size."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,19 +15,33 @@ from gpudash.model.units import MIB
 from gpudash.remote import metric_names as names
 from gpudash.remote.fleet.prometheus import Prometheus, one_of
 from gpudash.remote.fleet.rank_parts import NOT_EXPORTED, MetricValue, number_in, parts_of, values_of
-from gpudash.remote.fleet.sightings import TARGET_LABELS, RankId, Sighting, Sightings
+from gpudash.remote.fleet.sightings import (
+    KEPT_SECONDS,
+    ON_TARGET,
+    TARGET_LABELS,
+    RankId,
+    Sighting,
+    Sightings,
+    sharing_an_address,
+)
 
 NO_RANKS = (
     "Prometheus has had no gpudash metrics in the last hour. Start the job with `gpudash run --metrics-port`, and "
     "check that its ranks are up on Prometheus's page of targets."
 )
+SHARED_ADDRESS = (
+    "Ranks on several hosts have the same `instance` label, so their figures cannot be told apart. Relabel it to have "
+    "the host's name in it."
+)
+_MIXED = "a rank on another host has the same instance label"
 _LISTED_FIELDS = ("allocated_bytes", "reserved_bytes", "peak_reserved_bytes", "oom_count", "total_bytes")
 _OF_GPUS = [spec.full_name for spec in (*names.ALLOCATOR, *names.GPU) if spec.field in _LISTED_FIELDS]
+_OF_STEPS = [names.STEP_AGE, *(spec.full_name for spec in (*names.STEPS, *names.WINDOW))]
 # A rank reports every GPU that it can see, which is eight times what it uses.
 _IF_USED = "and on (job,instance,rank,gpu_uuid) gpudash_allocator_peak_reserved_bytes > 0"
 _FIGURES = (
-    f"{{{one_of('__name__', [*_OF_GPUS, names.RAISED_OOMS, names.THROTTLED, names.DEVICE_INFO])}}} {_IF_USED}",
-    f"{{{one_of('__name__', [spec.full_name for spec in (*names.STEPS, *names.WINDOW)])}}}",
+    f"{{{one_of('__name__', [*_OF_GPUS, names.RAISED_OOMS, names.DEVICE_INFO])}}} {_IF_USED}",
+    f"{{{one_of('__name__', [*_OF_STEPS, names.THROTTLED])}}}",
     *(f'{spec.full_name} > 0 or {spec.full_name}{{phase="other"}}' for spec in names.PHASES),
 )
 # NVML's figure is of the last second or less, so it takes many scrapes to tell a rank that is less busy.
@@ -54,16 +69,19 @@ def _by_target(values: Sequence[MetricValue]) -> defaultdict[tuple[str, ...], li
     return found
 
 
-def _evidence(rank: RankId, seen: Sighting, parts: dict[str, Any], loads: list[float]) -> RankEvidence[FleetRank]:
-    why_absent = None if seen.is_current else "it has stopped reporting"
+def _evidence(
+    rank: RankId, seen: Sighting, parts: dict[str, Any], loads: list[float], why_absent: str | None
+) -> RankEvidence[FleetRank]:
     fields = job_figures.of_parts(parts, loads, why_absent)
     used, labels = job_figures.used_gpus(parts), rank._asdict()
     is_stepping = bool(parts["steps"]) and is_running(parts["steps"], seen.time)
     fields["total_bytes"] = job_figures.total(parts[f"telemetry/{gpu.key}"].total_bytes for gpu in used)
     fields["step_seconds"] = parts["steps"].step_seconds if is_stepping else None
+    fields["last_step_time"] = parts["steps"] and parts["steps"].end_time
     fields["pid"] = number_in(labels, "pid")
     reasons = {"pid": NOT_EXPORTED, "total_bytes": why_absent or NOT_EXPORTED}
     reasons["step_seconds"] = why_absent or "it is not running steps"
+    reasons["last_step_time"] = why_absent or "it has reported no step"
     fields["missing"] |= {name: reason for name, reason in reasons.items() if fields[name] is None}
     job = FleetRank(
         run=rank.run_name,
@@ -80,10 +98,29 @@ def _evidence(rank: RankId, seen: Sighting, parts: dict[str, Any], loads: list[f
     return RankEvidence(job, breakdown=parts["time_breakdown"] if is_stepping else None)
 
 
+def _with_last_oom_counts(
+    server: Prometheus, now: float, evidence: dict[RankId, RankEvidence[FleetRank]]
+) -> dict[RankId, RankEvidence[FleetRank]]:
+    """Adds the OOMs that silent ranks had reported, where no later process has taken their address."""
+    latest = {rank.target: rank for rank in sorted(evidence, key=lambda rank: evidence[rank].job.last_report_time)}
+    if not (silent := [rank for rank in latest.values() if not evidence[rank].job.is_answering]):
+        return evidence
+    counters = f"{names.RAISED_OOMS}{{{one_of('instance', {rank.instance for rank in silent})}}}[{KEPT_SECONDS}s]"
+    query = f"sum by {ON_TARGET} (max by (job,instance,rank,gpu_uuid) (last_over_time({counters})))"
+    counts, changed = _by_target(values_of(server.at(now, query))), {}
+    for rank in silent:
+        for _, count in counts[rank.target]:
+            job = evidence[rank].job
+            missing = {name: reason for name, reason in job.missing.items() if name != "oom_count"}
+            changed[rank] = RankEvidence(replace(job, oom_count=round(count), missing=missing))
+    return evidence | changed
+
+
 def _saying_since_when(rank: FleetRank) -> FleetRank:
     if NOT_ANSWERING not in rank.oddities:
         return rank
-    return replace(rank, oddities=(silence_of(rank.last_report_time),))
+    silence = silence_of(rank.last_report_time)
+    return replace(rank, oddities=tuple(silence if each == NOT_ANSWERING else each for each in rank.oddities))
 
 
 def _other_gpus(values: Sequence[MetricValue], in_use: set[str | None]) -> Iterator[OtherGpu]:
@@ -119,16 +156,22 @@ def read(server: Prometheus, sightings: Sightings) -> FleetReading:
     figures = _by_target([each for query in _FIGURES for each in values_of(server.at(now, query))])
     loads = _by_target(values_of(server.at(now, _LOADS)))
     dcgm = values_of(server.at(now, f"{{{one_of('__name__', [_DCGM_BUSY, _DCGM_USED])}}}"))
-    runs: defaultdict[str, list[RankEvidence[FleetRank]]] = defaultdict(list)
     in_use: set[str | None] = set()
-    ids = sorted(seen, key=lambda rank: (rank.run_name, len(rank.rank), rank.rank, rank))
+    ids, mixed = (
+        sorted(seen, key=lambda rank: (rank.run_name, len(rank.rank), rank.rank, rank)),
+        sharing_an_address(seen),
+    )
+    evidence = {}
     for rank in ids:
         # The address of a rank that is silent may belong to another process by now.
-        parts = parts_of(figures[rank.target] if seen[rank].is_current else ())
-        runs[rank.run_name].append(_evidence(rank, seen[rank], parts, [100 * load for _, load in loads[rank.target]]))
+        why_absent = _MIXED if rank in mixed else None if seen[rank].is_current else "it has stopped reporting"
+        parts = parts_of(() if why_absent else figures[rank.target], seen[rank].time)
+        evidence[rank] = _evidence(rank, seen[rank], parts, [100 * load for _, load in loads[rank.target]], why_absent)
         in_use |= {gpu.mig_parent_uuid or gpu.uuid for gpu in job_figures.used_gpus(parts)}
-    compared = [_saying_since_when(rank) for run in runs.values() for rank in ranks.compare_run(run)]
+    runs = itertools.groupby(_with_last_oom_counts(server, now, evidence).values(), lambda each: each.job.run)
+    compared = [_saying_since_when(rank) for _, run in runs for rank in ranks.compare_run(list(run))]
     others = sorted(_other_gpus(dcgm, in_use), key=lambda gpu: (gpu.host, gpu.nvml_index or 0))
     notes = [f"Prometheus warns, so this may be incomplete: {text}." for text in server.warnings]
+    notes += [SHARED_ADDRESS] if mixed else []
     note = " ".join(notes if compared else [*notes, NO_RANKS]) or None
     return FleetReading(now, Fleet(compared, note, other_gpus=others, warnings=server.warnings), ids)

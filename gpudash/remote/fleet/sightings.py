@@ -1,6 +1,7 @@
 """Finds out which ranks Prometheus has, and when each last reported."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from gpudash.remote.fleet.prometheus import Labels, Prometheus, one_of
@@ -25,6 +26,7 @@ class RankId(NamedTuple):
     host: str
     pid: str
     script: str
+    world_size: str
 
     @classmethod
     def of(cls, labels: Labels) -> "RankId":
@@ -65,15 +67,31 @@ def _last_reports(server: Prometheus, now: float, window: str, ranks: set[RankId
 
 
 def _without_replaced(found: dict[RankId, Sighting]) -> dict[RankId, Sighting]:
-    """Leaves out a rank that has been started again, and the labels that a process had before it knew its rank."""
+    """Leaves out the ranks that have been started again, and those of an earlier run of the same name and another size.
+
+    A process that learns its rank late has also left a series behind.
+    """
+    sizes = {(rank.run_name, rank.world_size) for rank, sighting in found.items() if sighting.is_current}
+    running = {name for name, _ in sizes}
     kept: dict[RankId, Sighting] = {}
     later: set[object] = set()
     for rank, sighting in sorted(found.items(), key=lambda item: (item[1].is_current, item[1].time), reverse=True):
-        roles = {(rank.run_name, rank.rank), (rank.instance, rank.host, rank.pid)}
-        if sighting.is_current or later.isdisjoint(roles):
+        roles, address = {(rank.run_name, rank.rank), (rank.instance, rank.host, rank.pid)}, (*rank.target, rank.host)
+        if sighting.is_current:
+            is_replaced = address in later  # a restart that no failed scrape has marked
+        else:
+            is_of_earlier_run = rank.run_name in running and (rank.run_name, rank.world_size) not in sizes
+            is_replaced = is_of_earlier_run or not later.isdisjoint(roles)
+        if not is_replaced:
             kept[rank] = sighting
-        later |= roles
+        later |= {*roles, address}
     return kept
+
+
+def sharing_an_address(found: Mapping[RankId, Sighting]) -> set[RankId]:
+    """Gives the ranks whose metrics cannot be told from those of a rank on another host."""
+    counts = Counter(rank.target for rank, sighting in found.items() if sighting.is_current)
+    return {rank for rank, sighting in found.items() if sighting.is_current and counts[rank.target] > 1}
 
 
 class Sightings:
