@@ -36,7 +36,7 @@ def page_seconds(folder, url, count):
         )
         heat_map = seconds_of(cells.nth(count - 1).wait_for)
         if len(sys.argv) > 1:
-            tab.page.locator(".gpudash").screenshot(path=sys.argv[1])
+            tab.page.screenshot(path=sys.argv[1])
         return (
             load,
             heat_map,
@@ -45,12 +45,12 @@ def page_seconds(folder, url, count):
 
 
 def measure(count):
-    """Each rank sees eight GPUs. Its info metrics go back an hour, and the rest five minutes, as far as is read."""
+    """Each rank sees eight GPUs. Its info metrics go back an hour, and the rest three minutes."""
     usual = {"gpus": 8, "since": -3600, "until": 420}
     ranks = [Rank(rank, **usual | {"reserved_gib": 52 + rank * 7 % 5} | FAULTS.get(rank, {})) for rank in range(count)]
     with tempfile.TemporaryDirectory() as name:
         (folder := Path(name, "page")).mkdir()
-        lines = lines_of(ranks, int(time.time()), interval=30, in_full_since=-300 + 120)
+        lines = lines_of(ranks, int(time.time()), interval=30, in_full_since=-180)
         with filled_prometheus(Path(name), lines) as server, Proxy(server.url) as proxy:
             seconds = statistics.median(seconds_of(lambda: gpudash.fleet(server.url)) for _ in range(5))
             assert sum(each.is_answering for each in gpudash.fleet(proxy.url)) == count - 1

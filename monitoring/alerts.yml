@@ -1,5 +1,5 @@
 # Alerts on gpudash's metrics. List this file under `rule_files` in prometheus.yml.
-# `promtool test rules alerts_test.yml` checks them. Each alert has the labels run, host and rank.
+# `promtool test rules alerts_test.yml` checks them. An alert about one rank has the labels run, host and rank.
 groups:
   - name: gpudash
     rules:
@@ -90,3 +90,15 @@ groups:
         annotations:
           summary: Rank {{ $labels.rank }} of {{ $labels.run }}, on {{ $labels.host }}, has stopped reporting.
           description: It has died or cannot be reached. If it records, `gpudash inspect` says how it ended.
+
+      # A rank that hangs in a collective goes on reporting, and all the others stop with it.
+      - alert: GpudashStepsStopped
+        expr: |
+          min by (run) (
+            gpudash_step_last_end_age_seconds * on (job, instance, rank) group_left (run) rank:gpudash_rank_info:one
+          ) > 15 * 60
+        labels:
+          severity: warning
+        annotations:
+          summary: No rank of {{ $labels.run }} has ended a step for {{ $value | humanizeDuration }}.
+          description: Unless it is evaluating, it hangs. Under NCCL, the rank that the others wait for has the idle GPU.

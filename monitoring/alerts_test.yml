@@ -1,5 +1,5 @@
-# Run with `promtool test rules alerts_test.yml`. In each test rank 1 has the fault, and the other ranks are healthy in
-# a way that could be mistaken for it.
+# Run with `promtool test rules alerts_test.yml`. In most tests rank 1 has the fault, and the other ranks are healthy
+# in a way that could be mistaken for it.
 rule_files: [alerts.yml]
 evaluation_interval: 1m
 tests:
@@ -158,3 +158,32 @@ tests:
             exp_annotations:
               summary: Rank 1 of gpt, on n, has stopped reporting.
               description: It has died or cannot be reached. If it records, `gpudash inspect` says how it ended.
+
+  - name: steps that have stopped
+    interval: 1m
+    input_series:
+      - series: 'gpudash_rank_info{job="t",instance="n:0",rank="0",run="gpt",host="n"}'
+        values: 1x90
+      - series: 'gpudash_rank_info{job="t",instance="n:1",rank="1",run="gpt",host="n"}'
+        values: 1x90
+      - series: 'gpudash_rank_info{job="t",instance="n:2",rank="2",run="other",host="n"}'
+        values: 1x30
+      - series: 'gpudash_rank_info{job="t",instance="n:3",rank="3",run="other",host="n"}'
+        values: 1x30
+      - series: 'gpudash_step_last_end_age_seconds{job="t",instance="n:0",rank="0"}'
+        values: 0+60x30
+      - series: 'gpudash_step_last_end_age_seconds{job="t",instance="n:1",rank="1"}'
+        values: 0+60x30
+      - series: 'gpudash_step_last_end_age_seconds{job="t",instance="n:2",rank="2"}'
+        values: 0+60x30
+      - series: 'gpudash_step_last_end_age_seconds{job="t",instance="n:3",rank="3"}'
+        values: 1x30 # one rank of this run still takes steps
+    alert_rule_test:
+      - { eval_time: 10m, alertname: GpudashStepsStopped, exp_alerts: [] }
+      - eval_time: 20m
+        alertname: GpudashStepsStopped
+        exp_alerts:
+          - exp_labels: { run: gpt, severity: warning }
+            exp_annotations:
+              summary: No rank of gpt has ended a step for 20m 0s.
+              description: Unless it is evaluating, it hangs. Under NCCL, the rank that the others wait for has the idle GPU.

@@ -61,6 +61,7 @@ class Rank:
         if is_used:
             yield "gpudash_stream_busy_ratio", gpu | {"stream": "default"}, self.utilization
         if self.pid:
+            yield metric_names.MEAN_LOAD, gpu, self.utilization
             yield metric_names.RAISED_OOMS, gpu, fields["oom_count"]
             yield metric_names.DEVICE_INFO, gpu | {"cuda_index": str(index), "nvml_index": str(index)}, 1
 

@@ -137,13 +137,15 @@ class Measurement:
         segments = [each for each in self._start.snapshot["segments"] if each["device"] == index]
         return peaks.of_entries(segments, entries, in_force)
 
-    def _lines(self, index: int, end: CountedSnapshot | str | None, at: Literal["peak", "end"]) -> list[str]:
+    def _lines(
+        self, index: int, end: CountedSnapshot | str | None, at: Literal["peak", "end"], rise_bytes: int
+    ) -> list[str]:
         if not isinstance(end, CountedSnapshot):
             return [f"The lines cannot be named, since {end}."] if end else []
         if (entries := self._entries(index, end)) is None:
             return [f"The lines cannot be named, since {_HISTORY_TOO_SHORT}."]
         found = Contents(parse(end.snapshot, is_brief=True), "").devices.get(index)
-        return list(block_sites.lines_of(found, len(entries), at)) if found else []
+        return list(block_sites.lines_of(found, len(entries), at, rise_bytes)) if found else []
 
     def _broken_limits(self, index: int, figures: _Figures, end: CountedSnapshot | str | None) -> Iterator[str]:
         for name, limit in self._limits.items():
@@ -153,11 +155,16 @@ class Measurement:
                 over = f"which is {format_bytes(size - limit)} over the limit of {format_bytes(limit)}"
                 if name == "peak_bytes":
                     yield f"cuda:{index} peaked at {format_bytes(size)}, {over}."
-                    if figures.start_bytes:
-                        yield f"  {format_bytes(figures.start_bytes):>10} from before the block"
+                    earlier = (
+                        [f"{format_bytes(start):>10} from before the block"]
+                        if (start := figures.start_bytes or 0)
+                        else []
+                    )
+                    lines = [*earlier, *self._lines(index, end, "peak", size - start)]
                 else:
                     yield f"The block left {format_bytes(size)} more allocated on cuda:{index}, {over}."
-                yield from (f"  {line}" for line in self._lines(index, end, "peak" if name == "peak_bytes" else "end"))
+                    lines = self._lines(index, end, "end", size)
+                yield from (f"  {line}" for line in lines)
 
     def _of_device(self, index: int, after: Memory, replayed: Peaks | str) -> _Figures:
         if after.allocated_bytes is None:

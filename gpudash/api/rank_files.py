@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -68,7 +67,7 @@ class RankFiles(Results[RankFile]):
 
 
 def of_found(found: rank_names.FoundFiles) -> RankFiles:
-    return RankFiles(run_files.compare_ranks([Path(each).absolute() for each in found.paths], found.notes))
+    return RankFiles(run_files.compare_ranks([each.absolute() for each in found.paths], found.notes))
 
 
 def comparison_of(ranks: RankFiles) -> RankComparison:

@@ -20,7 +20,6 @@ from gpudash.model.errors import InvalidArgumentError, briefly
 from gpudash.model.result import Results, to_plain
 from gpudash.model.run_diff import Change, RunChanges
 from gpudash.model.snapshot import Growth
-from gpudash.model.units import counted
 from gpudash.recording.recording_file import Recording
 from gpudash.sources import run_files
 from gpudash.sources.run_files import RunFile
@@ -43,7 +42,9 @@ def _size_of(figure: Change) -> float:
 
 
 def _may_have_risen(figure: Change) -> bool:
-    return figure.outcome == "higher" or (figure.outcome is None and (figure.change_share or 0) > 0)
+    return figure.outcome == "higher" or (
+        not figure.outcome and (figure.change_share is None or figure.change_share > 0)
+    )
 
 
 def _largest_first(growth: Results[Growth]) -> Results[Growth]:
@@ -111,7 +112,7 @@ class RunDiff:
         found += [
             f"The {each.name} cannot be checked: {next(iter(each.missing.values()))}."
             for each in checked
-            if each.after is None or (not each.outcome and _may_have_risen(each) and _size_of(each) > above)
+            if not each.outcome and _size_of(each) > above and _may_have_risen(each)
         ]
         return [*self._failures, *found, *([] if checked else ["The first run has no figure to check against."])]
 
@@ -186,7 +187,7 @@ def _by_rank(given: object, paths: Sequence[Path | Snapshot | Trace]) -> dict[in
     files = [each for each in paths if isinstance(each, Path)]
     ranks = [rank_names.rank_in_name(each) for each in files]
     if None in ranks:
-        ranks = [run_files.summary_of(each).file.rank for each in files]
+        ranks = [run_files.summary_of(each, each.parent).file.rank for each in files]
     by_rank = {rank: path for rank, path in zip(ranks, files, strict=True) if rank is not None}
     if len(by_rank) < len(paths):
         raise InvalidArgumentError(
@@ -198,7 +199,9 @@ def _by_rank(given: object, paths: Sequence[Path | Snapshot | Trace]) -> dict[in
 
 def _badness(diff: RunDiff) -> tuple[int, float]:
     """Orders comparisons so that if any fails a check, the last one does."""
-    rises = (_size_of(each) for each in diff.figures if each.is_checked and _may_have_risen(each))
+    rises = (
+        _size_of(each) for each in diff.figures if each.is_checked and each.before is not None and _may_have_risen(each)
+    )
     return len(diff.regressions(sys.float_info.max)), max(rises, default=0)
 
 
@@ -206,7 +209,8 @@ def _of_ranks(old: dict[int, Path], new: dict[int, Path]) -> RunDiff:
     if not (shared := sorted(old.keys() & new.keys())):
         raise InvalidArgumentError("The two runs have no rank in common. Name two files to compare those.")
     worst = max((_of_pair(old[rank], new[rank]) for rank in shared), key=_badness)
-    worst.notes.insert(0, f"Of the {counted(len(shared), 'rank')} that were compared, none did worse than this one.")
+    if len(shared) > 1:
+        worst.notes.insert(0, f"Of the {len(shared):,} ranks that were compared, none did worse than this one.")
     if absent := sorted(old.keys() - new.keys()):
         more = f", or of {len(absent) - 1:,} more" if absent[1:] else ""
         worst._failures.append(f"The second run has no file of rank {absent[0]}{more}.")

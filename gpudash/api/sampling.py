@@ -152,7 +152,8 @@ def record(path: PathLike, *, overwrite: bool = False) -> Recorder:
         FileAccessError: The file cannot be written.
     """
     recorder = Recorder(checked_path(path), overwrite=overwrite)
-    follow_cells(lifecycle.require())
+    follow_cells(sampler := lifecycle.require())
+    sampler.sample_now()  # from this reading on, a rise of torch's peak counter is known to be within the recording
     return recorder
 
 

@@ -13,7 +13,7 @@ from gpudash.model.errors import FileAccessError, InvalidArgumentError, MissingF
 MOST_FILES = 4096
 _DEEPEST_FOLDER = 3
 _SUFFIXES = (".gpudash", ".pickle", ".pkl", ".json", ".gz")
-_OUR_CONTENTS = re.compile(rb'gpudash|device_traces|total_size|traceEvents|schemaVersion|"ph"')
+_OUR_CONTENTS = re.compile(rb'"format": ?"gpudash|device_traces|segment_type|traceEvents|deviceProperties|"ph"')
 # torchtitan numbers its snapshots in the second way, and dumps each iteration into a folder of its own.
 _RANK = re.compile(r"(?<!local)(?<!local[-_])(?<!lora[-_])rank[-_=]?(\d{1,9})|^(\d{1,9})_step_\d", re.IGNORECASE)
 _ITERATION = re.compile(r"(iteration|step)_\d+")
@@ -48,7 +48,9 @@ def _is_ours(path: Path) -> bool:
     if path.suffix not in _SUFFIXES or not path.is_file():
         return False
     try:
-        return rank_in_name(path) is not None or bool(_OUR_CONTENTS.search(InputFile(path).head.replace(b"\0", b"")))
+        head = InputFile(path).head.replace(b"\0", b"")  # which turns UTF-16 into ASCII
+        may_be_damaged = rank_in_name(path) is not None and (path.suffix != ".json" or not head)
+        return may_be_damaged or bool(_OUR_CONTENTS.search(head))
     except FileAccessError:
         return True
 

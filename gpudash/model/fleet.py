@@ -21,7 +21,7 @@ class FleetRank(Job):
         run: The name that all ranks of its run have.
         instance: The address that Prometheus scrapes.
         command: The script's file name. Its arguments can hold secrets, so they are not exported.
-        utilization_percent: The mean over its GPUs and the last 5 minutes.
+        utilization_percent: The mean over its GPUs and the last minute.
         total_bytes: The memory of its GPUs.
         is_answering: False if it has stopped reporting. It then has no present figures.
         last_report_time: When it was last scraped with success, in Unix seconds.
@@ -94,6 +94,16 @@ class Fleet(Results[FleetRank]):
 
     def _in_printed_order(self) -> list[FleetRank]:
         return sorted(self, key=lambda rank: not rank.oddities)
+
+    def _footnotes(self) -> list[str]:
+        """The fields that lack a figure are many, and most are not printed, so only the reasons are."""
+        names = ("reserved_bytes", "utilization_percent", "step_seconds")
+        reasons = dict.fromkeys(rank.missing[name] for rank in self for name in names if name in rank.missing)
+        return [
+            *self._cut_note(),
+            *(f"A rank has a dash where {each}." for each in reasons),
+            *filter(None, [self.note]),
+        ]
 
     def to_dict(self) -> dict[str, Any]:
         """Gives `items`, `note`, `other_gpus` and `warnings`, in the types that JSON has."""

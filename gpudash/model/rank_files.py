@@ -1,7 +1,7 @@
 """The files that the ranks of one run wrote."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 from gpudash.model.result import Result
@@ -23,6 +23,7 @@ class RankFile(Result):
     """One rank's file, summed up. Of a process on several GPUs, the figures are those of the fullest or busiest.
 
     Attributes:
+        name: Its path from the folder that all the files are in.
         kind: "recording", "snapshot" or "trace", or `None` if the file cannot be read.
         rank: From the file's contents, or else from its name.
         peak_bytes: The most that was allocated, or in a snapshot requested.
@@ -35,6 +36,7 @@ class RankFile(Result):
     """
 
     path: str
+    name: str = ""
     kind: FileKind | None
     rank: int | None
     peak_bytes: int | None = None
@@ -50,18 +52,25 @@ class RankFile(Result):
     communication_seconds: float | None = None
     oddities: tuple[str, ...] = ()
 
-    @property
-    def label(self) -> str:
-        """The name by which findings call it."""
-        return Path(self.path).name if self.rank is None else f"Rank {self.rank}"
-
     def shown_fields(self) -> dict[str, str]:
         def shown(name: str) -> str:
             value = getattr(self, name)
             return format_duration(value) if value is not None and "seconds" in name else format_field(name, value)
 
         figures = {name: shown(name) for name in COLUMNS.get(self.kind or "", ())}
-        return {"rank": shown("rank"), "file": Path(self.path).name, **figures, "oddities": "; ".join(self.oddities)}
+        return {"rank": shown("rank"), "file": self.name, **figures, "oddities": "; ".join(self.oddities)}
+
+
+def are_one_run(files: Sequence[RankFile]) -> bool:
+    """Gives whether files of one kind can be the ranks of one run, which has only one of each rank."""
+    ranks = [each.rank for each in files if each.rank is not None]
+    return len(set(ranks)) == len(ranks)
+
+
+def labels_of(files: Sequence[RankFile]) -> dict[str, str]:
+    """Gives what each of these files is called, by its path."""
+    is_by_rank = are_one_run(files)
+    return {each.path: f"Rank {each.rank}" if is_by_rank and each.rank is not None else each.name for each in files}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,6 +28,8 @@ class ListedRun:
     name: str
     summary: str
     findings: Sequence[str] = ()
+    trouble: str | None = None
+    """What is wrong with the run as a whole."""
     columns: Mapping[str, str]
     """The heading of each figure, by its field. Each can colour the heat map."""
     ranks: Sequence[ListedRank]

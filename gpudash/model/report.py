@@ -1,6 +1,7 @@
 """A result that prints as a few sentences with tables under them."""
 
 import html
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -28,7 +29,15 @@ def as_text(sentences: Sequence[str], tables: Tables, notes: Sequence[str] = ())
     return "\n\n".join(filter(None, [first, *shown, last]))
 
 
+def _with_plain_headings(rows: Results[Any]) -> str:
+    """A field's name cannot wrap, and would crowd out the column of call sites."""
+    return re.sub(r"<th>[\w ]*", lambda heading: heading[0].replace("_bytes", "").replace("_", " "), rows._repr_html_())
+
+
 def as_html(sentences: Sequence[str], tables: Tables, notes: Sequence[str] = ()) -> str:
     first, last = ("".join(f"<p>{html.escape(text)}</p>" for text in each) for each in (sentences, notes))
-    shown = (f"<h4>{html.escape(title)}</h4>{rows._repr_html_()}" for title, rows in _filled(tables).items())
+    shown = (
+        f"<h4>{html.escape(title)}</h4><div>{_with_plain_headings(rows)}</div>"
+        for title, rows in _filled(tables).items()
+    )
     return "".join([first, *shown, last])

@@ -114,9 +114,11 @@ class Results(list[R]):
             for name, reason in item.missing.items():
                 fields_by_reason.setdefault(reason, {})[name] = None
         notes = [f"{', '.join(names)}: {reason}" for reason, names in fields_by_reason.items()]
-        if len(self) > _MOST_PRINTED_ROWS:
-            notes.insert(0, f"… and {len(self) - _MOST_PRINTED_ROWS:,} {'earlier' if self._prints_last else 'more'}")
-        return [*notes, self.note] if self.note else notes
+        return [*self._cut_note(), *notes, *filter(None, [self.note])]
+
+    def _cut_note(self) -> list[str]:
+        left_out = len(self) - _MOST_PRINTED_ROWS
+        return [f"… and {left_out:,} {'earlier' if self._prints_last else 'more'}"] if left_out > 0 else []
 
     def __repr__(self) -> str:
         return "\n".join(filter(None, [self._table("simple"), *map(printable, self._footnotes())])) or "[]"

@@ -36,12 +36,20 @@ class Change(Result):
 
     def shown_fields(self) -> dict[str, str]:
         before, after = ("-" if each is None else _FORMATS[self.unit](each) for each in (self.before, self.after))
-        change = "-" if self.change_share is None else f"{self.change_share:+.1%}" if self.change_share else "none"
-        if self.change_share and self.margin_share is not None:
-            change += f" ± {100 * self.margin_share:.1f}"
-        if self.change_share and self.outcome == "no measurable change":
-            change += ", within noise"
-        return {"figure": self.name, "before": before, "after": after, "change": change}
+        return {"figure": self.name, "before": before, "after": after, "change": self._shown_change()}
+
+    def _shown_change(self) -> str:
+        if self.change_share == 0:
+            return "none"
+        if self.outcome == "no measurable change":
+            return (
+                "within noise"
+                if self.margin_share is None or self.margin_share >= 1
+                else f"within ±{self.margin_share:.1%}"
+            )
+        if self.change_share is None:
+            return self.outcome or "-"
+        return f"{self.change_share:+.1%}" + ("" if self.margin_share is None else f" ± {self.margin_share:.1%}")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

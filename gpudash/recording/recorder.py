@@ -6,6 +6,7 @@ import gzip
 import logging
 import os
 import threading
+import time
 import weakref
 from pathlib import Path
 from typing import Any
@@ -117,6 +118,7 @@ class Recorder(lifecycle.Stoppable):
         self.error: str | None = None
         self._encoder = RecordingEncoder()
         about = {"gpudash": __version__, "pid": os.getpid(), "rank": identity.rank(), "script": identity.script()}
+        about["start_time"] = running.history.clock() if (running := lifecycle.current()) else time.time()
         self._file = _open(path, self._encoder.compressor.header(about), overwrite=overwrite)
         self._last_oom_time, self._snapshot_gap, self._next_snapshot = 0.0, 5.0, 0.0
         self._stopping = threading.Event()

@@ -66,6 +66,7 @@ WINDOW = (
 FLOOR = MetricSpec("step_floor_bytes", "floor_bytes", "The least allocated at the end of the latest steps.")
 STEP_AGE = "gpudash_step_last_end_age_seconds"
 """Unlike the timestamp, it does not depend on two machines' clocks agreeing."""
+MEAN_LOAD = "gpudash_gpu_mean_utilization_ratio"
 RAISED_OOMS = "gpudash_allocator_raised_ooms_total"
 THROTTLED = "gpudash_gpu_throttled"
 GPU_INFO = "gpudash_gpu_info"

@@ -3,6 +3,7 @@
 import collections
 import os
 import socket
+import statistics
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -17,6 +18,7 @@ from gpudash.remote import metric_names
 from gpudash.remote.metric_names import MetricSpec
 
 _OF_A_SLICE = ("used_bytes", "total_bytes")
+_LOAD_SECONDS = 60
 _LABELS = ["gpu_uuid", "rank"]
 
 
@@ -88,16 +90,21 @@ class Collector(Registered):
         yield from (_family(spec, ["rank", "phase"], phases) for spec in metric_names.PHASES)
         yield from (_family(spec, ["rank"], [([rank], parts.get("time_breakdown"))]) for spec in metric_names.WINDOW)
         yield _family(metric_names.FLOOR, ["rank"], [([rank], each) for each in self._history.step_batches()[-1:]])
-        age = GaugeMetricFamily(metric_names.STEP_AGE, "How long ago the last step ended.", labels=["rank"])
-        if status := parts.get("steps"):
-            age.add_metric([rank], round(self._history.clock() - status.end_time, 3))
-        yield age
-
-        raised = CounterMetricFamily(metric_names.RAISED_OOMS, "OOMs that reached Python.", labels=_LABELS)
-        for gpu in gpus:
-            if getattr(parts.get(f"memory/{gpu.key}"), "oom_count", None) is not None:
-                raised.add_metric([str(gpu.uuid), rank], parts.get(f"ooms/{gpu.key}", 0))
-        yield raised
+        yield from self._derived(parts, gpus, rank)
         reasons = [[*labels, reason] for labels, reading in by_card for reason in reading.throttle_reasons or ()]
         yield _ones(metric_names.THROTTLED, "1 while it slows the GPU.", [*_LABELS, "reason"], reasons)
         yield from _info(gpus, rank)
+
+    def _derived(self, parts: dict[str, Any], gpus: list[Device], rank: str) -> Iterator[Metric]:
+        """Gives the metrics that are no part's field."""
+        age = GaugeMetricFamily(metric_names.STEP_AGE, "How long ago the last step ended.", labels=["rank"])
+        raised = CounterMetricFamily(metric_names.RAISED_OOMS, "OOMs that reached Python.", labels=_LABELS)
+        load = GaugeMetricFamily(metric_names.MEAN_LOAD, "The mean utilization of the last minute.", labels=_LABELS)
+        if status := parts.get("steps"):
+            age.add_metric([rank], round(self._history.clock() - status.end_time, 3))
+        for gpu in gpus:
+            if getattr(parts.get(f"memory/{gpu.key}"), "oom_count", None) is not None:
+                raised.add_metric([str(gpu.uuid), rank], parts.get(f"ooms/{gpu.key}", 0))
+            if loads := self._history.recent(f"{gpu.key}/utilization_percent", _LOAD_SECONDS):
+                load.add_metric([str(gpu.uuid), rank], round(statistics.fmean(loads) / 100, 3))
+        yield from (age, raised, load)

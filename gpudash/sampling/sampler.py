@@ -183,10 +183,10 @@ class Sampler:
         return is_running
 
     def sample_now(self) -> None:
-        """Takes a full sample at once, for the end of a recording or a process: after an OOM, either is gone before the
-        next sample is due.
+        """Takes a full sample at once, as a recording starts or ends. After an OOM, a process is gone before the next
+        sample is due.
         """
-        with self._sampling, failures.swallowed("taking a last sample"):
+        with self._sampling, failures.swallowed("taking a full sample"):
             custom_pools.run_checked(self._sample_everything)
 
     def _sample_everything(self) -> None:

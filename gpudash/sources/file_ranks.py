@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gpudash.commands.source import Source
 from gpudash.model.errors import UnknownJobError
-from gpudash.model.rank_files import COLUMNS, RankComparison, RankFile
+from gpudash.model.rank_files import COLUMNS, RankComparison, RankFile, labels_of
 from gpudash.model.rank_listing import ListedRank, ListedRun, ListedTable, RankListing
 from gpudash.model.result import Results
 from gpudash.model.units import counted
@@ -16,12 +16,12 @@ _SITE_HEADINGS = ("Call site", "Before", "After", "Difference", "Allocations")
 _MOST_SITES = 200
 
 
-def _listed(place: int, file: RankFile) -> ListedRank:
+def _listed(place: int, file: RankFile, label: str) -> ListedRank:
     return ListedRank(
         key=str(place),
         rank=file.rank,
-        label=file.label,
-        place=Path(file.path).name,
+        label=label,
+        place=file.name,
         figures={name: getattr(file, name) for name in COLUMNS[str(file.kind)]},
         oddities=file.oddities,
     )
@@ -30,7 +30,10 @@ def _listed(place: int, file: RankFile) -> ListedRank:
 def _listing(comparison: RankComparison) -> RankListing:
     runs = []
     for kind, findings in comparison.findings.items():
-        ranks = [_listed(place, file) for place, file in enumerate(comparison.files) if file.kind == kind]
+        labels = labels_of([file for file in comparison.files if file.kind == kind])
+        ranks = [
+            _listed(place, file, labels[file.path]) for place, file in enumerate(comparison.files) if file.kind == kind
+        ]
         summary = counted(len(ranks), "file")
         runs.append(
             ListedRun(name=f"{kind.title()}s", summary=summary, findings=findings, columns=COLUMNS[kind], ranks=ranks)

@@ -1,5 +1,6 @@
 """Reads a recording, a snapshot or a trace for a comparison, whichever a file holds."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -22,7 +23,7 @@ from gpudash.model.steps import StepBatch
 from gpudash.model.units import counted
 from gpudash.recording import recording_file
 from gpudash.recording.recording_file import Recording
-from gpudash.sources.replay import frames_of, history_at
+from gpudash.sources.replay import history_at
 
 RunFile = Recording | Contents | TraceAnalysis
 
@@ -40,15 +41,21 @@ def read(path: Path, *, is_quiet: bool = False) -> RunFile:
     return Contents(Tables.unpack(packed), path.name)
 
 
+def _start_of(recording: Recording) -> float:
+    """The first frame is written a moment after the recording began, and has what the sampler saw before that too."""
+    stated = recording.header.get("start_time")
+    return min(stated, recording.start) if isinstance(stated, float) else recording.start
+
+
 def recorded_run(recording: Recording) -> RecordedRun:
     update = history_at(recording, recording.end).update_since(None)
-    return recorded.summarize(update, recording.start, next(frames_of(recording)).parts, is_whole=not recording.flaw)
+    return recorded.summarize(update, _start_of(recording), is_whole=not recording.flaw)
 
 
 def _batches_backwards(recording: Recording) -> Iterator[StepBatch]:
     for chapter in reversed(range(recording.chapter_count)):
         for frame in reversed(recording.frames(chapter)[0]):
-            yield from (batch for batch in reversed(frame.steps) if batch.start_time >= recording.start)
+            yield from (batch for batch in reversed(frame.steps) if batch.start_time >= _start_of(recording))
 
 
 def main_loop(recording: Recording) -> list[StepBatch]:
@@ -65,8 +72,8 @@ def main_loop(recording: Recording) -> list[StepBatch]:
     return [batch for batch in reversed(batches) if batch.loop == longest]
 
 
-def summary_of(path: Path) -> RankSummary:
-    file = RankFile(path=str(path), kind=None, rank=rank_names.rank_in_name(path))
+def summary_of(path: Path, folder: Path) -> RankSummary:
+    file = RankFile(path=str(path), name=str(path.relative_to(folder)), kind=None, rank=rank_names.rank_in_name(path))
 
     def known_as(kind: str, stated_rank: object = None) -> RankFile:
         return replace(file, kind=kind, rank=stated_rank if type(stated_rank) is int else file.rank)  # type: ignore[arg-type]
@@ -85,10 +92,10 @@ def summary_of(path: Path) -> RankSummary:
 
 def compare_ranks(paths: Sequence[Path], notes: Sequence[str]) -> RankComparison:
     """Reads one file at a time. One that cannot be read costs only its own row, unless none can."""
-    summaries = []
+    summaries, folder = [], Path(os.path.commonpath([path.parent for path in paths]))
     with progress_bar(counted(len(paths), "file")) as on_progress:
         for path in paths:
-            summaries.append(summary_of(path))
+            summaries.append(summary_of(path, folder))
             on_progress(len(summaries) / len(paths))
     if not any(each.file.kind for each in summaries):
         read(paths[0])

@@ -41,7 +41,9 @@ body {{ max-width: 1000px; margin: 0 auto; padding: 8px 16px; font: 14px/1.5 sys
 h1 {{ font-size: 20px }} h4 {{ margin: 24px 0 4px }} p {{ margin: 6px 0; overflow-wrap: anywhere }}
 table {{ width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nums }}
 th, td {{ padding: 3px 0 3px 16px; border-bottom: 1px solid #8884; text-align: right }}
-:is(th, td):first-child {{ padding-left: 0; text-align: left; overflow-wrap: anywhere }}
+div {{ overflow-x: auto }}
+:is(th, td):first-child {{ padding-left: 0; text-align: left }}
+td:not(:first-child, :last-child) {{ white-space: nowrap }}
 </style>
 <main><h1>{title}</h1>{body}</main>
 """

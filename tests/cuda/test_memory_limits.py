@@ -45,6 +45,12 @@ def test_a_broken_limit_names_the_lines_and_a_kept_one_passes():
     assert lines[1:] == ["    40.0 MiB in 10 allocations at test_memory_limits.py:4 step"]
 
 
+def test_a_buffer_that_is_replaced_is_set_against_the_one_that_was_freed():
+    kept.append(block(100))
+    lines = complaint(lambda: (kept.clear(), kept.extend([block(100), block(1)])), max_change_bytes=0).splitlines()
+    assert lines[-1] == "  -100.0 MiB that was there before, and was freed"
+
+
 @pytest.mark.gpus(2)
 def test_a_leak_on_a_gpu_that_needed_less_is_found_too():
     assert "on cuda:1" in complaint(lambda: (block(500), kept.append(block(2, "cuda:1"))), max_change_bytes=0)

@@ -17,7 +17,7 @@ from gpudash.remote.fleet import prometheus, rank_source, refreshing
 from gpudash.remote.fleet.fleet_ranks import FleetRanks
 from gpudash.sources.rank_picker import RankPicker
 from tests.browser.servers import free_port
-from tests.fleets import Proxy, Rank, filled_prometheus, lines_of, troubled_fleet
+from tests.fleets import Proxy, Rank, filled_prometheus, line, lines_of, troubled_fleet
 from tests.support import GIB, ROOT, eventually
 
 pytestmark = pytest.mark.xdist_group("fleet")
@@ -86,14 +86,19 @@ def test_reruns_restarts_hangs_and_shared_addresses(filled, tmp_path):
     ranks += [Rank(rank, "smaller", world_size=2, step_age=200) for rank in range(2)]
     ranks += [Rank(0, "restarted", "b", pid=1, until=-60), Rank(0, "restarted", "b", pid=2, since=-30)]
     ranks += [Rank(0, host, host, instance="localhost:9470") for host in ("c", "d")]
-    with filled_prometheus(tmp_path, lines_of(ranks, now := int(time.time()), interval=30)) as server:
+    ranks += [Rank(0, "unmarked", "e", until=-60)]  # it died while Prometheus was stopped
+    now = int(time.time())
+    down = line("up", {"job": "training", "instance": "e:9470"}, 0, now)
+    with filled_prometheus(tmp_path, [*lines_of(ranks, now, interval=30), down]) as server:
         fleet = gpudash.fleet(server.url)
         runs = parts_when(RankPicker(FleetRanks(server.url, [])), lambda parts: parts["ranks"].runs)["ranks"].runs
-    assert [(each.run, each.pid) for each in fleet[2:]] == [("restarted", 2), ("smaller", 4000), ("smaller", 4001)]
+    assert [(each.run, each.pid) for each in fleet[2:-1]] == [("restarted", 2), ("smaller", 4000), ("smaller", 4001)]
     assert not any(each.oddities for each in fleet)
     assert (fleet[3].step_seconds, fleet[3].last_step_time) == (None, pytest.approx(now - 200, abs=60))
-    assert "no step since" in runs[-1].summary
+    assert [each.name for each in runs if "no step since" in str(each.trouble)] == ["smaller"]
+    assert "smaller has had no step since" in fleet.note
     assert [each.reserved_bytes for each in fleet[:2]] == [None, None]
+    assert (fleet[-1].is_answering, fleet[-1].last_report_time) == (False, now - 60)
     assert "Relabel" in fleet.note
 
 

@@ -51,7 +51,16 @@ def test_the_rank_in_a_name(tmp_path, name, rank):
 def test_what_a_name_stands_for(tmp_path):
     ranks = ["run[1].rank2.gpudash", "run[1].rank10.gpudash"]
     dumps = [f"outputs/snapshots/iteration_{step}/rank0.pickle" for step in ("9", "10", "10_exit")]
-    touch(tmp_path, *ranks, "run[1].other.gpudash", "outputs/config.json", "outputs/rank0.log", *dumps)
+    touch(
+        tmp_path,
+        *ranks,
+        "run[1].other.gpudash",
+        "outputs/config.json",
+        "outputs/adapter_rank8.json",
+        "outputs/rank0.log",
+        *dumps,
+    )
+    (tmp_path / "outputs/index.json").write_text('{"metadata": {"total_size": 1, "name": "gpudash"}}')
     assert found(tmp_path, "run[1].gpudash") == found(tmp_path, "*.rank*") == ranks
     assert found(tmp_path, ranks[0]) == ranks[:1]
     assert found(tmp_path, "outputs") == dumps[-1:]
@@ -91,6 +100,18 @@ def test_recordings_say_which_failed_first_and_which_peaked(tmp_path):
     assert rank_files.from_bytes(rank_files.to_bytes(ranks)).to_dict() == ranks.to_dict()
     printed = CliRunner().invoke(commands, ["inspect", "--json", *(each.path for each in ranks)]).output
     assert json.loads(printed) == {"kind": "ranks", **ranks.to_dict()}
+
+
+def test_two_runs_in_one_folder_are_not_taken_for_one(tmp_path):
+    for run, rank in ((1, 0), (1, 1), (2, 0), (2, 1)):
+        (tmp_path / f"{run}").mkdir(exist_ok=True)
+        recorded(tmp_path / f"{run}/run.rank{rank}.gpudash", benchmark=run == 2, peak_mib=1000 * (run + rank))
+    ranks = gpudash.load_ranks(tmp_path)
+    assert ranks.findings == [
+        "2/run.rank1.gpudash peaked highest, at 2.93 GiB, which is 1000.0 MiB more than a usual file."
+    ]
+    assert "may be of several runs" in ranks.note
+    assert not any(each.oddities for each in ranks)
 
 
 def test_a_killed_rank_is_named(tmp_path):

@@ -39,6 +39,14 @@ def test_a_slower_loader_and_more_memory_are_found_with_what_differs(tmp_path):
     assert gpudash.diff_runs(tmp_path / "b", tmp_path / "a").regressions(0) == []
 
 
+@pytest.mark.parametrize("batches", [5, 30])
+def test_pauses_that_keep_coming_fail_the_check_if_they_are_new(tmp_path, batches):
+    paused = {"pause_seconds": 2, "batches": batches}
+    [reason] = of_recordings(tmp_path, **paused).regressions()
+    assert reason.startswith("Step time with pauses is")
+    assert of_recordings(tmp_path, paused, **paused).regressions() == []
+
+
 def test_noise_alone_seldom_fails_a_check_and_a_real_tenth_does(tmp_path):
     def failures(data_seconds):
         pairs = (({"seed": seed, "noise": 0.15}, {"seed": -1 - seed, "noise": 0.15}) for seed in range(30))
@@ -53,6 +61,7 @@ def test_noise_alone_seldom_fails_a_check_and_a_real_tenth_does(tmp_path):
     [
         ({"peak_mib": 10, "marks": [("oom", 3)]}, "ran out of memory"),
         ({"peak_mib": 10, "marks": [("crash", 3)]}, "ended with"),
+        ({"sampled_mib": 500}, "only sampled"),
         ({"is_killed": True}, "was killed"),
         ({"batches": 0}, "step time cannot be checked: that run has no steps"),
         ({"batches": 1, "data_seconds": 0.2}, "it takes 16 steps"),

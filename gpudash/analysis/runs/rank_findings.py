@@ -2,22 +2,29 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from gpudash.analysis import ranks
 from gpudash.analysis.odd_ones import most_odd, odd_ones
 from gpudash.analysis.ranks import Oddity, RankEvidence
 from gpudash.analysis.runs.rank_summaries import RankSummary
+from gpudash.analysis.runs.recorded import in_brief
 from gpudash.analysis.snapshot import growth
 from gpudash.analysis.steps.stragglers import IS_THE_STRAGGLER
 from gpudash.model.job import Job
-from gpudash.model.rank_files import RankComparison, RankFile
+from gpudash.model.rank_files import RankComparison, RankFile, are_one_run, labels_of
 from gpudash.model.units import counted, format_bytes, format_duration, format_time
+
+Labels = Mapping[str, str]
 
 _SAME_PEAK_RATIO = 1.02
 _LEAST_WAIT_SHARE = 0.1
 _MOST_NAMED = 8
+_SEVERAL_RUNS = (
+    "Some ranks have more than one file, so these may be of several runs, and no straggler is looked for. Name one "
+    "run, or use a narrower pattern."
+)
 
 
 def _size(summary: RankSummary) -> int:
@@ -33,37 +40,34 @@ def _highest_and_usual(members: Sequence[RankSummary]) -> tuple[RankSummary, Ran
     return highest, others[len(others) // 2]
 
 
-def _peak_finding(highest: RankSummary, usual: RankSummary) -> str:
+def _peak_finding(highest: RankSummary, usual: RankSummary, labels: Labels, noun: str) -> str:
     size, usual_size = _size(highest), _size(usual)
     is_peak, shown = highest.file.peak_bytes is not None, format_bytes(size)
     if size <= _SAME_PEAK_RATIO * usual_size:
-        return f"No rank {'peaked' if is_peak else 'ended'} much higher than the rest. The highest was at {shown}."
-    more = f"which is {format_bytes(size - usual_size)} more than a usual rank"
-    return f"{highest.file.label} {'peaked' if is_peak else 'ended'} highest, at {shown}, {more}."
+        return f"No {noun} {'peaked' if is_peak else 'ended'} much higher than the rest. The highest was at {shown}."
+    more = f"which is {format_bytes(size - usual_size)} more than a usual {noun}"
+    return f"{labels[highest.file.path]} {'peaked' if is_peak else 'ended'} highest, at {shown}, {more}."
 
 
-def _oom_finding(files: Sequence[RankFile]) -> Iterator[str]:
+def _oom_finding(files: Sequence[RankFile], labels: Labels) -> Iterator[str]:
     failed = sorted((each for each in files if each.oom_count), key=lambda each: each.first_oom_time or 0)
     times = [each.first_oom_time for each in failed if each.first_oom_time]
     if len(failed) == 1:
-        yield f"{failed[0].label} ran out of memory{f' at {format_time(times[0])}' if times else ''}, and no other did."
+        when = f" at {format_time(times[0])}" if times else ""
+        yield f"{labels[failed[0].path]} ran out of memory{when}, and no other did."
     elif len(times) < len(failed):
         yield f"{counted(len(failed), 'rank')} ran out of memory. The files have no times to tell which was first."
     elif failed:
-        first = f"{failed[0].label} ran out of memory first, at {format_time(times[0])}"
+        first = f"{labels[failed[0].path]} ran out of memory first, at {format_time(times[0])}"
         gap = format_duration(times[1] - times[0])
         yield f"{first}. {counted(len(failed) - 1, 'other')} followed, the next {gap} later by their own clocks."
 
 
-def _cut_off_finding(cut_off: Sequence[RankFile], count: int) -> Iterator[str]:
-    if first := min(cut_off, key=lambda each: each.cut_off_time or 0, default=None):
+def _cut_off_finding(cut_off: Sequence[RankFile], labels: Labels) -> Iterator[str]:
+    for first in cut_off[:1]:
         when = f"stops at {format_time(first.cut_off_time or 0)}"
-        others = (
-            f" It is the first of {len(cut_off):,} among the {count:,} that stop in that way."
-            if len(cut_off) > 1
-            else ""
-        )
-        yield f"{first.label}'s recording {when} without an end, so it was killed or is still running.{others}"
+        others = f" {counted(len(cut_off) - 1, 'other')} stopped in the same way, later." if len(cut_off) > 1 else ""
+        yield f"{labels[first.path]}'s recording {when} without an end, so it was killed or is still running.{others}"
 
 
 def _waited_for_in_traces(members: Sequence[RankSummary]) -> Iterator[Oddity]:
@@ -73,7 +77,7 @@ def _waited_for_in_traces(members: Sequence[RankSummary]) -> Iterator[Oddity]:
         for place, each in enumerate(members)
         if each.file.communication_seconds
     }
-    if len({members[place].file.label for place in shares}) < 2:
+    if len(shares) < 2:
         return
     least = min(shares, key=shares.__getitem__)
     places, usual = odd_ones(shares, least, lambda place, usual: usual - shares[place] >= _LEAST_WAIT_SHARE)
@@ -96,27 +100,38 @@ def _oddities(members: Sequence[RankSummary]) -> Iterator[Oddity]:
     yield from _waited_for_in_traces(members)
 
 
+def _own_troubles(file: RankFile) -> Iterator[str]:
+    if file.oom_count:
+        yield "ran out of memory"
+    if file.ending:
+        yield f"ended with {in_brief(file.ending)}"
+
+
+def _straggler_findings(members: Sequence[RankSummary], found: Sequence[Oddity], labels: Labels) -> list[str]:
+    named = [
+        f"{labels[members[place].file.path]} {text}." for place, text in found if text.startswith(IS_THE_STRAGGLER)
+    ]
+    if len(named) > _MOST_NAMED:
+        return [*named[:_MOST_NAMED], f"So are {len(named) - _MOST_NAMED:,} more."]
+    return named or ([] if members[0].file.kind == "snapshot" else [_why_no_straggler(members)])
+
+
 def _compare_kind(members: Sequence[RankSummary]) -> tuple[list[RankFile], list[str]]:
-    oddities = defaultdict[int, list[str]](list)
-    for place, each in enumerate(members):
-        oddities[place] += ["ran out of memory"] if each.file.oom_count else []
-        oddities[place] += [f"ended with {each.file.ending}"] if each.file.ending else []
-    found, cut_off = list(_oddities(members)), [place for place, each in enumerate(members) if each.file.cut_off_time]
-    if len(cut_off) <= most_odd(len(members)):  # a launcher kills all the other ranks when one fails
-        found += [(place, "was killed, or is still running") for place in cut_off]
-    for place, text in found:
-        oddities[place].append(text)
-    files = [replace(each.file, oddities=tuple(oddities[place])) for place, each in enumerate(members)]
-    findings = [*_oom_finding(files), *_cut_off_finding([files[place] for place in cut_off], len(files))]
+    files = [each.file for each in members]
+    labels, is_run = labels_of(files), are_one_run(files)
+    found = list(_oddities(members)) if is_run else []
+    cut_off = sorted((each for each in files if each.cut_off_time), key=lambda each: each.cut_off_time or 0)
+    findings = [*_oom_finding(files, labels), *_cut_off_finding(cut_off, labels)]
     if pair := _highest_and_usual(members):
-        findings.append(_peak_finding(*pair))
-    waited_for = [f"{files[place].label} {text}." for place, text in found if text.startswith(IS_THE_STRAGGLER)]
-    findings += waited_for[:_MOST_NAMED]
-    if len(waited_for) > _MOST_NAMED:
-        findings.append(f"So are {len(waited_for) - _MOST_NAMED:,} more.")
-    if not waited_for and files[0].kind != "snapshot":
-        findings.append(_why_no_straggler(members))
-    return files, findings
+        findings.append(_peak_finding(*pair, labels, "rank" if is_run else "file"))
+    findings += _straggler_findings(members, found, labels) if is_run else []
+    oddities = {each.path: list(_own_troubles(each)) for each in files}
+    # A launcher kills all the other ranks when one fails, so of many that were killed, only the first is odd.
+    for each in cut_off if len(cut_off) <= most_odd(len(files)) else cut_off[:1]:
+        oddities[each.path].append("was killed, or is still running")
+    for place, text in found:
+        oddities[files[place].path].append(text)
+    return [replace(each, oddities=tuple(oddities[each.path])) for each in files], findings
 
 
 def _why_no_straggler(members: Sequence[RankSummary]) -> str:
@@ -147,11 +162,15 @@ def compare(summaries: Sequence[RankSummary], notes: Sequence[str]) -> RankCompa
     if (pair := _highest_and_usual(by_kind.get("snapshot", []))) and _size(pair[0]) > _SAME_PEAK_RATIO * _size(pair[1]):
         highest, usual = pair
         sites = list(growth.between(usual.held, highest.held))
-        title = f"Call sites at which {highest.file.label} (after) differs from {usual.file.label} (before)"
+        names = labels_of([each.file for each in by_kind["snapshot"]])
+        first, second = (names[each.file.path].replace("Rank ", "rank ") for each in (usual, highest))
+        title = f"Call sites at which {second} (after) differs from {first} (before)"
+    if not all(are_one_run(kind_files) for kind_files, _ in compared.values()):
+        notes = [*notes, _SEVERAL_RUNS]
     return RankComparison(
         files=files,
         findings={kind: findings for kind, (_, findings) in compared.items()},
         call_sites=sites,
-        call_sites_title=title.replace("Rank", "rank"),
+        call_sites_title=title,
         notes=[*notes, *_absent_ranks(files), *(each.missing["kind"] for each in unread)],
     )

@@ -8,7 +8,9 @@ from typing import Any
 from gpudash.analysis import job_figures
 from gpudash.model.gpu import Device
 from gpudash.model.timeline import curve_of
-from gpudash.model.updates import Update
+from gpudash.model.updates import TIERS, Update
+
+_LONGEST_ENDING = 160
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +36,10 @@ class RecordedRun:
     parts: Mapping[str, Any]
 
 
+def in_brief(ending: str) -> str:
+    return ending if len(ending) <= _LONGEST_ENDING else f"{ending[:_LONGEST_ENDING]}…"
+
+
 def _column(update: Update, series: str, column: str, since: float) -> list[float]:
     if series not in update.samples and series not in update.buckets:
         return []
@@ -42,17 +48,16 @@ def _column(update: Update, series: str, column: str, since: float) -> list[floa
     return [value for time, value in rows if time >= since and value is not None]
 
 
-def summarize(update: Update, start: float, first_parts: Mapping[str, Any], *, is_whole: bool) -> RecordedRun:
+def summarize(update: Update, start: float, *, is_whole: bool) -> RecordedRun:
     """A recording begins with what the sampler had seen before it. That is left out, as is an earlier peak."""
 
-    def counted_peak(gpu: Device, level: str) -> int:
-        first, last = (
-            getattr(job_figures.memory_on(each, gpu), f"peak_{level}") or 0 for each in (first_parts, update.parts)
-        )
-        return last if last > first else 0
+    def counter(gpu: Device, level: str) -> int:
+        return getattr(job_figures.memory_on(update.parts, gpu), f"peak_{level}") or 0
 
     def peak(gpu: Device, level: str) -> int:
-        return round(max([counted_peak(gpu, level), *_column(update, f"{gpu.key}/{level}", "maximum", start)]))
+        """The series has every rise of torch's counter, as far back as a history reaches."""
+        earlier = counter(gpu, level) if update.now - start > TIERS[-1].kept_seconds else 0
+        return round(max([earlier, *_column(update, f"{gpu.key}/{level}", "maximum", start)]))
 
     gpu = max(job_figures.used_gpus(update.parts), key=lambda each: peak(each, "allocated_bytes"), default=None)
     later = _column(update, f"{gpu.key}/allocated_bytes", "mean", (start + update.now) / 2) if gpu else []
@@ -60,7 +65,7 @@ def summarize(update: Update, start: float, first_parts: Mapping[str, Any], *, i
     return RecordedRun(
         peak_bytes=peak(gpu, "allocated_bytes") if gpu else None,
         peak_reserved_bytes=peak(gpu, "reserved_bytes") if gpu else None,
-        is_peak_sampled=bool(gpu and not counted_peak(gpu, "allocated_bytes")),
+        is_peak_sampled=bool(gpu and peak(gpu, "allocated_bytes") < counter(gpu, "allocated_bytes")),
         usual_bytes=round(statistics.median(later)) if later else None,
         oom_times=[mark.time for mark in marks if mark.kind == "oom"],
         ending=next((mark.text for mark in marks if mark.kind == "crash"), None),

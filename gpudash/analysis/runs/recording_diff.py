@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gpudash.analysis import job_figures
 from gpudash.analysis.runs.changes import basis_of, change, differences, new_ooms
-from gpudash.analysis.runs.recorded import RecordedRun
+from gpudash.analysis.runs.recorded import RecordedRun, in_brief
 from gpudash.analysis.steps import blocks, shares
 from gpudash.model.run_diff import Change, RunChanges
 from gpudash.model.settings import Value
@@ -16,11 +16,12 @@ from gpudash.model.steps import PHASES, StepBatch, TimeBreakdown
 
 _NO_GPU, _NO_STEPS = "that run did not allocate on a GPU", "that run has no steps"
 _LEAST_PHASE_SHARE = 0.01
-_NOTABLE_PAUSES = 1.05
+_NOTABLE_PAUSES, _FEWEST_NEW_PAUSES = 1.05, 3
 _SAMPLED_PEAK = (
-    "The process had peaked higher before a recording began, so that peak is only sampled and can be too low. Call "
-    "torch.cuda.reset_peak_memory_stats() before you record."
+    "a process had peaked higher before its recording began, so its peak there is only sampled and may be too low. "
+    "Call torch.cuda.reset_peak_memory_stats() before gpudash.record()"
 )
+_OTHER_NOISE = "The margins are from the scatter within each run. A busy machine can add a few percent between runs."
 
 
 class SteppedRun(NamedTuple):
@@ -35,6 +36,9 @@ class SteppedRun(NamedTuple):
             each for batch in self.batches for place, each in enumerate(batch.microseconds) if place not in batch.pauses
         ]
 
+    def all_steps(self) -> list[int]:
+        return [each for batch in self.batches for each in batch.microseconds]
+
     def steady_bytes(self) -> int | None:
         sizes = [each for batch in self.batches for each in batch.allocated_bytes if each is not None]
         return statistics.median_low(sizes[len(sizes) // 2 :]) if sizes else None
@@ -47,10 +51,16 @@ class SteppedRun(NamedTuple):
         return {**self.run.parts.get("software", {}), "gpu": ", ".join(gpus) or None}
 
 
+def _peak(old: RecordedRun, new: RecordedRun) -> Change:
+    found = change("peak allocated", "bytes", old.peak_bytes, new.peak_bytes, why_unknown=_NO_GPU, is_checked=True)
+    is_certain = not old.is_peak_sampled and (not new.is_peak_sampled or found.outcome == "higher")
+    if is_certain or found.missing:
+        return found
+    return replace(found, outcome=None, change_share=None, missing={"change_share": _SAMPLED_PEAK})
+
+
 def _memory(old: SteppedRun, new: SteppedRun) -> Iterator[Change]:
-    yield change(
-        "peak allocated", "bytes", old.run.peak_bytes, new.run.peak_bytes, why_unknown=_NO_GPU, is_checked=True
-    )
+    yield _peak(old.run, new.run)
     if None in (steady := (old.steady_bytes(), new.steady_bytes())):
         # This depends on where in its cycle each sample fell, so it is not checked.
         yield change("usual allocated", "bytes", old.run.usual_bytes, new.run.usual_bytes, why_unknown=_NO_GPU)
@@ -61,14 +71,14 @@ def _memory(old: SteppedRun, new: SteppedRun) -> Iterator[Change]:
     )
 
 
-def _step_time(old: Sequence[int], new: Sequence[int]) -> Change:
+def _step_time(name: str, old: Sequence[int], new: Sequence[int]) -> Change:
     before, after = blocks.cut(old), blocks.cut(new)
     if before and after:
         means = blocks.mean_seconds(before), blocks.mean_seconds(after)
         margin = max(blocks.LEAST_CHANGE, means[1] / means[0] * math.expm1(blocks.error_of_ratio(before, after)))
-        return change("step time", "seconds", *means, margin_share=margin, is_checked=True)
+        return change(name, "seconds", *means, margin_share=margin, is_checked=True)
     old_mean, new_mean = (statistics.fmean(each) / 1e6 if each else None for each in (old, new))
-    found = change("step time", "seconds", old_mean, new_mean, why_unknown=_NO_STEPS, is_checked=True)
+    found = change(name, "seconds", old_mean, new_mean, why_unknown=_NO_STEPS, is_checked=True)
     needed = f"{blocks.FEWEST_STEPS} steps after the warm-up in each run, or nine bursts of them,"
     too_few = {"outcome": f"it takes {needed} to tell a change from noise"}
     return replace(found, outcome=None, missing=found.missing or too_few)
@@ -76,6 +86,21 @@ def _step_time(old: Sequence[int], new: Sequence[int]) -> Change:
 
 def _pace(breakdown: TimeBreakdown) -> float:
     return breakdown.seconds / breakdown.step_count
+
+
+def _has_pauses(breakdown: TimeBreakdown) -> bool:
+    return _pace(breakdown) > _NOTABLE_PAUSES * (breakdown.step_seconds or 0)
+
+
+def _with_pauses(old: SteppedRun, new: SteppedRun, *, had_pauses: bool) -> Change:
+    """With only a few pauses, the mean depends on how many fell into each run. It is then checked if they are new."""
+    found = _step_time("step time with pauses", old.all_steps(), new.all_steps())
+    if found.outcome:
+        return found
+    are_new = not had_pauses and sum(len(batch.pauses) for batch in new.batches) >= _FEWEST_NEW_PAUSES
+    if are_new and (found.change_share or 0) > 0:
+        return replace(found, outcome="higher", missing={})
+    return replace(found, is_checked=False)
 
 
 def _phases(old: TimeBreakdown, new: TimeBreakdown) -> Iterator[Change]:
@@ -92,14 +117,14 @@ def compare(old: SteppedRun, new: SteppedRun) -> RunChanges:
     figures, notes = list(_memory(old, new)), []
     before, after, steps = old.breakdown(), new.breakdown(), (old.ordinary_steps(), new.ordinary_steps())
     if before or after:
-        figures.append(_step_time(*steps))
+        figures.append(_step_time("step time", *steps))
     if before and after:
-        notes.append(basis_of(before.step_count, after.step_count))
-        if any(_pace(each) > _NOTABLE_PAUSES * (each.step_seconds or 0) for each in (before, after)):
-            figures.append(change("step time with pauses", "seconds", _pace(before), _pace(after)))
+        notes += [basis_of(before.step_count, after.step_count), _OTHER_NOISE]
+        if _has_pauses(before) or _has_pauses(after):
+            figures.append(_with_pauses(old, new, had_pauses=_has_pauses(before)))
     failures = new_ooms(len(old.run.oom_times), len(new.run.oom_times))
     if new.run.ending and not old.run.ending:
-        failures.append(f"The second run ended with {new.run.ending.rstrip('.')}.")
+        failures.append(f"The second run ended with {in_brief(new.run.ending).rstrip('.')}.")
     if new.run.cut_off_time and not old.run.cut_off_time:
         failures.append("The second recording has no end, so its run was killed or is still going.")
     return RunChanges(
@@ -109,5 +134,5 @@ def compare(old: SteppedRun, new: SteppedRun) -> RunChanges:
         phases=list(_phases(before, after)) if before and after else [],
         settings=differences(*(job_figures.setting_values(each.run.parts) for each in (old, new))),
         versions=differences(old.versions(), new.versions()),
-        notes=[*notes, _SAMPLED_PEAK] if old.run.is_peak_sampled or new.run.is_peak_sampled else notes,
+        notes=notes,
     )

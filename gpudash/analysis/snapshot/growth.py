@@ -50,7 +50,7 @@ def _peak_remark(earlier: Contents, later: Contents, old_device: int, new_device
     old, new = earlier.peak_bytes(old_device), later.peak_bytes(new_device)
     if old is None or new is None or abs(new - old) <= _NOTABLE_PEAK_CHANGE * old:
         return None
-    return f"That is at their ends. The peak went from {format_bytes(old)} to {format_bytes(new)}."
+    return f"The peak went from {format_bytes(old)} to {format_bytes(new)}, which their ends do not show."
 
 
 def _live_blocks(contents: Contents, device: int) -> set[tuple[int, int, tuple[Frame, ...]]]:
@@ -76,7 +76,7 @@ def of_snapshots(
     """Compares a GPU of one snapshot with a GPU of another."""
     moved = _moved_lines(earlier, later, devices)
     found = between(earlier.held(devices[0], at), later.held(devices[1], at), moved)
-    has_moved = any(old.line != new.line for old, new in moved.items())
+    has_moved = at == "end" and any(old.line != new.line for old, new in moved.items())
     remarks = [found.note, _peak_remark(earlier, later, *devices) if at == "end" else None, has_moved and _MOVED]
     found.note = " ".join(each for each in remarks if each) or None
     return found

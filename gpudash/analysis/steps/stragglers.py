@@ -28,9 +28,10 @@ class Straggler(NamedTuple):
     usual_share: float
 
     def __str__(self) -> str:
+        place = "outside the named phases" if self.phase == "other" else f"in the {self.phase} phase"
         return (
-            f"{IS_THE_STRAGGLER}: the others wait while it spends {self.share:.0%} of its time in the {self.phase} "
-            f"phase, where they spend {self.usual_share:.0%}"
+            f"{IS_THE_STRAGGLER}: the others wait while it spends {self.share:.0%} of its time {place}, "
+            f"where they spend {self.usual_share:.0%}"
         )
 
 

@@ -67,7 +67,7 @@ class FleetRanks:
 
     def update_since(self, cursor: Cursor | None) -> Update:
         failure, found = self._failure(), self._reading
-        text = failure or (found.fleet.note if found and (found.fleet or found.fleet.warnings) else None)
+        text = failure or (found.caveat if found else None)
         report_on(self._history, text, is_silent=bool(failure))
         return self._history.update_since(cursor)
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from gpudash.model.fleet import FleetRank
 from gpudash.model.rank_listing import ListedRank, ListedRun, ListedTable, RankListing
 from gpudash.model.units import counted, format_duration, format_time
-from gpudash.remote.fleet.reading import NO_RANKS, FleetReading
+from gpudash.remote.fleet.reading import NO_RANKS, FleetReading, trouble_of
 from gpudash.remote.fleet.sightings import RankId
 
 _COLUMNS = {"reserved_bytes": "Memory", "step_seconds": "Step time", "utilization_percent": "Utilization"}
@@ -24,8 +24,6 @@ def _summary(ranks: Sequence[FleetRank]) -> str:
     words = [f"{counted(len(ranks), 'rank')} on {counted(len({rank.host for rank in ranks}), 'host')}"]
     if times := [rank.step_seconds for rank in ranks if rank.step_seconds is not None]:
         words.append(f"{format_duration(statistics.median(times))} a step")
-    elif ends := [rank.last_step_time for rank in ranks if rank.last_step_time]:
-        words.append(f"no step since {format_time(max(ends))}")
     if shares := [rank.reserved_bytes / rank.total_bytes for rank in ranks if rank.reserved_bytes and rank.total_bytes]:
         words.append(f"the fullest at {max(shares):.0%}")
     if not any(rank.is_answering for rank in ranks):
@@ -50,7 +48,7 @@ def _run(name: str, members: Sequence[tuple[FleetRank, RankId]]) -> ListedRun:
     return ListedRun(
         name=name,
         summary=_summary(ranks),
-        findings=["Every rank has run out of memory."] if all(rank.oom_count for rank in ranks) else [],
+        trouble=trouble_of(ranks),
         columns=_COLUMNS,
         ranks=[_listed(*each) for each in members],
         is_by_place=True,

@@ -14,7 +14,7 @@ from gpudash.remote import metric_names as names
 from gpudash.remote.fleet.prometheus import Labels, SeriesRows
 from gpudash.remote.metric_names import MetricSpec
 
-NOT_EXPORTED = "that is not among the metrics that Prometheus has"
+NOT_EXPORTED = "the rank does not export this to Prometheus"
 _NO_VERDICT = "For the verdict and the lines of code, run gpudash serve on its machine."
 _SPECS = {
     spec.full_name: (table, spec)

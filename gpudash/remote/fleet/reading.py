@@ -11,7 +11,7 @@ from gpudash.analysis.ranks import RankEvidence
 from gpudash.model.fleet import Fleet, FleetRank, OtherGpu, silence_of
 from gpudash.model.job import NOT_ANSWERING
 from gpudash.model.steps import is_running
-from gpudash.model.units import MIB
+from gpudash.model.units import MIB, format_time
 from gpudash.remote import metric_names as names
 from gpudash.remote.fleet.prometheus import Prometheus, one_of
 from gpudash.remote.fleet.rank_parts import NOT_EXPORTED, MetricValue, number_in, parts_of, values_of
@@ -33,6 +33,7 @@ SHARED_ADDRESS = (
     "Ranks on several hosts have the same `instance` label, so their figures cannot be told apart. Relabel it to have "
     "the host's name in it."
 )
+_HUNG_SECONDS = 120
 _MIXED = "a rank on another host has the same instance label"
 _LISTED_FIELDS = ("allocated_bytes", "reserved_bytes", "peak_reserved_bytes", "oom_count", "total_bytes")
 _OF_GPUS = [spec.full_name for spec in (*names.ALLOCATOR, *names.GPU) if spec.field in _LISTED_FIELDS]
@@ -44,8 +45,8 @@ _FIGURES = (
     f"{{{one_of('__name__', [*_OF_STEPS, names.THROTTLED])}}}",
     *(f'{spec.full_name} > 0 or {spec.full_name}{{phase="other"}}' for spec in names.PHASES),
 )
-# NVML's figure is of the last second or less, so it takes many scrapes to tell a rank that is less busy.
-_LOADS = f"avg_over_time(gpudash_gpu_utilization_ratio[5m]) {_IF_USED}"
+# One scrape has only the last second's load, so an exporter that gives no mean of its own takes many.
+_LOADS = f"({names.MEAN_LOAD} or on {ON_TARGET} avg_over_time(gpudash_gpu_utilization_ratio[5m])) {_IF_USED}"
 _DCGM_BUSY, _DCGM_USED = "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_DEV_FB_USED"
 _NOT_IN_DCGM = "dcgm-exporter does not report it for this GPU"
 
@@ -56,6 +57,8 @@ class FleetReading(NamedTuple):
     time: float
     fleet: Fleet
     ids: list[RankId]
+    caveat: str | None
+    """Why its figures may be incomplete."""
 
 
 def host_of(rank: RankId) -> str:
@@ -123,6 +126,14 @@ def _saying_since_when(rank: FleetRank) -> FleetRank:
     return replace(rank, oddities=tuple(silence if each == NOT_ANSWERING else each for each in rank.oddities))
 
 
+def trouble_of(run: Sequence[FleetRank]) -> str | None:
+    """Says what is wrong with all the ranks of a run, so that none of them is odd."""
+    ends = [(rank.last_step_time, rank.last_report_time) for rank in run if rank.last_step_time]
+    if ends and not any(rank.step_seconds for rank in run) and all(now - end > _HUNG_SECONDS for end, now in ends):
+        return f"has had no step since {format_time(max(ends)[0])}, so it may hang"
+    return "has run out of memory on every rank" if all(rank.oom_count for rank in run) else None
+
+
 def _other_gpus(values: Sequence[MetricValue], in_use: set[str | None]) -> Iterator[OtherGpu]:
     """dcgm-exporter has a series for each MIG slice, and for each pod that shares a GPU, under the card's UUID."""
     cards = defaultdict(list)
@@ -169,9 +180,13 @@ def read(server: Prometheus, sightings: Sightings) -> FleetReading:
         evidence[rank] = _evidence(rank, seen[rank], parts, [100 * load for _, load in loads[rank.target]], why_absent)
         in_use |= {gpu.mig_parent_uuid or gpu.uuid for gpu in job_figures.used_gpus(parts)}
     runs = itertools.groupby(_with_last_oom_counts(server, now, evidence).values(), lambda each: each.job.run)
-    compared = [_saying_since_when(rank) for _, run in runs for rank in ranks.compare_run(list(run))]
+    by_run = {name: [*map(_saying_since_when, ranks.compare_run(list(run)))] for name, run in runs}
+    compared = [rank for run in by_run.values() for rank in run]
     others = sorted(_other_gpus(dcgm, in_use), key=lambda gpu: (gpu.host, gpu.nvml_index or 0))
     notes = [f"Prometheus warns, so this may be incomplete: {text}." for text in server.warnings]
     notes += [SHARED_ADDRESS] if mixed else []
-    note = " ".join(notes if compared else [*notes, NO_RANKS]) or None
-    return FleetReading(now, Fleet(compared, note, other_gpus=others, warnings=server.warnings), ids)
+    troubles = [f"The run {name} {text}." for name, run in by_run.items() if (text := trouble_of(run))]
+    note = " ".join([*notes, *troubles] if compared else [*notes, NO_RANKS]) or None
+    return FleetReading(
+        now, Fleet(compared, note, other_gpus=others, warnings=server.warnings), ids, " ".join(notes) or None
+    )

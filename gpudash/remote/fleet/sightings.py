@@ -57,6 +57,10 @@ def _of_each_rank(function: str, window: str = "") -> str:
     return f"{newer} or on {ON_TARGET} max without (gpu_uuid, model) ({older})"
 
 
+# Prometheus does not end the series of a target that went down while it was itself stopped, but it does say so in `up`.
+_REPORTING = f"({_of_each_rank('timestamp')}) unless on (job,instance) max by (job,instance) (up) == 0"
+
+
 def _last_reports(server: Prometheus, now: float, window: str, ranks: set[RankId]) -> Iterable[tuple[RankId, float]]:
     """Reads the samples themselves, since no function of PromQL gives the time of a series' last one."""
     for name in {each.info_metric for each in ranks}:
@@ -103,7 +107,7 @@ class Sightings:
 
     def read(self, server: Prometheus, now: float) -> dict[RankId, Sighting]:
         window = f"[{round(min(KEPT_SECONDS, abs(now - self._read_at) + _STALE_SECONDS))}s]"
-        reports = {RankId.of(labels): time for labels, time in values_of(server.at(now, _of_each_rank("timestamp")))}
+        reports = {RankId.of(labels): time for labels, time in values_of(server.at(now, _REPORTING))}
         seen = {RankId.of(each.metric) for each in server.at(now, _of_each_rank("last_over_time", window))}
         times = self._last_reports | dict(_last_reports(server, now, window, seen - reports.keys())) | reports
         self._last_reports = {rank: time for rank, time in times.items() if now - time < KEPT_SECONDS}

@@ -27,6 +27,7 @@ export function memory(context) {
   const { view } = context;
   const panels = new Map(Object.entries(VIEWS).map(([name, build]) => [name, build(context)]));
   const views = choice("Memory views", [...panels.keys()], () => ((view.memoryView = views.chosen), view.redraw()));
+  views.element.hidden = context.store.parts.has("sampling_note"); // what is scraped has only the graph
   return {
     element: make("div", { class: "gd-stacked" }, views.element, ...[...panels.values()].map(({ element }) => element)),
     draw(device) {

@@ -7,7 +7,7 @@ import { formatField } from "../core/format.js";
 
 const COLORS = { bytes: "reserved", seconds: "allocated", percent: "busy", share: "busy" };
 const MOST_NUMBERED = 64;
-// The scale always spans a quarter of the largest value, so that ranks that barely differ look the same.
+// The strongest colour takes a difference of a quarter, so that ranks that barely differ look the same.
 const LEAST_SPAN = 0.25;
 const [PALEST, STRONGEST] = [15, 85];
 
@@ -26,8 +26,16 @@ function describe({ label, place, figures, oddities, is_silent }, { columns }) {
  */
 function scaleOf(run, field) {
   const values = run.ranks.flatMap(({ figures }) => figures[field] ?? []);
-  const high = Math.max(0, ...values);
-  return values.length ? [Math.min((1 - LEAST_SPAN) * high, ...values), high] : null;
+  return values.length ? [Math.min(...values), Math.max(...values)] : null;
+}
+
+/**
+ * @param {number} value
+ * @param {number[]} ends
+ */
+function strengthOf(value, [low, high]) {
+  const share = (value - low) / (Math.max(high - low, LEAST_SPAN * high) || 1);
+  return `${Math.round(PALEST + (STRONGEST - PALEST) * share)}%`;
 }
 
 /**
@@ -103,11 +111,11 @@ export function heatMap(first, redraw) {
         );
         [low, high].forEach((label, end) => setText(label, ends && formatField({ [field]: ends[end] }, field)));
         ramp.hidden = !ends;
+        if (ends) ramp.style.setProperty("--strength", strengthOf(ends[1], ends));
         run.ranks.forEach((rank, index) => {
           const [cell, value] = [cells[index], rank.figures[field] ?? null];
-          const share = ends && value !== null ? (value - ends[0]) / (ends[1] - ends[0] || 1) : null;
-          cell.style.setProperty("--strength", `${Math.round(PALEST + (STRONGEST - PALEST) * (share ?? 0))}%`);
-          cell.classList.toggle("gd-unknown", share === null);
+          if (ends && value !== null) cell.style.setProperty("--strength", strengthOf(value, ends));
+          cell.classList.toggle("gd-unknown", value === null);
           cell.classList.toggle("gd-odd", rank.oddities.length > 0);
           [cell.ariaLabel, cell.ariaPressed] = [describe(rank, run), String(rank.key === openedKey)];
         });

@@ -23,7 +23,7 @@ function oddOnes({ ranks }) {
  * @param {boolean} isChosen
  */
 function runCard(run, isChosen) {
-  const odd = oddOnes(run);
+  const odd = [run.trouble, oddOnes(run)].filter(Boolean).join("; ");
   return make(
     "button",
     { type: "button", class: "gd-card", "data-run": run.name, "aria-pressed": String(isChosen) },
@@ -118,10 +118,15 @@ export function ranks({ store, link, view }) {
       }
       const { key } = store.parts.get("opened_rank");
       const run = listing.runs.find(({ ranks }) => ranks.some((rank) => rank.key === key));
-      const count = (run ? [run] : listing.runs).reduce((sum, { ranks }) => sum + ranks.length, 0);
       setText(
         title,
-        [count ? `Ranks (${count.toLocaleString("en")})` : "Ranks", run && oddOnes(run)].filter(Boolean).join(", "),
+        [
+          run ? `Ranks (${run.ranks.length.toLocaleString("en")})` : "Ranks",
+          run?.trouble && `the run ${run.trouble}`,
+          run && oddOnes(run),
+        ]
+          .filter(Boolean)
+          .join(", "),
       );
       const opened = run?.ranks.find((rank) => rank.key === key && !rank.is_silent && rank.oddities.length);
       setText(trouble, opened && !list.open ? `▲ ${opened.label} ${opened.oddities.join("; ")}` : null);

@@ -56,7 +56,7 @@ export function runView(first, redraw) {
           findings,
           run.findings.map((text) => make("p", {}, text)),
         );
-        const oddFirst = [...run.ranks].sort((a, b) => Math.sign(b.oddities.length) - Math.sign(a.oddities.length));
+        const oddFirst = [...run.ranks].sort((a, b) => b.oddities.length - a.oddities.length);
         setChildren(
           body,
           oddFirst.slice(0, rowCount).map((rank) => rowOf(rank, run, openedKey)),

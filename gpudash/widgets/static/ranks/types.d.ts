@@ -14,6 +14,7 @@ export interface ListedRun {
   name: string;
   summary: string;
   findings: string[];
+  trouble: string | null;
   columns: Record<string, string>;
   ranks: ListedRank[];
   is_by_place: boolean;
