@@ -3,6 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -48,6 +49,8 @@ _FIGURES = (
 # One scrape has only the last second's load, so an exporter that gives no mean of its own takes many.
 _LOADS = f"({names.MEAN_LOAD} or on {ON_TARGET} avg_over_time(gpudash_gpu_utilization_ratio[5m])) {_IF_USED}"
 _DCGM_BUSY, _DCGM_USED = "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_DEV_FB_USED"
+_DCGM = f"{{{one_of('__name__', [_DCGM_BUSY, _DCGM_USED])}}}"
+_QUERIES_AT_ONCE = 3
 _NOT_IN_DCGM = "dcgm-exporter does not report it for this GPU"
 
 
@@ -163,10 +166,11 @@ def _other_gpus(values: Sequence[MetricValue], in_use: set[str | None]) -> Itera
 
 def read(server: Prometheus, sightings: Sightings) -> FleetReading:
     now = server.now()
-    seen = sightings.read(server, now)
-    figures = _by_target([each for query in _FIGURES for each in values_of(server.at(now, query))])
-    loads = _by_target(values_of(server.at(now, _LOADS)))
-    dcgm = values_of(server.at(now, f"{{{one_of('__name__', [_DCGM_BUSY, _DCGM_USED])}}}"))
+    with ThreadPoolExecutor(_QUERIES_AT_ONCE, "gpudash-query") as pool:
+        answers = pool.map(lambda query: values_of(server.at(now, query)), [*_FIGURES, _LOADS, _DCGM])
+        seen = sightings.read(server, now)
+        *values, load_values, dcgm = answers
+    figures, loads = _by_target([each for answer in values for each in answer]), _by_target(load_values)
     in_use: set[str | None] = set()
     ids, mixed = (
         sorted(seen, key=lambda rank: (rank.run_name, len(rank.rank), rank.rank, rank)),

@@ -13,16 +13,17 @@ const FIRST_ROWS = 8;
  * @param {ListedRun} run
  * @param {string | null} openedKey
  */
-function rowOf({ key, label, place, figures, oddities }, { columns }, openedKey) {
+function rowsOf({ key, label, place, figures, oddities }, { columns }, openedKey) {
   const open = make("button", { type: "button", class: "gd-link", "data-key": key }, label);
   const where = place === label ? [] : [make("span", { class: "gd-origin" }, place)];
-  const flag = oddities.length ? [make("span", { class: "gd-trouble" }, `▲ ${oddities.join("; ")}`)] : [];
-  return make(
-    "tr",
-    { "aria-current": String(key === openedKey) },
-    make("td", {}, open, " ", ...where, ...flag),
-    ...Object.keys(columns).map((field) => make("td", {}, formatField(figures, field))),
-  );
+  const shared = { "aria-current": String(key === openedKey) };
+  const values = Object.keys(columns).map((field) => make("td", {}, formatField(figures, field)));
+  // A row of its own, so that it has the whole width even on a narrow page.
+  const flag = make("td", { class: "gd-trouble", colspan: `${values.length + 1}` }, `▲ ${oddities.join("; ")}`);
+  return [
+    make("tr", shared, make("td", {}, open, " ", ...where), ...values),
+    ...(oddities.length ? [make("tr", shared, flag)] : []),
+  ];
 }
 
 /**
@@ -59,7 +60,7 @@ export function runView(first, redraw) {
         const oddFirst = [...run.ranks].sort((a, b) => b.oddities.length - a.oddities.length);
         setChildren(
           body,
-          oddFirst.slice(0, rowCount).map((rank) => rowOf(rank, run, openedKey)),
+          oddFirst.slice(0, rowCount).flatMap((rank) => rowsOf(rank, run, openedKey)),
         );
         const left = run.ranks.length - rowCount;
         setText(more, left > 0 ? `Show more (${left.toLocaleString("en")} left)` : null);
