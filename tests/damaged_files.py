@@ -29,12 +29,20 @@ from gpudash.cli.export import export
 from gpudash.cli.inspection import inspect
 from gpudash.widgets.wire import pack
 from tests.mutation import confused, corrupted, mutated
+from tests.snapshots import training
 
 MOST_BYTES, MOST_SECONDS = 3 << 30, 60
 ROUNDS_PER_FILE_ROUND = 25  # a file is read by a process of its own, which takes far longer
 
 
+def ask_diff(before, after):
+    with contextlib.suppress(gpudash.GpudashError):
+        found = gpudash.diff_runs(before, after)
+        json.dumps([repr(found), found.to_dict(), found.regressions()], allow_nan=False)
+
+
 def ask_snapshot(opened):
+    ask_diff(gpudash.load_snapshot(training()), opened)
     page_data.pack(snapshot.contents_of(opened))
     json.dumps([repr(opened), opened.to_dict()], allow_nan=False)
     for device in opened.devices:
@@ -48,6 +56,7 @@ def ask_snapshot(opened):
 
 
 def ask_trace(opened):
+    ask_diff(opened, opened)
     trace.page_data_of(opened).pack(whole=True)
     json.dumps([repr(opened), repr(opened.work()), opened.to_dict()], allow_nan=False)
     assert all(0 <= each.busy_share <= 1 for each in opened.streams())
@@ -55,6 +64,8 @@ def ask_trace(opened):
 
 def ask_recording(path):
     pack(open_recording(path).update_since(None))
+    ask_diff(path, path)
+    repr(gpudash.load_ranks(path))
     export(path, path.with_suffix(".csv"), overwrite=True)
     for ask in (gpudash.history, gpudash.spans, gpudash.findings, gpudash.last_oom):
         with contextlib.suppress(gpudash.GpudashError):  # the other answers may still be whole
