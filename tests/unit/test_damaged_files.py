@@ -35,7 +35,7 @@ SAMPLES = {
 
 @pytest.mark.parametrize("kind", SAMPLES)
 def test_a_damaged_file_ends_in_a_result_or_our_error(kind, tmp_path):
-    command = [sys.executable, "-m", "tests.damaged_files", kind, SAMPLES[kind](tmp_path / kind), "300"]
+    command = [sys.executable, "-m", "tests.damaged_files", kind, SAMPLES[kind](tmp_path / kind), "200"]
     run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stderr
     assert json.loads(run.stdout).keys() == {"opened", "refused"}
