@@ -155,12 +155,9 @@ class Measurement:
                 over = f"which is {format_bytes(size - limit)} over the limit of {format_bytes(limit)}"
                 if name == "peak_bytes":
                     yield f"cuda:{index} peaked at {format_bytes(size)}, {over}."
-                    earlier = (
-                        [f"{format_bytes(start):>10} from before the block"]
-                        if (start := figures.start_bytes or 0)
-                        else []
-                    )
-                    lines = [*earlier, *self._lines(index, end, "peak", size - start)]
+                    if start := figures.start_bytes or 0:
+                        yield f"  {format_bytes(start):>10} from before the block"
+                    lines = self._lines(index, end, "peak", size - start)
                 else:
                     yield f"The block left {format_bytes(size)} more allocated on cuda:{index}, {over}."
                     lines = self._lines(index, end, "end", size)

@@ -4,11 +4,12 @@ import math
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from gpudash.analysis.runs import recording_diff, snapshot_diff, trace_diff
 from gpudash.analysis.runs.recording_diff import SteppedRun
 from gpudash.analysis.snapshot.contents import Contents
+from gpudash.analysis.snapshot.growth import largest_first
 from gpudash.analysis.trace.trace_analysis import TraceAnalysis
 from gpudash.api import snapshot, trace
 from gpudash.api.paths import PathLike, checked_path, write_file
@@ -45,10 +46,6 @@ def _may_have_risen(figure: Change) -> bool:
     return figure.outcome == "higher" or (
         not figure.outcome and (figure.change_share is None or figure.change_share > 0)
     )
-
-
-def _largest_first(growth: Results[Growth]) -> Results[Growth]:
-    return Results(sorted(growth, key=lambda each: -abs(each.change_bytes)), growth.note)
 
 
 class RunDiff:
@@ -118,8 +115,8 @@ class RunDiff:
 
     def _tables(self, most_rows: int) -> dict[str, Results[Any]]:
         long: dict[str, Results[Any]] = {
-            "Call sites at the peak": _largest_first(self.call_sites_at_peak),
-            "Call sites at the end": _largest_first(self.call_sites_at_end),
+            "Call sites at the peak": largest_first(self.call_sites_at_peak),
+            "Call sites at the end": largest_first(self.call_sites_at_end),
             "Kernels": self.kernels,
         }
         return {
@@ -157,6 +154,11 @@ class RunDiff:
 
     def _repr_html_(self) -> str:
         return report.as_html(self._sentences(), self._tables(_ROWS_IN_A_TERMINAL), self.notes)
+
+
+def _members(given: object) -> tuple[Sequence[Path | Snapshot | Trace], Sequence[str]]:
+    """Gives what an argument stands for, and notes on what was left out."""
+    return ([given], ()) if isinstance(given, Snapshot | Trace) else rank_names.find([checked_path(given)])
 
 
 def _read(given: Path | Snapshot | Trace) -> tuple[str, RunFile]:
@@ -234,8 +236,7 @@ def diff_runs(a: PathLike | Snapshot | Trace, b: PathLike | Snapshot | Trace) ->
         FileAccessError: A file is missing or cannot be read.
         FileFormatError: A file holds something else, is damaged or is too large.
     """
-    found = [None if isinstance(each, Snapshot | Trace) else rank_names.find([checked_path(each)]) for each in (a, b)]
-    old, new = (cast("list[Any]", files.paths if files else [each]) for each, files in zip((a, b), found, strict=True))
-    diff = _of_pair(*old, *new) if len(old) == len(new) == 1 else _of_ranks(_by_rank(a, old), _by_rank(b, new))
-    diff.notes += [note for files in found if files for note in files.notes]
+    (old, old_notes), (new, new_notes) = _members(a), _members(b)
+    diff = _of_pair(old[0], new[0]) if len(old) == len(new) == 1 else _of_ranks(_by_rank(a, old), _by_rank(b, new))
+    diff.notes += [*old_notes, *new_notes]
     return diff

@@ -303,10 +303,10 @@ class DismissJob(Command[None], tag="dismiss"):
 
 
 class OpenRank(Command[None], tag="open_rank"):
-    """Has a `RankPicker` show the rank with that key, or with `None` only the list."""
+    """Has a `RankPicker` show the rank with that key."""
 
     is_read_only = is_slow = True
-    key: str | None = None
+    key: str
 
 
 class GetSnapshotPage(Command[bytes | None], tag="scene"):

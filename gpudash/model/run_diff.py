@@ -54,11 +54,11 @@ class Change(Result):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class SetupChange(Row):
-    """A setting or a version that differs between two runs. It is `None` where a run does not have it."""
+    """A setting or a version that differs between two runs."""
 
     name: str
-    before: Value | None
-    after: Value | None
+    before: Value
+    after: Value
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -252,7 +252,7 @@ class TimeBreakdown(Result):
         if self.step_seconds is None or not self.step_count:
             return shown
         pace = f"{format_duration(self.step_seconds)} a step"
-        if (overall := self.seconds / self.step_count) > _NOTABLE_PAUSES * self.step_seconds:
+        if (overall := pace_of(self)) > _NOTABLE_PAUSES * self.step_seconds:
             pace += f", or {format_duration(overall)} with the pauses"
         basis = f"{self.step_count:,} steps in {format_duration(self.seconds)}, with {self.sample_count:,} samples"
         return {"step": pace, **shown, "from": basis}
@@ -280,6 +280,11 @@ class TimeBreakdown(Result):
 
     def _repr_html_(self) -> str:
         return "".join([super()._repr_html_(), *self._tables("html")])
+
+
+def pace_of(breakdown: TimeBreakdown) -> float:
+    """Gives the mean seconds of a step, with the pauses. There must be a step."""
+    return breakdown.seconds / breakdown.step_count
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

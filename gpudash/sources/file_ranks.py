@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from gpudash.analysis.snapshot.growth import largest_first
 from gpudash.commands.source import Source
 from gpudash.model.errors import UnknownJobError
 from gpudash.model.rank_files import COLUMNS, RankComparison, RankFile, labels_of
@@ -38,7 +39,7 @@ def _listing(comparison: RankComparison) -> RankListing:
         runs.append(
             ListedRun(name=f"{kind.title()}s", summary=summary, findings=findings, columns=COLUMNS[kind], ranks=ranks)
         )
-    sites = Results(sorted(comparison.call_sites, key=lambda each: -abs(each.change_bytes))[:_MOST_SITES])
+    sites = largest_first(Results(comparison.call_sites))[:_MOST_SITES]
     tables = [ListedTable.of(comparison.call_sites_title, _SITE_HEADINGS, sites)] if sites else []
     return RankListing(runs=runs, tables=tables, note=" ".join(comparison.notes) or None)
 

@@ -54,11 +54,10 @@ class RankPicker:
             raise UnavailableError("Nothing was done: that was meant for a rank that is no longer shown.")
         return source.run(command)
 
-    def _open(self, key: str | None) -> None:
+    def _open(self, key: str) -> None:
         with self._opening:
             self._close_rank()  # first, so that two large files are never in memory together
-            if key is not None:
-                self._shown = (key, self._ranks.open(key))
+            self._shown = (key, self._ranks.open(key))
 
     def _close_rank(self) -> None:
         (key, opened), self._shown = self._shown, (None, self._overview)

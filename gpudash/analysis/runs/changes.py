@@ -41,7 +41,7 @@ def differences(before: Mapping[str, Value | None], after: Mapping[str, Value | 
     return [
         SetupChange(name=name, before=old, after=new)
         for name, old, new in pairs
-        if None not in (old, new) and old != new
+        if old is not None and new is not None and old != new
     ]
 
 

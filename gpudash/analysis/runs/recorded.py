@@ -59,13 +59,14 @@ def summarize(update: Update, start: float, *, is_whole: bool) -> RecordedRun:
         earlier = counter(gpu, level) if update.now - start > TIERS[-1].kept_seconds else 0
         return round(max([earlier, *_column(update, f"{gpu.key}/{level}", "maximum", start)]))
 
-    gpu = max(job_figures.used_gpus(update.parts), key=lambda each: peak(each, "allocated_bytes"), default=None)
+    peaks = {gpu: peak(gpu, "allocated_bytes") for gpu in job_figures.used_gpus(update.parts)}
+    gpu = max(peaks, key=peaks.__getitem__, default=None)
     later = _column(update, f"{gpu.key}/allocated_bytes", "mean", (start + update.now) / 2) if gpu else []
     marks = [mark for mark in update.marks if mark.time >= start]
     return RecordedRun(
-        peak_bytes=peak(gpu, "allocated_bytes") if gpu else None,
+        peak_bytes=peaks[gpu] if gpu else None,
         peak_reserved_bytes=peak(gpu, "reserved_bytes") if gpu else None,
-        is_peak_sampled=bool(gpu and peak(gpu, "allocated_bytes") < counter(gpu, "allocated_bytes")),
+        is_peak_sampled=bool(gpu and peaks[gpu] < counter(gpu, "allocated_bytes")),
         usual_bytes=round(statistics.median(later)) if later else None,
         oom_times=[mark.time for mark in marks if mark.kind == "oom"],
         ending=next((mark.text for mark in marks if mark.kind == "crash"), None),

@@ -12,7 +12,7 @@ from gpudash.analysis.runs.recorded import RecordedRun, in_brief
 from gpudash.analysis.steps import blocks, shares
 from gpudash.model.run_diff import Change, RunChanges
 from gpudash.model.settings import Value
-from gpudash.model.steps import PHASES, StepBatch, TimeBreakdown
+from gpudash.model.steps import PHASES, StepBatch, TimeBreakdown, pace_of
 
 _NO_GPU, _NO_STEPS = "that run did not allocate on a GPU", "that run has no steps"
 _LEAST_PHASE_SHARE = 0.01
@@ -84,12 +84,8 @@ def _step_time(name: str, old: Sequence[int], new: Sequence[int]) -> Change:
     return replace(found, outcome=None, missing=found.missing or too_few)
 
 
-def _pace(breakdown: TimeBreakdown) -> float:
-    return breakdown.seconds / breakdown.step_count
-
-
 def _has_pauses(breakdown: TimeBreakdown) -> bool:
-    return _pace(breakdown) > _NOTABLE_PAUSES * (breakdown.step_seconds or 0)
+    return pace_of(breakdown) > _NOTABLE_PAUSES * (breakdown.step_seconds or 0)
 
 
 def _with_pauses(old: SteppedRun, new: SteppedRun, *, had_pauses: bool) -> Change:
@@ -107,8 +103,8 @@ def _phases(old: TimeBreakdown, new: TimeBreakdown) -> Iterator[Change]:
     """Gives the time that each phase takes of a step. Shares would all move when one phase does."""
     for name in PHASES if old.phases and new.phases else ():
         if max(old.phases[name].share, new.phases[name].share) >= _LEAST_PHASE_SHARE:
-            before, after = (each.phases[name].share * _pace(each) for each in (old, new))
-            margin = math.hypot(*(each.phases[name].margin * _pace(each) for each in (old, new)))
+            before, after = (each.phases[name].share * pace_of(each) for each in (old, new))
+            margin = math.hypot(*(each.phases[name].margin * pace_of(each) for each in (old, new)))
             found = change(name, "seconds", before, after, margin_share=margin / before if before else None)
             yield found if abs(after - before) > margin else replace(found, outcome="no measurable change")
 

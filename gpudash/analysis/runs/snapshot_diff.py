@@ -33,6 +33,7 @@ def compare(old: Contents, new: Contents) -> RunChanges:
     before, after = old.devices[devices[0]].summary(), new.devices[devices[1]].summary()
     why = (before.missing | after.missing).get("peak_requested_bytes", NO_HISTORY)  # type: ignore[operator]
     has_peaks = None not in (before.peak_requested_bytes, after.peak_requested_bytes)
+    moved = growth.moves_between(old, new, devices)
     which = [f"Of each, the fullest GPU is compared: cuda:{devices[0]} and cuda:{devices[1]}."]
     return RunChanges(
         kind="snapshot",
@@ -42,7 +43,7 @@ def compare(old: Contents, new: Contents) -> RunChanges:
         ],
         failures=new_ooms(before.ooms, after.ooms),
         settings=differences(_allocator_settings(old), _allocator_settings(new)),
-        call_sites_at_peak=growth.of_snapshots(old, new, devices, "peak") if has_peaks else None,
-        call_sites_at_end=growth.of_snapshots(old, new, devices),
+        call_sites_at_peak=growth.of_snapshots(old, new, devices, "peak", moved) if has_peaks else None,
+        call_sites_at_end=growth.of_snapshots(old, new, devices, "end", moved),
         notes=[*old.warnings, *new.warnings, *(which if len(old.devices) + len(new.devices) > 2 else ())],
     )

@@ -46,6 +46,11 @@ def between(before: Held, after: Held, moved: Mapping[Frame, Frame] | None = Non
     return Results(sorted(rows, key=lambda row: -row.change_bytes), None if rows else "Nothing grew or shrank.")
 
 
+def largest_first(growth: Results[Growth]) -> Results[Growth]:
+    """Sorts by the size of each change, whether it is up or down."""
+    return Results(sorted(growth, key=lambda each: -abs(each.change_bytes)), growth.note)
+
+
 def _peak_remark(earlier: Contents, later: Contents, old_device: int, new_device: int) -> str | None:
     old, new = earlier.peak_bytes(old_device), later.peak_bytes(new_device)
     if old is None or new is None or abs(new - old) <= _NOTABLE_PEAK_CHANGE * old:
@@ -60,7 +65,8 @@ def _live_blocks(contents: Contents, device: int) -> set[tuple[int, int, tuple[F
     return {block for block in zip(live.address.tolist(), live.size.tolist(), stacks, strict=True) if block[2]}
 
 
-def _moved_lines(earlier: Contents, later: Contents, devices: tuple[int, int]) -> Mapping[Frame, Frame]:
+def moves_between(earlier: Contents, later: Contents, devices: tuple[int, int]) -> Mapping[Frame, Frame]:
+    """Gives what each frame that an edit has moved has become. It can take a second for each file."""
     if earlier.is_taken and later.is_taken:  # they are of one running program
         return {}
     # Without a history, only the lines with live memory are known. And two dumps that share a block are probably of
@@ -71,10 +77,14 @@ def _moved_lines(earlier: Contents, later: Contents, devices: tuple[int, int]) -
 
 
 def of_snapshots(
-    earlier: Contents, later: Contents, devices: tuple[int, int], at: Literal["peak", "end"] = "end"
+    earlier: Contents,
+    later: Contents,
+    devices: tuple[int, int],
+    at: Literal["peak", "end"] = "end",
+    moved: Mapping[Frame, Frame] | None = None,
 ) -> Results[Growth]:
-    """Compares a GPU of one snapshot with a GPU of another."""
-    moved = _moved_lines(earlier, later, devices)
+    """Compares a GPU of one snapshot with a GPU of another. `moved` is from `moves_between`, if the caller has it."""
+    moved = moves_between(earlier, later, devices) if moved is None else moved
     found = between(earlier.held(devices[0], at), later.held(devices[1], at), moved)
     has_moved = at == "end" and any(old.line != new.line for old, new in moved.items())
     remarks = [found.note, _peak_remark(earlier, later, *devices) if at == "end" else None, has_moved and _MOVED]

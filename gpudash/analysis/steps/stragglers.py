@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from gpudash.analysis.odd_ones import odd_ones
 from gpudash.analysis.steps.window import FEWEST_SAMPLES
-from gpudash.model.steps import PHASES, TimeBreakdown
+from gpudash.model.steps import PHASES, TimeBreakdown, pace_of
 
 K = TypeVar("K", bound=Hashable)
 
@@ -49,7 +49,7 @@ def _is_comparable(breakdown: TimeBreakdown) -> bool:
 
 def in_step(ranks: Mapping[K, TimeBreakdown]) -> set[K]:
     """Gives the ranks whose steps, with their pauses, take as long as those of most ranks."""
-    paces = {key: each.seconds / each.step_count for key, each in ranks.items() if each.step_count}
+    paces = {key: pace_of(each) for key, each in ranks.items() if each.step_count}
     usual = statistics.median(paces.values() or [0])
     found = {key for key, pace in paces.items() if max(pace, usual) <= _LOCKSTEP_RATIO * min(pace, usual)}
     return found if len(found) > max(1, len(paces) / 2) else set()

@@ -26,7 +26,6 @@ class FleetRanks:
         self._url, self._panels = Prometheus(url).url, panels
         self.overview: Source = self
         self._sightings = Sightings()
-        self._seen: dict[RankId, Sighting] = {}
         self._reading: reading.FleetReading | None = None
         self._listing = RankListing(note="Asking Prometheus…")
         self._history = HistoryStore(steady_clock())
@@ -36,9 +35,11 @@ class FleetRanks:
 
     def _read(self) -> None:
         self._reading = found = reading.read(Prometheus(self._url), self._sightings)
-        ranks = zip(found.ids, found.fleet, strict=True)
-        self._seen = {labels: Sighting(rank.last_report_time, rank.is_answering) for labels, rank in ranks}
         self._listing = listing.of(found)
+
+    @property
+    def _seen(self) -> dict[RankId, Sighting]:
+        return self._reading.seen if self._reading else {}
 
     def _failure(self) -> str | None:
         if not (failure := self._refresher.failure):

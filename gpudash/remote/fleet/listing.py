@@ -57,7 +57,7 @@ def _run(name: str, members: Sequence[tuple[FleetRank, RankId]]) -> ListedRun:
 
 def of(reading: FleetReading) -> RankListing:
     """The runs that still report come first."""
-    by_run = itertools.groupby(zip(reading.fleet, reading.ids, strict=True), lambda each: each[0].run)
+    by_run = itertools.groupby(zip(reading.fleet, reading.seen, strict=True), lambda each: each[0].run)
     runs = [_run(name, list(members)) for name, members in by_run]
     others = reading.fleet.other_gpus
     return RankListing(

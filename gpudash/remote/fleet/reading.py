@@ -2,18 +2,19 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gpudash.analysis import job_figures, ranks
 from gpudash.analysis.ranks import RankEvidence
-from gpudash.model.fleet import Fleet, FleetRank, OtherGpu, silence_of
+from gpudash.model.fleet import Fleet, FleetRank, silence_of
 from gpudash.model.job import NOT_ANSWERING
 from gpudash.model.steps import is_running
-from gpudash.model.units import MIB, format_time
+from gpudash.model.units import format_time
 from gpudash.remote import metric_names as names
+from gpudash.remote.fleet import dcgm
 from gpudash.remote.fleet.prometheus import Prometheus, one_of
 from gpudash.remote.fleet.rank_parts import NOT_EXPORTED, MetricValue, number_in, parts_of, values_of
 from gpudash.remote.fleet.sightings import (
@@ -48,18 +49,15 @@ _FIGURES = (
 )
 # One scrape has only the last second's load, so an exporter that gives no mean of its own takes many.
 _LOADS = f"({names.MEAN_LOAD} or on {ON_TARGET} avg_over_time(gpudash_gpu_utilization_ratio[5m])) {_IF_USED}"
-_DCGM_BUSY, _DCGM_USED = "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_DEV_FB_USED"
-_DCGM = f"{{{one_of('__name__', [_DCGM_BUSY, _DCGM_USED])}}}"
 _QUERIES_AT_ONCE = 3
-_NOT_IN_DCGM = "dcgm-exporter does not report it for this GPU"
 
 
 class FleetReading(NamedTuple):
-    """A fleet at one moment of the server's clock. `ids` has the labels of each of its ranks, in the same order."""
+    """A fleet at one moment of the server's clock. `seen` has the labels of each of its ranks, in the same order."""
 
     time: float
     fleet: Fleet
-    ids: list[RankId]
+    seen: dict[RankId, Sighting]
     caveat: str | None
     """Why its figures may be incomplete."""
 
@@ -137,47 +135,20 @@ def trouble_of(run: Sequence[FleetRank]) -> str | None:
     return "has run out of memory on every rank" if all(rank.oom_count for rank in run) else None
 
 
-def _other_gpus(values: Sequence[MetricValue], in_use: set[str | None]) -> Iterator[OtherGpu]:
-    """dcgm-exporter has a series for each MIG slice, and for each pod that shares a GPU, under the card's UUID."""
-    cards = defaultdict(list)
-    for each in values:
-        cards[each.labels.get("UUID", "")].append(each)
-    for uuid in cards.keys() - in_use - {""}:
-        labels = cards[uuid][0].labels
-        busy, used = (
-            {each.labels.get("GPU_I_ID"): each.value for each in cards[uuid] if each.labels.get("__name__") == name}
-            for name in (_DCGM_BUSY, _DCGM_USED)
-        )
-        figures = {
-            "utilization_percent": round(max(busy.values())) if busy else None,
-            "used_bytes": round(sum(used.values()) * MIB) if used else None,
-        }
-        pod = labels.get("exported_pod") or labels.get("pod", "")
-        yield OtherGpu(
-            host=labels.get("Hostname") or labels.get("hostname") or labels.get("instance", ""),
-            nvml_index=number_in(labels, "gpu"),
-            name=labels.get("modelName"),
-            uuid=uuid,
-            pod=None if "dcgm-exporter" in pod else pod or None,  # an idle GPU has only the exporter's own
-            missing={name: _NOT_IN_DCGM for name, value in figures.items() if value is None},
-            **figures,
-        )
-
-
 def read(server: Prometheus, sightings: Sightings) -> FleetReading:
     now = server.now()
     with ThreadPoolExecutor(_QUERIES_AT_ONCE, "gpudash-query") as pool:
-        answers = pool.map(lambda query: values_of(server.at(now, query)), [*_FIGURES, _LOADS, _DCGM])
+        answers = pool.map(lambda query: values_of(server.at(now, query)), [*_FIGURES, _LOADS, dcgm.QUERY])
         seen = sightings.read(server, now)
-        *values, load_values, dcgm = answers
+        *values, load_values, dcgm_values = answers
     figures, loads = _by_target([each for answer in values for each in answer]), _by_target(load_values)
     in_use: set[str | None] = set()
-    ids, mixed = (
-        sorted(seen, key=lambda rank: (rank.run_name, len(rank.rank), rank.rank, rank)),
-        sharing_an_address(seen),
-    )
+    seen = {
+        rank: seen[rank] for rank in sorted(seen, key=lambda rank: (rank.run_name, len(rank.rank), rank.rank, rank))
+    }
+    mixed = sharing_an_address(seen)
     evidence = {}
-    for rank in ids:
+    for rank in seen:
         # The address of a rank that is silent may belong to another process by now.
         why_absent = _MIXED if rank in mixed else None if seen[rank].is_current else "it has stopped reporting"
         parts = parts_of(() if why_absent else figures[rank.target], seen[rank].time)
@@ -186,11 +157,11 @@ def read(server: Prometheus, sightings: Sightings) -> FleetReading:
     runs = itertools.groupby(_with_last_oom_counts(server, now, evidence).values(), lambda each: each.job.run)
     by_run = {name: [*map(_saying_since_when, ranks.compare_run(list(run)))] for name, run in runs}
     compared = [rank for run in by_run.values() for rank in run]
-    others = sorted(_other_gpus(dcgm, in_use), key=lambda gpu: (gpu.host, gpu.nvml_index or 0))
+    others = sorted(dcgm.other_gpus(dcgm_values, in_use), key=lambda gpu: (gpu.host, gpu.nvml_index or 0))
     notes = [f"Prometheus warns, so this may be incomplete: {text}." for text in server.warnings]
     notes += [SHARED_ADDRESS] if mixed else []
     troubles = [f"The run {name} {text}." for name, run in by_run.items() if (text := trouble_of(run))]
     note = " ".join([*notes, *troubles] if compared else [*notes, NO_RANKS]) or None
     return FleetReading(
-        now, Fleet(compared, note, other_gpus=others, warnings=server.warnings), ids, " ".join(notes) or None
+        now, Fleet(compared, note, other_gpus=others, warnings=server.warnings), seen, " ".join(notes) or None
     )

@@ -41,11 +41,12 @@ export const siteButton = (color, label, click) =>
  * @param {Item[]} items
  * @param {(item: Item) => (string | Node)[]} cellsOf
  * @param {string | null} [note]
+ * @param {number} [leastRows] how many to show at first, if that is more than usual
  */
-export function longTable(title, headings, items, cellsOf, note) {
+export function longTable(title, headings, items, cellsOf, note, leastRows = 0) {
   const body = make("tbody");
   const extend = () => {
-    const fresh = items.slice(body.children.length, Math.max(FIRST_ROWS, 3 * body.children.length));
+    const fresh = items.slice(body.children.length, Math.max(FIRST_ROWS, leastRows, 3 * body.children.length));
     for (const item of fresh) body.append(make("tr", {}, ...cellsOf(item).map((cell) => make("td", {}, cell))));
     const left = items.length - body.children.length;
     more.textContent = `Show more (${left.toLocaleString("en")} left)`;

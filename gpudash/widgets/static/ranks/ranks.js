@@ -39,10 +39,7 @@ function runCard(run, isChosen) {
  * @param {Element | undefined} old
  */
 function tableOf({ title, headings, rows, note }, old) {
-  const table = longTable(title, headings, rows, (row) => row, note);
-  const lengthOf = (/** @type {Element | undefined} */ each) => each?.querySelector("tbody")?.children.length ?? 0;
-  while (lengthOf(table) < Math.min(rows.length, lengthOf(old))) table.querySelector("button")?.click();
-  return table;
+  return longTable(title, headings, rows, (row) => row, note, old?.querySelector("tbody")?.children.length);
 }
 
 /** @param {Context} context */
@@ -52,14 +49,14 @@ export function ranks({ store, link, view }) {
   let shown;
   let openings = 0;
 
-  /** @param {string | null} key */
+  /** @param {string} key */
   async function open(key) {
     openings++;
     view.redraw();
     const { refusal } = await link.fetch({ do: "open_rank", key });
     openings--;
     setText(error, dated(refusal));
-    remember("rank", refusal ? "" : (key ?? ""));
+    remember("rank", refusal ? "" : key);
     // The rank's own figures are what was asked for, and on a laptop there is no room for both.
     if (!refusal && list.contains(document.activeElement)) title.focus();
     list.open = Boolean(refusal);
