@@ -8,6 +8,7 @@ from gpudash.commands.source import Source
 from gpudash.model.errors import UnknownJobError
 from gpudash.model.rank_files import COLUMNS, RankComparison, RankFile, labels_of
 from gpudash.model.rank_listing import ListedRank, ListedRun, ListedTable, RankListing
+from gpudash.model.report import first_rows
 from gpudash.model.result import Results
 from gpudash.model.units import counted
 from gpudash.sources.rank_picker import OpenedRank
@@ -39,7 +40,7 @@ def _listing(comparison: RankComparison) -> RankListing:
         runs.append(
             ListedRun(name=f"{kind.title()}s", summary=summary, findings=findings, columns=COLUMNS[kind], ranks=ranks)
         )
-    sites = largest_first(Results(comparison.call_sites))[:_MOST_SITES]
+    sites = first_rows(largest_first(Results(comparison.call_sites)), _MOST_SITES)
     tables = [ListedTable.of(comparison.call_sites_title, _SITE_HEADINGS, sites)] if sites else []
     return RankListing(runs=runs, tables=tables, note=" ".join(comparison.notes) or None)
 

@@ -55,7 +55,7 @@ def _peak_remark(earlier: Contents, later: Contents, old_device: int, new_device
     old, new = earlier.peak_bytes(old_device), later.peak_bytes(new_device)
     if old is None or new is None or abs(new - old) <= _NOTABLE_PEAK_CHANGE * old:
         return None
-    return f"The peak went from {format_bytes(old)} to {format_bytes(new)}, which their ends do not show."
+    return f"The peak went from {format_bytes(old)} to {format_bytes(new)}."
 
 
 def _live_blocks(contents: Contents, device: int) -> set[tuple[int, int, tuple[Frame, ...]]]:
