@@ -10,20 +10,15 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 import gpudash
+from benchmarks.timing import seconds_of
 from tests.browser.servers import TOKEN, Tab, launch_chromium, start_serve
 from tests.fleets import Proxy, Rank, filled_prometheus, lines_of
 
 FAULTS = {3: {"reserved_gib": 74}, 6: {"until": -400}, **{rank: {"data_share": 0.4} for rank in range(600, 608)}}
 
 
-def seconds_of(call):
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
-
-
 def page_seconds(folder, url, count):
-    """Gives the time from the dashboard's first paint to its heat map, and from a click to that rank's chart."""
+    """Gives the time to the first paint, from there to the heat map, and from a click to that rank's chart."""
     with (
         start_serve(folder, dict(os.environ), "--prometheus", url) as server,
         sync_playwright() as playwright,

@@ -3,11 +3,11 @@
 import gc
 import statistics
 import tempfile
-import time
 from pathlib import Path
 
 import gpudash
 from benchmarks.snapshots import in_new_process
+from benchmarks.timing import seconds_of
 from tests.cuda.helpers import in_fork
 
 ENTRIES = (150_000, 600_000)
@@ -16,12 +16,6 @@ SCENARIOS = {
     "split size": {"allocator.max_split_size_mb": 32},
     "rounding": {"allocator.roundup_power2_divisions": 4},
 }
-
-
-def seconds_of(call, *arguments):
-    start = time.perf_counter()
-    call(*arguments)
-    return time.perf_counter() - start
 
 
 def replay_seconds(path, entries):

@@ -61,6 +61,12 @@ def _skipping_clock(monkeypatch):
 
 
 @pytest.fixture
+def _stopped_clock(_skipping_clock):
+    """The clock moves only when a test advances it."""
+    skipping.stop()
+
+
+@pytest.fixture
 def unhurried_search(monkeypatch):
     """A search gives up after a few seconds. How busy the machine is must not decide a test."""
     monkeypatch.setattr("gpudash.holdings.scan._LONGEST_SECONDS", 200)

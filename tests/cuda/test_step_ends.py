@@ -12,12 +12,7 @@ from tests.clock import advance, skipping
 from tests.cuda.stepping import milliseconds, new_optimizer
 from tests.support import send
 
-pytestmark = pytest.mark.simulator
-
-
-@pytest.fixture(autouse=True)
-def _stopped_clock(_skipping_clock):
-    skipping.stop()
+pytestmark = [pytest.mark.simulator, pytest.mark.usefixtures("_stopped_clock")]
 
 
 @pytest.mark.parametrize("critic_steps", [1, 5])

@@ -13,12 +13,7 @@ from tests.cuda.helpers import block, cuda_has_started, on_another_thread, part
 from tests.cuda.stepping import milliseconds, new_optimizer
 from tests.support import MIB, send
 
-pytestmark = pytest.mark.simulator
-
-
-@pytest.fixture(autouse=True)
-def _stopped_clock(_skipping_clock):
-    skipping.stop()
+pytestmark = [pytest.mark.simulator, pytest.mark.usefixtures("_stopped_clock")]
 
 
 def test_each_step_has_its_index_time_and_memory_and_accumulation_is_one_step():

@@ -19,6 +19,15 @@ export function formatBytes(size) {
 }
 
 /**
+ * The divisor and the suffix of an axis of sizes.
+ * @param {number} largest
+ * @returns {[number, string]}
+ */
+export function unitFor(largest) {
+  return largest >= GIB ? [GIB, " GiB"] : [MIB, " MiB"];
+}
+
+/**
  * For times far below a second.
  * @param {number} seconds
  */

@@ -2,7 +2,7 @@
 
 import { CONFIG, escape } from "../core/chart.js";
 import { make, whenChanged } from "../core/dom.js";
-import { formatBytes } from "../core/format.js";
+import { formatBytes, unitFor } from "../core/format.js";
 import { plotlyTemplate } from "../core/theme.js";
 
 /** @import {Context, Result} from "../core/types" */
@@ -21,10 +21,8 @@ export function stepShape({ assets }) {
   /** @param {Result[]} points */
   function plot(points) {
     const { data, layout } = structuredClone(assets.charts.step_shape);
-    const [unit, divisor] = points.some(({ highest_bytes }) => highest_bytes >= 2 ** 30)
-      ? [" GiB", 2 ** 30]
-      : [" MiB", 2 ** 20];
-    layout.yaxis.ticksuffix = unit;
+    const [divisor, suffix] = unitFor(Math.max(...points.map(({ highest_bytes }) => highest_bytes)));
+    layout.yaxis.ticksuffix = suffix;
     for (const trace of data) {
       trace.x = points.map(({ position }) => position);
       trace.y = points.map((point) => point[trace.meta.field] / divisor);

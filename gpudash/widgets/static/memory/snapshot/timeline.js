@@ -2,7 +2,7 @@
 
 import { CONFIG, escape } from "../../core/chart.js";
 import { make } from "../../core/dom.js";
-import { formatBytes } from "../../core/format.js";
+import { formatBytes, unitFor } from "../../core/format.js";
 import { plotlyTemplate } from "../../core/theme.js";
 
 /** @import {Assets, Range} from "../../core/types" */
@@ -120,7 +120,7 @@ export class Timeline {
     const levels = history.levels(moments, selection.bands, leaders.length + 1);
     const ceiling = moments.map((moment) => history.reserved[moment]);
     const highest = Math.max(...(selection.search ? moments.map((moment) => selection.matching[moment]) : ceiling));
-    const [divisor, suffix] = highest >= 2 ** 30 ? [2 ** 30, " GiB"] : [2 ** 20, " MiB"];
+    const [divisor, suffix] = unitFor(highest);
     /** @param {number[]} sizes */
     const line = (sizes) => {
       const lasting = [...sizes, sizes[sizes.length - 1]];
